@@ -1,0 +1,94 @@
+// Pieces of C++ that the printer copies into a kernel's source when it mentions them. Blank lines separate
+// the pieces, and each starts with the name that calls for it. A piece may use the ones above it.
+
+// f16
+typedef unsigned short f16;  // the bits
+
+// bf16
+typedef unsigned short bf16;  // the bits
+
+// ALL_LANES
+#define ALL_LANES 0xffffffffu
+
+// Run
+template <class T, int N> struct alignas(sizeof(T) * N) Run { T at[N]; };
+
+// Unsigned
+template <int Bytes> struct Unsigned { typedef unsigned type; };
+template <> struct Unsigned<8> { typedef unsigned long long type; };
+
+// unsigned_of
+template <class T> __device__ auto unsigned_of(T x) { return typename Unsigned<sizeof(T)>::type(x); }
+
+// wrapping_add
+template <class T> __device__ T wrapping_add(T a, T b) { return unsigned_of(a) + unsigned_of(b); }
+
+// wrapping_sub
+template <class T> __device__ T wrapping_sub(T a, T b) { return unsigned_of(a) - unsigned_of(b); }
+
+// wrapping_mul
+template <class T> __device__ T wrapping_mul(T a, T b) { return unsigned_of(a) * unsigned_of(b); }
+
+// wrapping_shl
+template <class T> __device__ T wrapping_shl(T a, T b) { return unsigned_of(a) << (b & (8 * sizeof(T) - 1)); }
+
+// wrapping_shr
+template <class T> __device__ T wrapping_shr(T a, T b) { return a >> (b & (8 * sizeof(T) - 1)); }
+
+// div_trunc
+template <class T> __device__ T div_trunc(T a, T b) {
+  return b == 0 ? T(0) : T(-1) < 0 && b == T(-1) ? wrapping_sub(T(0), a) : T(a / b);
+}
+
+// rem_trunc
+template <class T> __device__ T rem_trunc(T a, T b) { return b == 0 || (T(-1) < 0 && b == T(-1)) ? T(0) : T(a % b); }
+
+// float_rem
+template <class T> __device__ __noinline__ T float_rem(T a, T b) { return fmod(a, b); }
+
+// saturate_cast
+template <class T, class F> __device__ T saturate_cast(F x) {
+  constexpr bool is_signed = T(-1) < 0, is_f32 = sizeof(F) == 4;
+  if (!(is_f32 && sizeof(T) <= 4) && x != x) return 0;  // only those conversions turn NaN into 0 themselves
+  if constexpr (sizeof(T) == 8 && is_signed) return is_f32 ? __float2ll_rz(x) : __double2ll_rz(x);
+  else if constexpr (sizeof(T) == 8) return is_f32 ? __float2ull_rz(x) : __double2ull_rz(x);
+  else if constexpr (sizeof(T) == 4 && is_signed) return is_f32 ? __float2int_rz(x) : __double2int_rz(x);
+  else if constexpr (sizeof(T) == 4) return is_f32 ? __float2uint_rz(x) : __double2uint_rz(x);
+  else {
+    constexpr int high = (1 << (8 * sizeof(T) - is_signed)) - 1, low = is_signed ? -high - 1 : 0;
+    return max(low, min(high, is_f32 ? __float2int_rz(x) : __double2int_rz(x)));
+  }
+}
+
+// from_f16
+__device__ inline float from_f16(f16 x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+
+// to_f16
+__device__ inline f16 to_f16(float x) { f16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+
+// from_bf16
+__device__ inline float from_bf16(bf16 x) { return __uint_as_float(unsigned(x) << 16); }
+
+// to_bf16
+__device__ inline bf16 to_bf16(float x) {
+#if __CUDA_ARCH__ >= 800
+  bf16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;
+#else
+  unsigned bits = __float_as_uint(x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+// odd_one
+// An f32 rounded to odd then rounds to f16 or bf16 as the exact value would.
+__device__ inline float odd_one(float down, float up) { return __float_as_uint(down) & 1 ? down : up; }
+
+// odd_f32
+__device__ inline float odd_f32(double x) { return odd_one(__double2float_rd(x), __double2float_ru(x)); }
+__device__ inline float odd_f32(long long x) { return odd_one(__ll2float_rd(x), __ll2float_ru(x)); }
+__device__ inline float odd_f32(unsigned long long x) { return odd_one(__ull2float_rd(x), __ull2float_ru(x)); }
+__device__ inline float odd_f32(int x) { return odd_one(__int2float_rd(x), __int2float_ru(x)); }
+__device__ inline float odd_f32(unsigned x) { return odd_one(__uint2float_rd(x), __uint2float_ru(x)); }
+
+// odd_fma
+__device__ inline float odd_fma(float a, float b, float c) { return odd_one(__fmaf_rd(a, b, c), __fmaf_ru(a, b, c)); }

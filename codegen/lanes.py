@@ -1,0 +1,76 @@
+"""Small pieces of per-lane code that the lowering rules are written with."""
+
+from typing import Any
+
+import numpy as np
+
+from warpsimd.builder import Builder
+from warpsimd.codegen.layout import Layout
+from warpsimd.dtypes import BOOL, F32, HALVES, I32, INTEGERS, U32, U64, Data, DType
+from warpsimd.ir import WARP_SIZE, Constant, Value
+
+Registers = list[Value]
+
+# These take f16 and bf16 as they are. The GPU computes the other lanewise ops in f32.
+_KEEPS_HALVES = ("select", "bitcast", "fma")
+
+
+class Lanes:
+    """Emits code for a group of `count` neighbouring lanes, which does the work of one logical warp."""
+
+    def __init__(self, builder: Builder, count: int) -> None:
+        self.builder = builder
+        self.count = count
+        self.lane_in_warp = builder.emit("iota", dtype=I32, width=WARP_SIZE)
+        self.lane = self.emit("and", self.lane_in_warp, count - 1) if count < WARP_SIZE else self.lane_in_warp
+        self.lane_in_warp.name = self.lane.name = "lane"
+
+    def emit(self, name: str, *operands: Value | float, **attrs: Any) -> Value:
+        """Python numbers take the type of the last operand that has one."""
+        dtype = next(x.type.dtype for x in reversed(operands) if isinstance(x, Value))
+        values = [x if isinstance(x, Value) else Constant.scalar(x, dtype) for x in operands]
+        if dtype not in HALVES or name in _KEEPS_HALVES or attrs.get("dtype") in (dtype, F32):
+            return self.builder.emit(name, *values, **attrs)
+        result = self.builder.emit(name, *(self.cast(value, F32) for value in values), **attrs)
+        return self.cast(result, dtype) if result.type.dtype == F32 else result
+
+    def cast(self, value: Value, dtype: DType) -> Value:
+        return self.builder.emit("cast", value, dtype=dtype)
+
+    def spread(self, value: Value) -> Value:
+        """With an element for each lane, even if it is uniform."""
+        return value if value.type.width else self.builder.emit("splat", value, width=WARP_SIZE)
+
+    def element(self, layout: Layout, register: int) -> Value:
+        """The index of the element that each lane holds in a register."""
+        return self.emit("add", self.emit("mul", self.lane, layout.run), layout.starts[register])
+
+    def is_live(self, layout: Layout, register: int) -> Value:
+        return self.emit("lt", self.element(layout, register), layout.width)
+
+    def constant(self, table: Data, matters: Data) -> Value:
+        """`table[lane]` in the lanes where it matters: by arithmetic if possible, since a table is a load."""
+        lanes, wanted = np.flatnonzero(matters), table[matters]
+        if Constant.vector(wanted).is_splat:
+            return Constant.scalar(wanted[0], table.dtype)
+        if table.dtype == BOOL:
+            bits = Constant.scalar(sum(1 << int(lane) for lane in lanes[wanted]), U32)
+            return self.emit("ne", self.emit("and", self.emit("shr", bits, self.cast(self.lane, U32)), 1), 0)
+        if table.dtype in INTEGERS:
+            step = (int(wanted[1]) - int(wanted[0])) // int(lanes[1] - lanes[0])
+            first = int(wanted[0]) - step * int(lanes[0])
+            if wanted.tolist() == [first + step * lane for lane in lanes.tolist()]:
+                slope, base = np.array([step % 2**64, first % 2**64], U64).astype(table.dtype)
+                return self.emit("add", self.emit("mul", self.cast(self.lane, table.dtype), slope), base)
+        return Constant.vector(np.tile(table, WARP_SIZE // self.count))
+
+    def shuffle_xor(self, value: Value, distance: int) -> Value:
+        return self.builder.emit("shuffle_xor", value, distance=distance) if value.type.width else value
+
+    def shuffle(self, value: Value, source: Value) -> Value:
+        """The source lane is taken modulo the size of the group."""
+        return self.builder.emit("shuffle", value, source, group=self.count) if value.type.width else value
+
+    def uniform(self, value: Value) -> Value:
+        """Marks a value that the group agrees on. Groups differ, so only a whole warp makes it a scalar."""
+        return self.builder.emit("uniform", value) if value.type.width and self.count == WARP_SIZE else value

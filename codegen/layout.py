@@ -1,0 +1,68 @@
+"""Which lane and register hold each element of a vector. No result depends on this choice, only speed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from warpsimd.dtypes import Data
+from warpsimd.ir import WARP_SIZE, WIDEST_ACCESS, Function, Op
+from warpsimd.meanings import next_power_of_two
+
+# Measured on an H100. Fewer elements per lane leave too few loads in flight, and fewer lanes per row
+# scatter each access over too many cache lines.
+ELEMENTS_PER_LANE = 8
+FEWEST_LANES = 4
+WARPS_PER_BLOCK = 4  # when the warps are independent
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each lane holds `run` neighbours, the next lane the next run, and so on in strips."""
+
+    width: int
+    lanes: int
+    run: int
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """For each register, the element that it holds in lane 0."""
+        strips = range(0, self.width, self.lanes * self.run)
+        return [strip + step for strip in strips for step in range(self.run)]
+
+    def elements(self, register: int) -> Data:
+        """The element in each lane. A lane is idle where this is `width` or more."""
+        return self.starts[register] + self.run * np.arange(self.lanes)
+
+    def locate(self, element: Data) -> tuple[Data, Data]:
+        """The register and the lane."""
+        strip, within = np.divmod(element, self.lanes * self.run)
+        return strip * self.run + within % self.run, within // self.run
+
+
+class Plan:
+    """One layout for each width, so that lanewise ops never move data."""
+
+    def __init__(self, function: Function) -> None:
+        self.lanes = WARP_SIZE
+        if function.maps_rows:
+            padded = next_power_of_two(function.widest)
+            self.lanes = min(max(padded // ELEMENTS_PER_LANE, FEWEST_LANES), padded, WARP_SIZE)
+        runs: dict[int, int] = {}
+        for op in function.body.walk():
+            if op.name in ("load", "store") and (width := op.operands[-1].type.width):
+                fills_lanes = max(next_power_of_two(width) // self.lanes, 1)
+                runs[width] = min(runs.get(width, fills_lanes), width & -width, _longest_run(op))
+        self._layouts = {width: Layout(width, self.lanes, run) for width, run in runs.items()}
+
+    def __getitem__(self, width: int | None) -> Layout:
+        assert width
+        return self._layouts.setdefault(width, Layout(width, self.lanes, 1))
+
+
+def _longest_run(access: Op) -> int:
+    """Runs that must be read one element at a time are slower than no runs, so every access has a veto."""
+    enabled, buffer, offset, stride, *_ = access.operands
+    if enabled.type.width or not stride.is_always(1):
+        return 1
+    return min(WIDEST_ACCESS // buffer.type.dtype.itemsize, buffer.bounds.multiple, offset.bounds.multiple)

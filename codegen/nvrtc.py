@@ -1,0 +1,64 @@
+"""Compiles CUDA C with NVRTC, which needs no GPU. CuPy's own compile path would flush subnormals."""
+
+import re
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from warpsimd.codegen import disk_cache
+from warpsimd.errors import Error
+
+# NVRTC's own cache is off because a hit drops the log, which is where the register count comes from.
+OPTIONS = ("--std=c++17", "--fmad=false", "-lineinfo", "--ptxas-options=-v", "--no-cache")
+OUTPUTS = ("CUBIN", "PTX", "ProgramLog")
+
+
+class Binary(NamedTuple):
+    cubin: bytes
+    ptx: str
+    registers: int
+    spilled_bytes: int
+
+
+@cache
+def _nvrtc() -> tuple[Any, tuple[int, int]]:
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise Error(
+            "compiling to CUDA needs NVRTC: install warpsimd with its cuda13 or cuda12 extra, or with the "
+            f"nvrtc extra on a machine with no GPU ({error})"
+        ) from error
+    return nvrtc, (major, minor)
+
+
+@lru_cache(maxsize=256)
+def compile_cuda(source: str, arch: str) -> Binary:
+    nvrtc, version = _nvrtc()
+    supported = nvrtc.nvrtcGetSupportedArchs()[1]
+    if not (match := re.fullmatch(r"sm_(\d+)[af]?", arch)) or int(match[1]) not in supported:
+        raise ValueError(f"arch is one of {', '.join(f'sm_{n}' for n in supported)}, not {arch!r}")
+    options = (f"-arch={arch}", *OPTIONS)
+    key = repr((source, options, version))
+    cubin, ptx, log = disk_cache.fetch(key, OUTPUTS, lambda: _run(nvrtc, source, options))
+    registers = int(re.findall(rb"Used (\d+) registers", log)[0])
+    spilled_bytes = sum(map(int, re.findall(rb"(\d+) bytes spill stores", log)))
+    return Binary(cubin, ptx.rstrip(b"\0").decode(errors="replace"), registers, spilled_bytes)
+
+
+def _run(nvrtc: Any, source: str, options: tuple[str, ...]) -> list[bytes]:
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+
+    def output(kind: str) -> bytes:
+        buffer = bytes(getattr(nvrtc, f"nvrtcGet{kind}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{kind}")(program, buffer)
+        return buffer
+
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        if status:
+            raise Error(f"NVRTC refused the generated code:\n{output('ProgramLog').decode(errors='replace')}")
+        return [output(kind) for kind in OUTPUTS]
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

@@ -1,0 +1,165 @@
+"""How each per-lane op is written in CUDA C: a format string in which {0}, {1}, ... are the operands."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from warpsimd.dtypes import (
+    BOOL,
+    F32,
+    F64,
+    FLOATS,
+    HALVES,
+    I32,
+    I64,
+    INTEGERS,
+    NAMES,
+    U32,
+    U64,
+    DType,
+    bit_width,
+    limits,
+    unsigned,
+)
+from warpsimd.ir import Op
+
+Spelling = str | Callable[[Op], str]
+
+_FROM_BITS: dict[DType, str] = {F32: "__uint_as_float({0})", F64: "__longlong_as_double({0})"}
+_TO_BITS: dict[DType, str] = {F32: "__float_as_uint({0})", F64: "u64(__double_as_longlong({0}))"}
+_SUFFIXES: dict[DType, str] = {I32: "", U32: "u", I64: "ll", U64: "ull", F32: "f", F64: ""}
+
+
+def from_bits(dtype: DType) -> str:
+    return _FROM_BITS.get(dtype, NAMES[dtype] + "({0})")
+
+
+def literal(number: Any) -> str:
+    """C text with exactly the type and the bits of a NumPy scalar."""
+    dtype = number.dtype
+    if dtype == BOOL:
+        return str(bool(number)).lower()
+    if dtype in INTEGERS:
+        if dtype.itemsize < 4:
+            return f"{NAMES[dtype]}({number})"
+        is_least = number == limits(dtype)[0] < 0  # C has no such literal, only the negation of a wider one
+        return f"({number + 1}{_SUFFIXES[dtype]} - 1)" if is_least else f"{number}{_SUFFIXES[dtype]}"
+    ordinary = dtype not in HALVES and (number == 0 or np.finfo(dtype).tiny <= abs(number) < np.inf)
+    if ordinary and dtype.type(float(str(number))) == number:
+        return f"{number!s}{_SUFFIXES[dtype]}"
+    return from_bits(dtype).format(hex(number.view(unsigned(dtype))) + _SUFFIXES.get(unsigned(dtype), ""))
+
+
+def _dtype(op: Op) -> DType:
+    return op.operands[-1].type.dtype
+
+
+def _wrapping(symbol: str) -> Spelling:
+    """Signed overflow is undefined in C, and narrow types are promoted to a signed one."""
+
+    def spell(op: Op) -> str:
+        is_safe = _dtype(op) in (F32, F64, U32, U64) or op.results[0].is_bounded
+        return f"{{0}} {symbol} {{1}}" if is_safe else f"wrapping_{op.name}({{0}}, {{1}})"
+
+    return spell
+
+
+def _shift(symbol: str) -> Spelling:
+    def spell(op: Op) -> str:
+        count = op.operands[1].bounds
+        is_safe = count.low >= 0 and count.high < bit_width(_dtype(op))
+        is_safe &= op.name == "shr" or _dtype(op) in (U32, U64)
+        return f"{{0}} {symbol} {{1}}" if is_safe else f"wrapping_{op.name}({{0}}, {{1}})"
+
+    return spell
+
+
+def _division(symbol: str) -> Spelling:
+    def spell(op: Op) -> str:
+        if _dtype(op) in FLOATS:
+            return "float_rem({0}, {1})"
+        return f"{{0}} {symbol} {{1}}" if op.operands[1].bounds.low > 0 else f"{op.name}({{0}}, {{1}})"
+
+    return spell
+
+
+def _extremum(op: Op) -> str:
+    return f"{'f' * (_dtype(op) in FLOATS)}{op.name}({{0}}, {{1}})"
+
+
+def _fma(op: Op) -> str:
+    if _dtype(op) not in HALVES:
+        return "fma({0}, {1}, {2})"
+    half = NAMES[_dtype(op)]
+    return f"to_{half}(odd_fma(from_{half}({{0}}), from_{half}({{1}}), from_{half}({{2}})))"
+
+
+def _cast(op: Op) -> str:
+    source, target = _dtype(op), op.attrs["dtype"]
+    if source in HALVES:
+        return f"from_{NAMES[source]}({{0}})"
+    if target in HALVES:
+        is_exact_in_f32 = source == F32 or source.itemsize < 4
+        return f"to_{NAMES[target]}({'{0}' if is_exact_in_f32 else 'odd_f32({0})'})"
+    if source in FLOATS and target in INTEGERS:
+        return f"saturate_cast<{NAMES[target]}>({{0}})"
+    return NAMES[target] + "({0})"
+
+
+def _bitcast(op: Op) -> str:
+    bits = _TO_BITS.get(_dtype(op), "{0}")
+    is_done = _dtype(op) in _TO_BITS and op.attrs["dtype"] in (U32, U64)
+    return bits if is_done else from_bits(op.attrs["dtype"]).format(bits)
+
+
+def _count_ones(op: Op) -> str:
+    return NAMES[_dtype(op)] + ("(__popcll({0}))" if _dtype(op) == U64 else "(__popc({0}))")
+
+
+def _leading_zeros(op: Op) -> str:
+    count = {U64: "__clzll({0})", U32: "__clz({0})"}.get(_dtype(op))
+    return f"{NAMES[_dtype(op)]}({count or f'__clz({{0}}) - {32 - bit_width(_dtype(op))}'})"
+
+
+SPELLINGS: dict[str, Spelling] = {
+    "add": _wrapping("+"),
+    "sub": _wrapping("-"),
+    "mul": _wrapping("*"),
+    "div": "{0} / {1}",
+    "div_trunc": _division("/"),
+    "rem_trunc": _division("%"),
+    "min": _extremum,
+    "max": _extremum,
+    "fma": _fma,
+    "sqrt": "sqrt({0})",
+    "floor": "floor({0})",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "not": lambda op: "!{0}" if _dtype(op) == BOOL else "~{0}",
+    "shl": _shift("<<"),
+    "shr": _shift(">>"),
+    "count_ones": _count_ones,
+    "leading_zeros": _leading_zeros,
+    "eq": "{0} == {1}",
+    "ne": "{0} != {1}",
+    "lt": "{0} < {1}",
+    "le": "{0} <= {1}",
+    "select": "{0} ? {1} : {2}",
+    "cast": _cast,
+    "bitcast": _bitcast,
+    "splat": "{0}",
+    "uniform": "{0}",
+    "iota": "i32(threadIdx.x % 32)",
+    "any": "__any_sync(ALL_LANES, {0})",
+    "bitmask": "__ballot_sync(ALL_LANES, {0})",
+    "shuffle": lambda op: f"__shfl_sync(ALL_LANES, {{0}}, {{1}}, {op.attrs['group']})",
+    "shuffle_xor": lambda op: f"__shfl_xor_sync(ALL_LANES, {{0}}, {op.attrs['distance']})",
+    "sync_warp": "__syncwarp()",
+}
+
+
+def spell(op: Op) -> str:
+    spelling = SPELLINGS[op.name]
+    return spelling if isinstance(spelling, str) else spelling(op)

@@ -1,0 +1,171 @@
+"""Sorting a call's arguments into arrays, run-time scalars and constants."""
+
+import inspect
+import math
+from collections.abc import Callable, Hashable, Sequence
+from enum import Enum
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from warpsimd.arrays import Array, is_array
+from warpsimd.dtypes import I64, limits
+from warpsimd.errors import CompileError
+from warpsimd.ir import WIDEST_ACCESS, Constant, Value
+from warpsimd.operands import Operand, adapt, natural_dtype, typed_value, wrap
+from warpsimd.scalars import ElementType
+from warpsimd.simd import Vector
+from warpsimd.untyped import Number
+
+_T = TypeVar("_T")
+_CONSTANT = "known while tracing"
+Const: TypeAlias = Annotated[_T, _CONSTANT]
+
+UNIT_STRIDE, NO_STRIDE = -1, 0
+
+
+class ScalarArgument(NamedTuple):
+    name: str
+    number: np.generic
+    is_typed: bool
+
+    def handle(self, value: Value | None = None) -> Any:
+        """What the function receives: `value`, or else the number itself."""
+        value = value or Constant.scalar(self.number, self.number.dtype)
+        return wrap(value) if self.is_typed else Number._of(value)
+
+
+class ConstArgument(NamedTuple):
+    value: Any
+    key: Hashable
+
+    def handle(self) -> Any:
+        return self.value
+
+
+Argument = Array | ScalarArgument | ConstArgument
+
+
+def facts(argument: Argument) -> Any:
+    """All that a trace may assume of an argument. Each combination is compiled once."""
+    if isinstance(argument, ConstArgument):
+        return argument.key
+    if isinstance(argument, ScalarArgument):
+        return argument.number.dtype, argument.is_typed
+    widest = WIDEST_ACCESS // argument.dtype.itemsize
+    strides = [UNIT_STRIDE if stride == 1 else math.gcd(stride, widest) for stride in argument.strides]
+    if argument.strides and argument.strides[-1] == 0:
+        strides[-1] = NO_STRIDE
+    return argument.dtype, math.gcd(argument.pointer // argument.dtype.itemsize, widest), tuple(strides)
+
+
+class Call(NamedTuple):
+    names: Sequence[str]
+    arguments: list[Argument]
+    annotations: Sequence[Any]
+    positional: int  # the others are passed by keyword
+    arrays: list[Array]  # those that the user passed as arrays, not as vectors
+
+    def invoke(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+        keywords = zip(self.names[self.positional :], values[self.positional :], strict=True)
+        return function(*values[: self.positional], **dict(keywords))
+
+    @property
+    def constants(self) -> list[Any]:
+        return [argument.value for argument in self.arguments if isinstance(argument, ConstArgument)]
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self.name = name
+        try:
+            self.signature = inspect.signature(function, eval_str=True)
+        except NameError as error:
+            raise TypeError(
+                f"an annotation of {name}() cannot be evaluated ({error}): one that is a string, as under "
+                "`from __future__ import annotations`, can use only global names"
+            ) from error
+        parameters = self.signature.parameters.values()
+        self.is_plain = all(parameter.kind == parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
+        self.names = [parameter.name for parameter in parameters]
+        self.annotations = [parameter.annotation for parameter in parameters]
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        if self.is_plain and not kwargs and len(args) == len(self.names):
+            names, values, annotations, positional = self.names, args, self.annotations, len(args)
+        else:
+            names, values, annotations, positional = self._bind_in_full(args, kwargs)
+        arguments = list(map(_classify, names, values, annotations))
+        pairs = zip(arguments, values, strict=True)
+        arrays = [x for x, value in pairs if isinstance(x, Array) and not isinstance(value, Vector)]
+        return Call(names, arguments, annotations, positional, arrays)
+
+    def _bind_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}({', '.join(self.names)}): {error}") from None
+        bound.apply_defaults()
+        names, values, annotations = [], [], []
+        for name, value in bound.arguments.items():
+            parameter = self.signature.parameters[name]
+            if parameter.kind == parameter.VAR_POSITIONAL:
+                entries = {f"{name}[{place}]": item for place, item in enumerate(value)}
+            else:
+                entries = value if parameter.kind == parameter.VAR_KEYWORD else {name: value}
+            names += entries.keys()
+            values += entries.values()
+            annotations += [parameter.annotation] * len(entries)
+        return names, values, annotations, len(bound.args)
+
+
+def is_vector_type(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, Vector)
+
+
+def _classify(name: str, value: Any, annotation: Any) -> Argument:
+    if _CONSTANT in getattr(annotation, "__metadata__", ()):
+        return ConstArgument(value, _constant_key(name, value))
+    if is_array(value):
+        return Array.of(value, name)
+    if isinstance(value, Vector):
+        return Array.of(value.to_array(), name)._replace(read_only=True)
+    if is_vector_type(annotation):
+        raise TypeError(f"`{name}` takes {annotation.__name__} or an array, not {type(value).__name__}")
+    if isinstance(value, int | float | np.generic | Operand) and not isinstance(value, str):
+        return _scalar(name, value, annotation)
+    return ConstArgument(value, _constant_key(name, value))
+
+
+def _scalar(name: str, value: Any, annotation: Any) -> ScalarArgument:
+    try:
+        typed = (
+            adapt(value, np.dtype(annotation)) if isinstance(annotation, ElementType) else typed_value(value)
+        )
+    except CompileError as error:
+        raise TypeError(f"`{name}`: {error.args[0]}") from None
+    if typed is None:
+        if isinstance(value, int) and not limits(I64)[0] <= value <= limits(I64)[1]:
+            raise ValueError(
+                f"`{name}` is {value}, but an int has 64 bits and a sign: pass a ws.u64 or a float"
+            )
+        return ScalarArgument(name, natural_dtype(value).type(value), False)
+    if isinstance(annotation, ElementType) and annotation != typed.type.dtype:
+        raise TypeError(f"`{name}` takes {annotation}, not {typed.type}")
+    return ScalarArgument(name, np.asarray(wrap(typed))[()], True)
+
+
+def _constant_key(name: str, value: Any) -> Hashable:
+    """By type and bits, so that 1, 1.0 and True differ, and so do 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return type(value), *(_constant_key(name, item) for item in value)
+    if isinstance(value, float | np.generic | Operand):
+        return type(value), np.asarray(value).tobytes()
+    is_immutable = isinstance(value, int | str | bytes | range | None | Enum | np.dtype)
+    if is_immutable or (callable(value) and isinstance(value, Hashable)):
+        return type(value), value
+    kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+    raise TypeError(
+        f"`{name}` cannot be {kind} here: an argument is a NumPy or CuPy array, a number, or a constant "
+        "(a function, a type, a string, None, or a tuple of constants and numbers)"
+    )

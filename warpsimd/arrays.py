@@ -1,0 +1,153 @@
+"""One description for host and device arrays, and moving them to where a backend runs."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warpsimd import gpu
+from warpsimd.dtypes import NAMES, U8, Data, DType
+from warpsimd.ir import WIDEST_ACCESS
+from warpsimd.meanings import Memory
+
+
+def is_array(x: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return isinstance(x, np.ndarray) or (cupy is not None and isinstance(x, cupy.ndarray))
+
+
+class Array(NamedTuple):
+    name: str
+    owner: Any  # keeps the memory alive
+    pointer: int  # to the element whose indices are all 0
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    device: int | None  # None for the host
+    read_only: bool = False
+    original: Data | None = None  # if this is an aligned copy of the user's array
+
+    @classmethod
+    def of(cls, x: Any, name: str) -> Array:
+        if x.dtype not in NAMES:
+            raise TypeError(
+                f"`{name}` has dtype {x.dtype}, but an array must hold bool, integers of 8 to 64 bits, float16, "
+                "bfloat16, float32 or float64, in native byte order: convert it with astype()"
+            )
+        on_host, size = isinstance(x, np.ndarray), x.dtype.itemsize
+        pointer = x.ctypes.data if on_host else x.data.ptr
+        read_only = on_host and not x.flags.writeable
+        if pointer % size or any(stride % size for stride in x.strides):  # such as a field of packed records
+            if not on_host:
+                raise ValueError(f"the elements of `{name}` are not aligned to their size: pass a copy")
+            return cls.of(x.copy(), name)._replace(read_only=read_only, original=x)
+        strides = tuple(stride // size for stride in x.strides)
+        return cls(name, x, pointer, x.dtype, x.shape, strides, None if on_host else x.device.id, read_only)
+
+    def span(self) -> tuple[int, int]:
+        """The lowest address, and the one after the highest."""
+        low = high = 0
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if size == 0:
+                return self.pointer, self.pointer
+            if stride < 0:
+                low += (size - 1) * stride
+            else:
+                high += (size - 1) * stride
+        return self.pointer + low * self.dtype.itemsize, self.pointer + (high + 1) * self.dtype.itemsize
+
+    def may_overlap(self, other: Array) -> bool:
+        (low, high), (other_low, other_high) = self.span(), other.span()
+        return self.device == other.device and max(low, other_low) < min(high, other_high)
+
+    def require_writable(self) -> None:
+        axes = zip(self.shape, self.strides, strict=True)
+        if (
+            0 in self.strides
+            and 0 not in self.shape
+            and any(size > 1 and not stride for size, stride in axes)
+        ):
+            raise ValueError(f"`{self.name}` is written to, but it is a broadcast array: pass a copy")
+        if self.read_only:
+            raise ValueError(f"`{self.name}` is written to, but it is read-only: pass a copy")
+
+    def write_back(self) -> None:
+        if self.original is not None:
+            self.original[...] = self.owner
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> Array:
+        if shape == self.shape:
+            return self
+        kept = (stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
+        return self._replace(shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + tuple(kept))
+
+    def memory(self) -> Memory:
+        assert self.device is None
+        low, high = self.span()
+        raw = (ctypes.c_char * (high - low)).from_address(low)
+        return Memory(np.frombuffer(raw, self.dtype), (self.pointer - low) // self.dtype.itemsize)
+
+    def to_numpy(self) -> Data:
+        """A view of the same host memory, valid while this description is."""
+        memory = self.memory()
+        strides = [stride * self.dtype.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(memory.elements[memory.origin :], self.shape, strides)
+
+
+def empty(shape: tuple[int, ...], dtype: DType, device: int | None) -> Any:
+    return np.empty(shape, dtype) if device is None else gpu.empty(shape, dtype, device)
+
+
+def _copy_bytes(target: int, target_device: int | None, source: int, device: int | None, count: int) -> None:
+    devices = [x for x in (device, target_device) if x is not None]
+    if devices:
+        gpu.copy_bytes(target, source, count, devices[0], wait=device != target_device)
+    else:
+        ctypes.memmove(target, source, count)
+
+
+def copied(arrays: Sequence[Array], device: int | None) -> list[Array]:
+    """Copies all that some overlapping arrays span, so that strides, alignment and overlap carry over."""
+    low, high = min(array.span()[0] for array in arrays), max(array.span()[1] for array in arrays)
+    block = Array.of(empty((high - low + WIDEST_ACCESS,), U8, device), "")
+    start = block.pointer + (low - block.pointer) % WIDEST_ACCESS
+    if high > low:
+        _copy_bytes(start, device, low, arrays[0].device, high - low)
+    return [
+        array._replace(owner=block.owner, pointer=array.pointer - low + start, device=device, original=None)
+        for array in arrays
+    ]
+
+
+@contextmanager
+def moved(arguments: Sequence[Any], device: int | None, written: Container[int]) -> Iterator[list[Any]]:
+    """The arguments, with their arrays on `device`. Those at the `written` places are copied back after."""
+    arrays = {place: x for place, x in enumerate(arguments) if isinstance(x, Array)}
+    local = list(arguments)
+    groups: list[list[int]] = []
+    elsewhere = [place for place, array in arrays.items() if array.device != device]
+    for place in sorted(elsewhere, key=lambda place: arrays[place].span()):
+        joined = [group for group in groups if any(arrays[place].may_overlap(arrays[i]) for i in group)]
+        joined[0].append(place) if joined else groups.append([place])
+    for group in groups:
+        for place, copy in zip(group, copied([arrays[i] for i in group], device), strict=True):
+            local[place] = copy
+    yield local
+    for place, array in arrays.items():
+        if place in written:
+            if place in elsewhere:
+                _copy_back(local[place], array)
+            array.write_back()
+
+
+def _copy_back(copy: Array, array: Array) -> None:
+    if array.device is None:  # element by element, since other threads may be using the gaps between them
+        (on_host,) = copied([copy], None)
+        array.to_numpy()[...] = on_host.to_numpy()
+    elif count := array.span()[1] - array.span()[0]:
+        _copy_bytes(array.span()[0], array.device, copy.span()[0], copy.device, count)

@@ -1,0 +1,56 @@
+"""Choosing where a call runs."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from warpsimd import gpu
+from warpsimd.arrays import Array
+
+BACKENDS = ("python", "emulator", "lowered", "cuda")
+
+_named = ContextVar[str | None]("backend", default=None)
+
+
+class Target(NamedTuple):
+    backend: str
+    device: int | None  # None for the host
+
+
+def _checked(name: str, origin: str) -> str:
+    if name not in BACKENDS:
+        raise ValueError(f"{origin} is {name!r}, which is not one of {', '.join(map(repr, BACKENDS))}")
+    return name
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Runs this thread's calls on "python", "emulator", "lowered" or "cuda", copying arrays as needed."""
+    token = _named.set(_checked(name, "the backend"))
+    try:
+        yield
+    finally:
+        _named.reset(token)
+
+
+def choose_target(arrays: Sequence[Array]) -> Target:
+    on_device = {array.device: array.name for array in arrays if array.device is not None}
+    if len(on_device) > 1:
+        places = " and ".join(f"`{name}` is on GPU {device}" for device, name in on_device.items())
+        raise ValueError(f"{places}: move them to one GPU")
+    name = _named.get()
+    if not name and (name := os.environ.get("WARPSIMD_BACKEND")):
+        _checked(name, "WARPSIMD_BACKEND")
+    if not name:
+        on_host = [array.name for array in arrays if array.device is None]
+        if on_host and on_device:
+            raise TypeError(
+                f"`{on_host[0]}` is a host array but `{[*on_device.values()][0]}` is on the GPU: move one "
+                "with cupy.asarray() or cupy.asnumpy(), or name a backend with ws.backend(), which copies"
+            )
+        name = "cuda" if on_device or (not arrays and gpu.has_gpu()) else "emulator"
+    if name != "cuda":
+        return Target(name, None)
+    return Target(name, next(iter(on_device)) if on_device else gpu.current_device())

@@ -1,0 +1,45 @@
+"""What the three decorators share: a function, its signature, and its traces."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from warpsimd.arguments import Call, Signature
+from warpsimd.captures import Captures
+from warpsimd.errors import Where, user_frame
+
+_Traced = TypeVar("_Traced")
+
+# A lambda made anew for each call is a new constant each time, so the traces cannot all be kept.
+MAX_TRACES = 512
+
+
+class Decorated:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function to decorate, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._name: str = getattr(function, "__name__", type(function).__name__)
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        self._where = Where(code.co_filename, code.co_firstlineno) if code else Where.of(user_frame())
+        self._traces: dict[Hashable, tuple[Any, Captures]] = {}
+
+    @functools.cached_property
+    def _signature(self) -> Signature:
+        return Signature(self._function, self._name)
+
+    def _traced(self, call: Call, key: Hashable, trace: Callable[[], _Traced]) -> _Traced:
+        """The result of `trace`, kept until a variable that the function refers to is rebound."""
+        key = key, *call.names
+        entry = self._traces.get(key)
+        if entry is None or not entry[1].unchanged():
+            entry = self._traces[key] = trace(), Captures([self._function, *call.constants])
+            for oldest in list(self._traces)[:-MAX_TRACES]:
+                self._traces.pop(oldest, None)
+        traced: _Traced = entry[0]
+        return traced
+
+    def __repr__(self) -> str:
+        return f"<warpsimd.{type(self).__name__.lower()} {self._name} at {self._where}>"

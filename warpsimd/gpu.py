@@ -1,0 +1,73 @@
+"""Everything that touches the GPU, through CuPy. It is imported on first use."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from warpsimd.errors import Error
+
+
+@cache
+def cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise Error(
+            'the "cuda" backend needs CuPy: install warpsimd with its cuda13 or cuda12 extra, to match '
+            f"the driver ({error})"
+        ) from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()  # fails if there are none
+    except RuntimeError as error:
+        raise Error(
+            f'the "cuda" backend needs an NVIDIA GPU and its driver, and found none ({error})'
+        ) from error
+    return cupy
+
+
+@cache
+def has_gpu() -> bool:
+    """Whether there is an NVIDIA GPU, and CuPy to reach it."""
+    try:
+        cupy()
+    except Error:
+        return False
+    return True
+
+
+def current_device() -> int:
+    return int(cupy().cuda.runtime.getDevice())
+
+
+def architecture(device: int) -> str:
+    return f"sm_{cupy().cuda.Device(device).compute_capability}"
+
+
+def empty(shape: tuple[int, ...], dtype: Any, device: int) -> Any:
+    with cupy().cuda.Device(device):
+        return cupy().empty(shape, dtype)
+
+
+def copy_bytes(target: int, source: int, count: int, device: int, *, wait: bool) -> None:
+    """Between any two places, in order with the other work on the device's current stream."""
+    cuda = cupy().cuda
+    with cuda.Device(device):
+        stream = cuda.get_current_stream()
+        cuda.runtime.memcpyAsync(target, source, count, cuda.runtime.memcpyDefault, stream.ptr)
+        if wait:
+            stream.synchronize()
+
+
+class LoadedKernel:
+    def __init__(self, cubin: bytes, entry: str, threads: int, device: int) -> None:
+        self.device = device
+        self.block = (threads,)
+        with cupy().cuda.Device(device):
+            self.module = cupy().cuda.Module()
+            self.module.load(cubin)
+            self.function = self.module.get_function(entry)
+
+    def launch(self, blocks: tuple[int, ...], arguments: Sequence[Any]) -> None:
+        """On CuPy's current stream. Each argument is a NumPy scalar of the type that the kernel declares."""
+        with cupy().cuda.Device(self.device):
+            self.function(blocks, self.block, tuple(arguments))

@@ -1,0 +1,221 @@
+"""The IR's data structures and its printed form.
+
+The same IR serves before lowering, with vectors of any width, and after it, when every vector has one
+element per lane. `ops.py` says what each op means.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warpsimd.dtypes import BOOL, FLOATS, I64, NAMES, Data, DType, limits
+from warpsimd.errors import Where
+
+WARP_SIZE = 32
+WIDEST_ACCESS = 16  # bytes that one lane can load or store at once
+MAX_WIDTH = 8192
+MAX_WARPS = 2**32
+MAX_BLOCKS = (2**31 - 1, 65535, 65535)
+
+
+class Type(NamedTuple):
+    """A uniform scalar (no width), a vector, or a buffer of elements in memory."""
+
+    dtype: DType
+    width: int | None = None
+    is_buffer: bool = False
+
+    def __str__(self) -> str:
+        name = NAMES[self.dtype]
+        if self.is_buffer:
+            return f"Buffer[{name}]"
+        if self.width is None:
+            return name
+        return f"Mask[{self.width}]" if self.dtype == BOOL else f"Simd[{name}, {self.width}]"
+
+
+class Bounds(NamedTuple):
+    """What is known of every element of an integer or bool. It says nothing about a float."""
+
+    low: int
+    high: int
+    multiple: int = 1  # a power of two; of a buffer, its alignment in elements
+
+    @classmethod
+    def of_type(cls, dtype: DType) -> Bounds:
+        return cls(-1, 1) if dtype in FLOATS else cls(*limits(dtype))
+
+
+class Value:
+    """A parameter or an op's result. Values are compared by identity."""
+
+    def __init__(self, type: Type, name: str = "", bounds: Bounds | None = None) -> None:
+        self.type = type
+        self.name = name
+        self.bounds = bounds or Bounds.of_type(type.dtype)
+
+    def is_always(self, number: int) -> bool:
+        return self.type.dtype not in FLOATS and self.bounds.low == self.bounds.high == number
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the bounds are tighter than the type's, which proves that making it did not wrap."""
+        return self.bounds[:2] != Bounds.of_type(self.type.dtype)[:2]
+
+
+class Constant(Value):
+    """A value that is known now. `data` has the shape (1, width), or is a buffer's `Memory`."""
+
+    name = ""
+
+    def __init__(self, type: Type, data: Any) -> None:
+        self.type = type
+        self.data = data
+
+    @classmethod
+    def scalar(cls, number: Any, dtype: DType = I64) -> Constant:
+        return cls(Type(dtype), np.array(number, dtype, ndmin=2))
+
+    @classmethod
+    def vector(cls, elements: Data) -> Constant:
+        return cls(Type(elements.dtype, len(elements)), elements[None])
+
+    @cached_property
+    def bounds(self) -> Bounds:  # type: ignore[override]
+        if self.type.dtype in FLOATS:
+            return Bounds.of_type(self.type.dtype)
+        bits = int(np.bitwise_or.reduce(self.data, axis=None))
+        return Bounds(int(self.data.min()), int(self.data.max()), bits & -bits or 2**64)
+
+    @property
+    def is_splat(self) -> bool:
+        return bool(self.data.tobytes() == self.data[0, 0].tobytes() * self.data.size)
+
+
+@dataclass(eq=False)
+class Op:
+    name: str
+    operands: tuple[Value, ...]
+    attrs: Mapping[str, Any]
+    results: tuple[Value, ...]
+    where: Where
+    bodies: tuple[Body, ...] = ()
+
+
+@dataclass(eq=False)
+class Body:
+    """Ops in program order, and the values that they hand to the op or function around them."""
+
+    ops: list[Op] = field(default_factory=list)
+    results: tuple[Value, ...] = ()
+
+    def walk(self) -> Iterator[Op]:
+        for op in self.ops:
+            yield op
+            for body in op.bodies:
+                yield from body.walk()
+
+
+class Grid(NamedTuple):
+    """A warp's place in its launch."""
+
+    block_id: tuple[Value, ...]
+    num_blocks: tuple[Value, ...]
+    warp_in_block: Value
+    warps_per_block: int | None  # None: independent warps, each counted as a block of its own
+
+    @classmethod
+    def unknown(cls, rank: int, warps_per_block: int | None) -> Grid:
+        most = MAX_BLOCKS[:rank] if warps_per_block else (MAX_WARPS,)
+        return cls(
+            tuple(Value(Type(I64), "block_id", Bounds(0, count - 1)) for count in most),
+            tuple(Value(Type(I64), "num_blocks", Bounds(1, count)) for count in most),
+            Value(Type(I64), "warp_in_block", Bounds(0, (warps_per_block or 1) - 1)),
+            warps_per_block,
+        )
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return (*self.block_id, *self.num_blocks, self.warp_in_block)
+
+
+@dataclass(eq=False)
+class Function:
+    """A kernel, or with no grid a function from values to values."""
+
+    name: str
+    where: Where
+    params: tuple[Value, ...]
+    body: Body
+    grid: Grid | None = None
+    # Each warp maps one row of the inputs to one row of the outputs, so it may get fewer than 32 lanes.
+    maps_rows: bool = False
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return self.params + (self.grid.values if self.grid else ())
+
+    @cached_property
+    def widest(self) -> int:
+        ops = self.body.walk()
+        return max((v.type.width or 1 for op in ops for v in op.operands + op.results), default=1)
+
+    @cached_property
+    def written(self) -> frozenset[Value]:
+        return frozenset(op.operands[1] for op in self.body.walk() if op.name in ("store", "scatter"))
+
+    def __str__(self) -> str:
+        return "\n".join(_Printer().function(self))
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.names: dict[Value, str] = {}
+        self.taken = Counter[str]()
+
+    def function(self, function: Function) -> Iterator[str]:
+        yield f"function {function.name}({self.declare(function.params)})"
+        if function.grid:
+            warps = function.grid.warps_per_block or "independent"
+            yield f"grid of {warps} warps({self.declare(function.grid.values)})"
+        yield from self.body(function.body, "  ")
+
+    def body(self, body: Body, indent: str) -> Iterator[str]:
+        for op in body.ops:
+            attrs = [f"{key}={_show(value)}" for key, value in op.attrs.items()]
+            text = f"{op.name}({', '.join([*map(self.use, op.operands), *attrs])})"
+            if op.results:
+                text = f"{self.declare(op.results)} = {text}"
+            yield f"{indent + text:<79} # {PurePath(op.where.file).name}:{op.where.line}"
+            for nested in op.bodies:
+                yield indent + "{"
+                yield from self.body(nested, indent + "  ")
+                yield indent + "}"
+        if body.results:
+            yield f"{indent}yield {', '.join(map(self.use, body.results))}"
+
+    def declare(self, values: tuple[Value, ...]) -> str:
+        for value in values:
+            count = self.taken[value.name]
+            self.taken[value.name] += 1
+            suffix = f".{count}" if count else ""
+            self.names[value] = f"%{value.name}{suffix}" if value.name else f"%{count}"
+        return ", ".join(f"{self.names[value]}: {value.type}" for value in values)
+
+    def use(self, value: Value) -> str:
+        if not isinstance(value, Constant):
+            return self.names[value]
+        return str(value.data[0, 0]) if value.is_splat else _show(tuple(value.data[0]))
+
+
+def _show(attr: Any) -> str:
+    if isinstance(attr, tuple):
+        return f"[{' '.join(map(str, attr[:32]))}{' ...' * (len(attr) > 32)}]"
+    return NAMES[attr] if isinstance(attr, np.dtype) else repr(attr)

@@ -1,0 +1,282 @@
+"""The operators and methods that treat each element alone. Scalars and vectors share them."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from warpsimd import transcendental
+from warpsimd.dtypes import (
+    BOOL,
+    FLOATS,
+    I64,
+    INTEGERS,
+    NUMBERS,
+    SIGNED,
+    DType,
+    bit_width,
+    unsigned,
+)
+from warpsimd.errors import CompileError
+from warpsimd.ir import Type
+from warpsimd.operands import (
+    Operand,
+    Operator,
+    adapt,
+    class_of,
+    fault_if,
+    fits,
+    is_operand,
+    lanewise,
+    natural_dtype,
+    operator_pair,
+    unify,
+    wrap,
+)
+from warpsimd.ops import common_type
+from warpsimd.tracing import apply
+
+
+def element_dtype(T: Any) -> DType:
+    """The dtype of `ws.f32`, `np.float32` and their kin."""
+    try:
+        if T is not None and (dtype := np.dtype(T)) in NUMBERS:
+            return dtype
+    except (TypeError, ValueError):
+        pass
+    raise CompileError(f"{T!r} is not an element type: use i8 to i64, u8 to u64, f16, bf16, f32 or f64")
+
+
+def compare(name: str, a: Any, b: Any) -> Any:
+    """As in NumPy, an untyped int compares by its value, even if the other type cannot hold it."""
+    for place, (number, other) in enumerate(((a, b), (b, a))):
+        if isinstance(number, Operand) and number._adapts and natural_dtype(number) == I64:
+            dtype = unify(other)[0].type.dtype
+            if dtype in INTEGERS:
+                order = 1 if place == 0 else -1
+                exact = wrap(number._value)
+                inside = lanewise(name, *(exact.cast(dtype), other)[::order])
+                outside = lanewise(name, *(exact, 0)[::order])
+                return wrap(fits(number._value, dtype)).select(inside, outside)
+    return lanewise(name, a, b)
+
+
+def comparison(name: str, *, swap: bool = False, compare: Any = compare) -> Operator:
+    def method(a: Any, b: Any) -> Any:
+        if name in ("eq", "ne") and not is_operand(b):
+            return NotImplemented
+        return compare(name, b, a) if swap else compare(name, a, b)
+
+    return method
+
+
+def _true_divide(a: Any, b: Any) -> Any:
+    if any(isinstance(x, Numeric) and x._dtype in INTEGERS for x in (a, b)):
+        raise CompileError("`/` does not divide integers: use `//` or div_trunc(), or .cast(f32) first")
+    return lanewise("div", a, b)
+
+
+def _truncated(name: str, a: Any, b: Any) -> Any:
+    a, b = map(wrap, unify(a, b))
+    result = lanewise(name, a, b)
+    if result._dtype in INTEGERS:
+        fault_if((b == 0)._value, "integer division by zero")
+    return result
+
+
+def floor_divmod(a: Any, b: Any) -> tuple[Any, Any]:
+    """Python's divmod."""
+    a, b = map(wrap, unify(a, b))
+    remainder = _truncated("rem_trunc", a, b)
+    rounded_up = (remainder != 0) & ((remainder < 0) ^ (b < 0))
+    modulus = rounded_up.select(remainder + b, remainder)
+    if a._dtype in INTEGERS:
+        quotient = lanewise("div_trunc", a, b)
+        return rounded_up.select(quotient - 1, quotient), modulus
+    # CPython's steps: this quotient is a whole number but for rounding, so it goes to the nearest one.
+    near = (a - remainder) / b
+    near = rounded_up.select(near - 1, near)
+    below = near.floor()
+    quotient = (near - below > 0.5).select(below + 1, below)
+    zero = a.dtype(0)
+    quotient = (b == 0).select(a / b, (near == 0).select(zero.copysign(a / b), quotient))
+    return quotient, (remainder == 0).select(zero.copysign(b), modulus)
+
+
+class Numeric(Operand):
+    @property
+    def _dtype(self) -> DType:
+        return self._value.type.dtype
+
+    @property
+    def dtype(self) -> Any:
+        """The element type, such as `ws.f32`."""
+        return class_of(Type(self._dtype))
+
+    def _only(self, domain: frozenset[DType], method: str, wanted: str) -> None:
+        if self._dtype not in domain:
+            raise CompileError(f"{method} takes {wanted}, not {self._value.type}: convert it with .cast(T)")
+
+    __add__, __radd__ = operator_pair("add")
+    __sub__, __rsub__ = operator_pair("sub")
+    __mul__, __rmul__ = operator_pair("mul")
+    __truediv__, __rtruediv__ = operator_pair(_true_divide)
+    __floordiv__, __rfloordiv__ = operator_pair(lambda a, b: floor_divmod(a, b)[0])
+    __mod__, __rmod__ = operator_pair(lambda a, b: floor_divmod(a, b)[1])
+    __divmod__, __rdivmod__ = operator_pair(floor_divmod)
+    __and__, __rand__ = operator_pair("and")
+    __or__, __ror__ = operator_pair("or")
+    __xor__, __rxor__ = operator_pair("xor")
+    __lshift__, __rlshift__ = operator_pair("shl")
+    __rshift__, __rrshift__ = operator_pair("shr")
+
+    __eq__ = simd_eq = comparison("eq")
+    __ne__ = simd_ne = comparison("ne")
+    __lt__ = simd_lt = comparison("lt")
+    __le__ = simd_le = comparison("le")
+    __gt__ = simd_gt = comparison("lt", swap=True)
+    __ge__ = simd_ge = comparison("le", swap=True)
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __neg__(self) -> Any:
+        self._only(SIGNED | FLOATS, "unary `-`", "signed numbers (unsigned ones have wrapping_neg)")
+        if self._dtype in FLOATS:
+            return self._with_bits(self.to_bits() ^ self._sign_bit)
+        return 0 - self
+
+    def __invert__(self) -> Any:
+        return lanewise("not", self)
+
+    def __pow__(self, exponent: Any) -> Any:
+        """Multiplies out a constant whole exponent, by repeated squaring."""
+        if not isinstance(exponent, int) or exponent < 1:
+            raise CompileError("`**` takes a constant int exponent of 1 or more: see also sqrt() and exp()")
+        if exponent == 1:
+            return self
+        root = self ** (exponent // 2)
+        return root * root * self if exponent % 2 else root * root
+
+    def wrapping_neg(self) -> Any:
+        self._only(INTEGERS, "wrapping_neg()", "integers")
+        return 0 - self
+
+    def abs(self) -> Any:
+        """The least integer stays as it is. A float loses its sign bit, NaN included."""
+        self._only(SIGNED | FLOATS, "abs()", "signed numbers")
+        if self._dtype in FLOATS:
+            return self._with_bits(self.to_bits() & self._sign_bit - 1)
+        return self.simd_max(-self)
+
+    __abs__ = abs
+
+    def div_trunc(self, other: Any) -> Any:
+        """The integer quotient rounded toward zero, as Rust's `/`."""
+        return _truncated("div_trunc", self, other)
+
+    def rem_trunc(self, other: Any) -> Any:
+        """The remainder with the dividend's sign, as Rust's `%`."""
+        return _truncated("rem_trunc", self, other)
+
+    def simd_min(self, other: Any) -> Any:
+        """A single NaN is ignored, and -0.0 is below +0.0."""
+        return lanewise("min", self, other)
+
+    def simd_max(self, other: Any) -> Any:
+        """A single NaN is ignored, and -0.0 is below +0.0."""
+        return lanewise("max", self, other)
+
+    def cast(self, T: Any) -> Any:
+        """Integers wrap, floats saturate into integers with NaN as 0, and the rest rounds once."""
+        return wrap(apply("cast", self._value, dtype=element_dtype(T)))
+
+    # Floats
+
+    def mul_add(self, factor: Any, addend: Any) -> Any:
+        """`self * factor + addend` with one rounding. Nothing else is ever fused."""
+        return lanewise("fma", self, factor, addend)
+
+    def sqrt(self) -> Any:
+        return lanewise("sqrt", self)
+
+    def floor(self) -> Any:
+        return lanewise("floor", self)
+
+    def exp(self) -> Any:
+        self._only(FLOATS, "exp()", "floats")
+        return transcendental.exp(self)
+
+    def is_nan(self) -> Any:
+        self._only(FLOATS, "is_nan()", "floats")
+        return self != self
+
+    def copysign(self, sign: Any) -> Any:
+        self._only(FLOATS, "copysign()", "floats")
+        sign = wrap(adapt(sign, self._dtype))
+        common_type(self._value.type, sign._value.type)
+        return self._with_bits(self.abs().to_bits() | sign.to_bits() & self._sign_bit)
+
+    # Bits
+
+    def to_bits(self) -> Any:
+        """The same bits, in the unsigned type of the same width."""
+        return wrap(apply("bitcast", self._value, dtype=unsigned(self._dtype)))
+
+    def _with_bits(self, bits: Any) -> Any:
+        return wrap(apply("bitcast", bits._value, dtype=self._dtype))
+
+    @property
+    def _sign_bit(self) -> int:
+        return 1 << bit_width(self._dtype) - 1
+
+    def _integer_bits(self, method: str) -> Any:
+        self._only(INTEGERS, method, "integers")
+        return self.to_bits()
+
+    def count_ones(self) -> Any:
+        return lanewise("count_ones", self._integer_bits("count_ones()"))
+
+    def leading_zeros(self) -> Any:
+        return lanewise("leading_zeros", self._integer_bits("leading_zeros()"))
+
+    def trailing_zeros(self) -> Any:
+        bits = self._integer_bits("trailing_zeros()")
+        return (~bits & bits - 1).count_ones()
+
+
+def from_bits(bits: Any, type: Type) -> Any:
+    """The inverse of `to_bits`."""
+    wanted = Type(unsigned(type.dtype), type.width)
+    value = adapt(bits, wanted.dtype)
+    if value.type != wanted:
+        raise CompileError(f"from_bits takes {wanted}, not {value.type}")
+    return wrap(apply("bitcast", value, dtype=type.dtype))
+
+
+def _not_a_number(*_: Any) -> Any:
+    raise CompileError("masks and bools have no arithmetic and no order: .cast(T) gives 0 or 1")
+
+
+class Logical(Operand):
+    __and__, __rand__ = operator_pair("and")
+    __or__, __ror__ = operator_pair("or")
+    __xor__, __rxor__ = operator_pair("xor")
+    __eq__ = simd_eq = comparison("eq")
+    __ne__ = simd_ne = comparison("ne")
+    __lt__ = __le__ = __gt__ = __ge__ = __neg__ = _not_a_number
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _not_a_number
+
+    @property
+    def dtype(self) -> DType:
+        return BOOL
+
+    def __invert__(self) -> Any:
+        return lanewise("not", self)
+
+    def select(self, if_true: Any, if_false: Any) -> Any:
+        """Both sides are evaluated. Two Python numbers give i64 or f64."""
+        return wrap(apply("select", self._value, *unify(if_true, if_false)))
+
+    def cast(self, T: Any) -> Any:
+        """1 where true, 0 where false."""
+        return wrap(apply("cast", self._value, dtype=element_dtype(T)))

@@ -1,0 +1,120 @@
+"""`ws.kernel`: a function that each warp of a grid runs."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from warpsimd.arguments import Call, facts
+from warpsimd.arrays import Array, moved
+from warpsimd.backends import choose_target
+from warpsimd.decorated import Decorated
+from warpsimd.errors import CompileError
+from warpsimd.ir import MAX_BLOCKS, MAX_WARPS, Constant, Grid
+from warpsimd.program import Compiled, Program, trace_kernel
+from warpsimd.tracing import Context, current
+from warpsimd.views import View
+
+MAX_WARPS_PER_BLOCK = 32
+
+
+class Kernel(Decorated):
+    def __getitem__(self, grid: Any) -> "Launch":
+        """`[warps]` or `[blocks, warps_per_block]`, where `blocks` may be a tuple of up to 3."""
+        if current():
+            raise CompileError("a kernel cannot launch another: call a plain function instead")
+        try:
+            blocks, warps_per_block = (
+                (grid[0], operator.index(*grid[1:])) if type(grid) is tuple else (grid, None)
+            )
+            blocks = tuple(map(operator.index, blocks if isinstance(blocks, tuple) else (blocks,)))
+        except (TypeError, IndexError):
+            raise TypeError(
+                f"a grid is [warps] or [blocks, warps_per_block], in ints, not {grid!r}"
+            ) from None
+        check_grid(blocks, warps_per_block)
+        return Launch(self, blocks, warps_per_block)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(f"a kernel needs a grid, as in {self._name}[warps](...)")
+
+    def compile(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(f"a kernel needs a grid, as in {self._name}[warps].compile(...)")
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Makes `function[grid](*args)` run the function once in each warp of the grid."""
+    return Kernel(function)
+
+
+def check_grid(blocks: tuple[int, ...], warps_per_block: int | None) -> None:
+    if not 1 <= len(blocks) <= 3 or min(blocks) < 0:
+        raise ValueError(f"a grid has 1 to 3 sizes, none of them negative, not {blocks}")
+    if warps_per_block is not None:
+        if not 1 <= warps_per_block <= MAX_WARPS_PER_BLOCK:
+            raise ValueError(f"a block has from 1 to {MAX_WARPS_PER_BLOCK} warps, not {warps_per_block}")
+        if any(map(operator.gt, blocks, MAX_BLOCKS)):
+            raise ValueError(f"a grid has at most {MAX_BLOCKS} blocks, not {blocks}")
+    if (total := math.prod(blocks) * (warps_per_block or 1)) > MAX_WARPS:
+        raise ValueError(f"a launch has at most 2**32 warps or rows, not {total}: split it")
+
+
+class Launch:
+    """A kernel with its grid."""
+
+    def __init__(self, kernel: Kernel, blocks: tuple[int, ...], warps_per_block: int | None) -> None:
+        self._kernel = kernel
+        self._blocks = blocks
+        self._warps_per_block = warps_per_block
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        call = self._bind(args, kwargs)
+        target = choose_target(call.arrays)
+        if 0 in self._blocks:
+            return
+        if target.backend == "python":
+            self._run_in_python(call)
+        else:
+            self._program(call).run(target, self._blocks, call.arguments)
+
+    def compile(self, *args: Any, arch: str = "sm_90", **kwargs: Any) -> Compiled:
+        """Compiles for arguments like these, and runs nothing. It needs no GPU."""
+        call = self._bind(args, kwargs)
+        return self._program(call).compile(call.arguments, arch)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        call = self._kernel._signature.bind(args, kwargs)
+        if len(call.arrays) != sum(isinstance(argument, Array) for argument in call.arguments):
+            raise TypeError(
+                "a kernel takes no vector arguments: pass v.to_array() and load it, or use ws.Const"
+            )
+        return call
+
+    def _run_body(self, call: Call, values: list[Any]) -> None:
+        if call.invoke(self._kernel._function, values) is not None:
+            message = "a kernel returns nothing: store its results in an array, or use ws.jit"
+            raise CompileError(message, self._kernel._where)
+
+    def _program(self, call: Call) -> Program:
+        kernel, grid_kind = self._kernel, (len(self._blocks), self._warps_per_block)
+
+        def trace() -> Program:
+            body = partial(self._run_body, call)
+            return trace_kernel(kernel._name, kernel._where, body, call.arguments, Grid.unknown(*grid_kind))
+
+        return kernel._traced(call, (grid_kind, *map(facts, call.arguments)), trace)
+
+    def _run_in_python(self, call: Call) -> None:
+        writable = [i for i, x in enumerate(call.arguments) if isinstance(x, Array) and not x.read_only]
+        num_blocks = tuple(map(Constant.scalar, self._blocks))
+        slowest_first = (*self._blocks[::-1], self._warps_per_block or 1)
+        with moved(call.arguments, None, writable) as arguments:
+            values = [View._of_array(x) if isinstance(x, Array) else x.handle() for x in arguments]
+            for *block, warp in np.ndindex(slowest_first):
+                block_id = tuple(map(Constant.scalar, block[::-1]))
+                grid = Grid(block_id, num_blocks, Constant.scalar(warp), self._warps_per_block)
+                with Context(grid=grid).entered():
+                    self._run_body(call, values)

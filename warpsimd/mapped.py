@@ -1,0 +1,271 @@
+"""`ws.jit` and `ws.elementwise`: functions from values to values, mapped over arrays."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from warpsimd.arguments import Argument, ConstArgument, ScalarArgument, facts, is_vector_type
+from warpsimd.arrays import Array, copied, empty, is_array, moved
+from warpsimd.backends import choose_target
+from warpsimd.builder import Builder
+from warpsimd.decorated import Decorated
+from warpsimd.dtypes import NAMES, Data
+from warpsimd.errors import CompileError
+from warpsimd.ir import MAX_WIDTH, Constant, Function, Type, Value
+from warpsimd.launch import check_grid
+from warpsimd.operands import Operand, unify, wrap
+from warpsimd.program import Compiled
+from warpsimd.rows import Axes, RowFunction
+from warpsimd.scalars import ElementType
+from warpsimd.tracing import Context, apply, current, require_in_scope
+from warpsimd.verify import verify
+
+
+class Mapped(Decorated):
+    _is_elementwise: ClassVar[bool]
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        if "out" in inspect.signature(function).parameters:
+            raise TypeError(f"{self._name}() cannot have a parameter `out`, which is where its results go")
+
+    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if current() and out is None:  # inside a kernel it is a helper like any other
+            return self._function(*args, **kwargs)
+        if current():
+            raise CompileError(f"inside a kernel, {self._name}() returns values and takes no out=")
+        return _MappedCall(self, args, kwargs, out).run()
+
+    def compile(self, *args: Any, out: Any = None, arch: str = "sm_90", **kwargs: Any) -> Compiled:
+        """Compiles for arguments like these, and runs nothing. It needs no GPU."""
+        return _MappedCall(self, args, kwargs, out).compile(arch)
+
+
+class Jit(Mapped):
+    _is_elementwise = False
+
+
+class Elementwise(Mapped):
+    _is_elementwise = True
+
+
+def jit(function: Callable[..., Any]) -> Jit:
+    """Maps a function of vectors over the rows of arrays. Their leading axes broadcast."""
+    return Jit(function)
+
+
+def elementwise(function: Callable[..., Any]) -> Elementwise:
+    """Maps a function that treats each element alone over arrays of any shapes that broadcast."""
+    return Elementwise(function)
+
+
+def _row_shape(array: Array, annotation: Any) -> tuple[int, ...]:
+    """The part of an array that one call of a `jit` function receives."""
+    if annotation in (int, float, bool) or isinstance(annotation, ElementType):
+        return ()
+    row = array.shape[-1:]
+    wanted = getattr(annotation, "_type", None) if is_vector_type(annotation) else None
+    if wanted and row != (wanted.width,):
+        raise ValueError(f"`{array.name}` takes {wanted}, so its last axis cannot be that of {array.shape}")
+    if row and not 1 <= row[0] <= MAX_WIDTH:
+        raise ValueError(
+            f"a row has from 1 to {MAX_WIDTH} elements, but `{array.name}` has shape {array.shape}: "
+            "use ws.elementwise or ws.kernel for other lengths"
+        )
+    return row
+
+
+def _check_dtype(array: Array, annotation: Any) -> None:
+    if isinstance(annotation, ElementType):
+        wanted = Type(np.dtype(annotation))
+    elif not (is_vector_type(annotation) and (wanted := getattr(annotation, "_type", None))):
+        return
+    if wanted.dtype != array.dtype:
+        raise TypeError(f"`{array.name}` takes {wanted}, but it holds {NAMES[array.dtype]}: convert it first")
+
+
+class _MappedCall:
+    def __init__(self, mapped: Mapped, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
+        self.mapped = mapped
+        self.call = mapped._signature.bind(args, kwargs)
+        rows: dict[int, tuple[Array, tuple[int, ...]]] = {}
+        for place, (x, annotation) in enumerate(zip(self.call.arguments, self.call.annotations, strict=True)):
+            if isinstance(x, Array):
+                _check_dtype(x, annotation)
+                rows[place] = x, () if mapped._is_elementwise else _row_shape(x, annotation)
+        self.shape = self._broadcast(list(rows.values()))
+        self.inputs = {place: x.broadcast_to(self.shape + row) for place, (x, row) in rows.items()}
+
+        self.outs = self._describe_outs(out)
+        arrays = [*self.outs, *self.inputs.values()]
+        self.axes = Axes.of(self.shape, arrays, self._axis_order(arrays))
+        self.chunk = self.axes.chunk if mapped._is_elementwise else None
+        self.types = {i: Type(x.dtype, row[0] if row else self.chunk) for i, (x, row) in rows.items()}
+        self.user_arrays = self.call.arrays + self.outs
+
+    def _broadcast(self, rows: list[tuple[Array, tuple[int, ...]]]) -> tuple[int, ...]:
+        leading = {x.shape[: len(x.shape) - len(row)] for x, row in rows}
+        try:
+            return leading.pop() if len(leading) == 1 else np.broadcast_shapes(*leading)
+        except ValueError:
+            shapes = ", ".join(f"`{x.name}` {x.shape}" for x, _ in rows)
+            part = "shapes" if self.mapped._is_elementwise else "leading axes"
+            raise ValueError(f"the {part} of {shapes} do not broadcast together") from None
+
+    def _describe_outs(self, out: Any) -> list[Array]:
+        named = {f"out[{i}]": x for i, x in enumerate(out)} if isinstance(out, tuple) else {"out": out}
+        outs = []
+        for name, x in () if out is None else named.items():
+            if not is_array(x):
+                raise TypeError(f"`{name}` must be a NumPy or CuPy array, not {type(x).__name__}")
+            outs.append(Array.of(x, name))
+            if x.shape[: len(self.shape)] != self.shape:
+                raise ValueError(f"`{name}` has shape {x.shape}, but the arguments broadcast to {self.shape}")
+            outs[-1].require_writable()
+        return outs
+
+    def _axis_order(self, arrays: list[Array]) -> list[int]:
+        """Elementwise calls follow the first full array through memory, so a transposed one runs as fast."""
+        order = list(range(len(self.shape)))
+        if self.mapped._is_elementwise and len(order) > 1:
+            for x in arrays:
+                if all(x.strides[axis] or self.shape[axis] == 1 for axis in order):
+                    return sorted(order, key=lambda axis: -abs(x.strides[axis]))
+        return order
+
+    def run(self) -> Any:
+        target = choose_target(self.user_arrays)
+        device = next((x.device for x in self.user_arrays if x.device is not None), None)
+        if target.backend == "python" and 0 not in self.shape:
+            outputs, returns_tuple = self._run_in_python(device)
+        else:
+            traced = self._trace()
+            warps, returns_tuple = traced.warps(self.axes.sizes), traced.returns_tuple
+            check_grid((warps,), None)
+            outputs = self._outputs(traced.result_types, device)
+            if warps:
+                arguments = self._kernel_arguments(outputs)
+                traced.program(arguments).run(target, (warps,), arguments)
+        results = [x.owner if x.original is None else x.original for x in outputs]
+        if not self.user_arrays:
+            results = [wrap(Constant.vector(x) if x.ndim else Constant.scalar(x, x.dtype)) for x in results]
+        return tuple(results) if returns_tuple else results[0]
+
+    def compile(self, arch: str) -> Compiled:
+        traced = self._trace()
+        arguments = self._kernel_arguments(self._outputs(traced.result_types, None))
+        return traced.program(arguments).compile(arguments, arch)
+
+    def _invoke(self, values: Sequence[Any]) -> tuple[list[Value], bool]:
+        returned = self.call.invoke(self.mapped._function, values)
+        results = returned if isinstance(returned, tuple) else (returned,)
+        if not results or not all(isinstance(x, Operand | int | float | np.generic) for x in results):
+            message = (
+                f"expected a scalar, a vector, a mask or a flat tuple of them, but it returns {returned!r}"
+            )
+            raise CompileError(message, self.mapped._where)
+        outputs = [unify(result)[0] for result in results]
+        require_in_scope(*outputs)
+        if self.chunk:
+            if any(x.type.width not in (None, self.chunk) for x in outputs):
+                message = "an elementwise function cannot choose a width: use scalars, or type(x).splat()"
+                raise CompileError(message, self.mapped._where)
+            outputs = [x if x.type.width else apply("splat", x, width=self.chunk) for x in outputs]
+        return outputs, isinstance(returned, tuple)
+
+    def _trace(self) -> RowFunction:
+        def trace() -> RowFunction:
+            params, handles = [], []
+            for place, x in enumerate(self.call.arguments):
+                if isinstance(x, ConstArgument):
+                    handles.append(x.value)
+                    continue
+                params.append(
+                    Value(self.types[place] if isinstance(x, Array) else Type(x.number.dtype), x.name)
+                )
+                handles.append(wrap(params[-1]) if isinstance(x, Array) else x.handle(params[-1]))
+            name, where = self.mapped._name, self.mapped._where
+            builder = Builder(where)
+            with Context(builder, lanewise_only=bool(self.chunk), values=set(params)).entered():
+                results, returns_tuple = self._invoke(handles)
+            function = verify(Function(name, where, tuple(params), builder.finish(results)))
+            return RowFunction(function, returns_tuple, self.chunk)
+
+        key = [self.types.get(place) or facts(x) for place, x in enumerate(self.call.arguments)]
+        return self.mapped._traced(self.call, (self.chunk, *key), trace)
+
+    def _outputs(self, types: list[Type], device: int | None) -> list[Array]:
+        shapes = [self.shape + ((x.width,) if x.width and not self.chunk else ()) for x in types]
+        if not self.outs:
+            return [self._allocate(shape, x, device) for shape, x in zip(shapes, types, strict=True)]
+        if len(self.outs) != len(types):
+            raise ValueError(f"there are {len(types)} results, but out= has {len(self.outs)} arrays")
+        for out, shape, type in zip(self.outs, shapes, types, strict=True):
+            if out.dtype != type.dtype:
+                raise TypeError(
+                    f"`{out.name}` holds {NAMES[out.dtype]}, but the result is {NAMES[type.dtype]}"
+                )
+            if out.shape != shape:
+                raise ValueError(f"`{out.name}` has shape {out.shape}, but the result has {shape}")
+        return self.outs
+
+    def _allocate(self, shape: tuple[int, ...], type: Type, device: int | None) -> Array:
+        order = self.axes.order
+        if order == sorted(order):
+            return Array.of(empty(shape, type.dtype, device), "out")
+        array = empty(tuple(shape[axis] for axis in order), type.dtype, device)
+        return Array.of(array.transpose([order.index(axis) for axis in range(len(order))]), "out")
+
+    def _kernel_arguments(self, outputs: list[Array]) -> list[Argument]:
+        arguments: list[Argument] = []
+        for place, x in enumerate(self.call.arguments):
+            if isinstance(x, ScalarArgument):
+                arguments.append(x)
+            elif isinstance(x, Array):
+                x = self.inputs[place]
+                # In place is safe, since a warp loads its row before it stores. Any other overlap is a race.
+                if any(x.may_overlap(out) and _geometry(x) != _geometry(out) for out in self.outs):
+                    (x,) = copied([x], x.device)
+                arguments.append(self.axes.merge(x))
+        return arguments + [self.axes.merge(x) for x in outputs]
+
+    def _run_in_python(self, device: int | None) -> tuple[list[Array], bool]:
+        rows = []
+        with moved(list(self.inputs.values()), None, ()) as inputs:
+            for pieces in self._pieces([x.to_numpy() for x in inputs]):
+                concrete = dict(zip(self.inputs, pieces, strict=True))
+                values = [
+                    wrap(Constant(self.types[place], concrete[place])) if isinstance(x, Array) else x.handle()
+                    for place, x in enumerate(self.call.arguments)
+                ]
+                with Context(lanewise_only=bool(self.chunk)).entered():
+                    results, returns_tuple = self._invoke(values)
+                rows.append(results)
+        types = [result.type for result in rows[0]]
+        if any([result.type for result in row] != types for row in rows):
+            raise CompileError("the types of the results must be the same for every row", self.mapped._where)
+        outputs = self._outputs(types, device)
+        with moved(outputs, None, range(len(outputs))) as local:
+            for output, column in zip(local, zip(*rows, strict=True), strict=True):
+                flat = np.concatenate([result.data[0] for result in column])
+                output.to_numpy()[...] = flat[: math.prod(output.shape)].reshape(output.shape)
+        return outputs, returns_tuple
+
+    def _pieces(self, inputs: list[Data]) -> Iterator[list[Data]]:
+        """The data of each call. The last chunk repeats its last element, so its padding cannot fault."""
+        total = math.prod(self.shape)
+        if self.chunk:
+            for start in range(0, total, self.chunk):
+                yield [
+                    x.flat[np.minimum(np.arange(start, start + self.chunk), total - 1)][None] for x in inputs
+                ]
+        else:
+            for index in np.ndindex(self.shape):
+                yield [np.array(x[index], ndmin=2) for x in inputs]
+
+
+def _geometry(array: Array) -> tuple[Any, ...]:
+    return array.pointer, array.dtype.itemsize, array.shape, array.strides

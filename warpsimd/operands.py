@@ -1,0 +1,163 @@
+"""What all values share, and how Python numbers adapt to the type they meet."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from warpsimd.dtypes import BOOL, F64, FLOATS, I64, INTEGERS, NAMES, U64, Data, DType, limits
+from warpsimd.errors import CompileError
+from warpsimd.ir import Constant, Type, Value
+from warpsimd.ops import evaluate
+from warpsimd.tracing import Handle, apply, apply_all
+
+
+class Operand(Handle):
+    """An immutable scalar, vector or mask: concrete, or a stand-in for one while tracing."""
+
+    _adapts: ClassVar[bool] = False  # true of untyped scalars
+    __array_priority__ = 1000  # NumPy scalars on the left defer to our operators
+
+    def _concrete(self, use: str) -> Data:
+        if not isinstance(self._value, Constant):
+            raise CompileError(
+                f"this value is known only when the kernel runs, so it cannot be {use}: choose between "
+                "values with select(), or annotate the parameter that it comes from with ws.Const"
+            )
+        data: Data = self._value.data
+        return data[0] if self._value.type.width else data.reshape(())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
+        return np.array(self._concrete("turned into a NumPy array"), dtype)
+
+
+class Uniform(Operand):
+    """A scalar. A concrete one can stand wherever Python wants a number."""
+
+    def item(self) -> Any:
+        return self._concrete("turned into a Python number").item()
+
+    def __bool__(self) -> bool:
+        return bool(self._concrete("the condition of a Python statement"))
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self._value.type.dtype in FLOATS:
+            raise TypeError("a float cannot be interpreted as an integer")
+        return int(self._concrete("a Python index or range").item())
+
+    def __hash__(self) -> int:
+        return hash(self.item())
+
+    def __str__(self) -> str:
+        return str(self._value.data[0, 0]) if isinstance(self._value, Constant) else "<traced>"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        return str(self) if self._adapts else f"{type(self).__name__}({self})"
+
+
+@cache
+def class_of(type: Type) -> Any:
+    from warpsimd import scalars, simd  # they build on this module
+
+    return simd.vector_class(type) if type.width else scalars.CLASSES[type.dtype]
+
+
+def wrap(value: Value) -> Any:
+    return class_of(value.type)._of(value)
+
+
+def is_operand(x: object) -> bool:
+    return isinstance(x, Operand | int | float | np.generic | np.ndarray)
+
+
+def typed_value(x: object) -> Value | None:
+    """The value of anything that has a type of its own. None for Python numbers and untyped scalars."""
+    if isinstance(x, Operand):
+        return None if x._adapts else x._value
+    if isinstance(x, np.generic | np.ndarray) and x.ndim == 0 and x.dtype in NAMES:
+        return Constant.scalar(x, x.dtype)
+    if isinstance(x, int | float):
+        return None
+    remedy = ": make one with V.load(array) or V.from_array(values)" if hasattr(x, "__len__") else ""
+    raise CompileError(f"expected a number, a scalar or a vector, not {type(x).__name__}{remedy}")
+
+
+def natural_dtype(x: Any) -> DType:
+    """The type that an untyped value has when there is nothing to adapt to."""
+    if isinstance(x, Operand):
+        return x._value.type.dtype
+    return BOOL if isinstance(x, bool) else I64 if isinstance(x, int) else F64
+
+
+def adapt(x: Any, dtype: DType) -> Value:
+    """Give an untyped value the type `dtype`. A typed one is left for the op's type rule to judge."""
+    if value := typed_value(x):
+        return value
+    source = natural_dtype(x)
+    if dtype == BOOL and source != BOOL:
+        raise CompileError("a mask combines with masks and bools, not numbers: mask.cast(T) gives 0 or 1")
+    if source == F64 and dtype in INTEGERS:
+        raise CompileError(f"a float does not adapt to {NAMES[dtype]}: convert the integers with .cast(f32)")
+    if not isinstance(x, Operand):
+        return _constant(x, dtype)
+    if source == I64 and dtype in INTEGERS:
+        message = f"overflow: the int {{}} does not fit in {NAMES[dtype]}"
+        fault_if(apply("not", fits(x._value, dtype)), message, x._value)
+    return x._value if source == dtype else apply("cast", x._value, dtype=dtype)
+
+
+def _constant(number: float, dtype: DType) -> Constant:
+    if dtype not in FLOATS:
+        if limits(dtype)[0] <= number <= limits(dtype)[1]:
+            return Constant.scalar(number, dtype)
+    elif isinstance(number, float) or abs(number) < 2**1023:
+        exact = isinstance(number, int) and -(2**63) <= number < 2**64
+        source = Constant.scalar(number, F64 if not exact else I64 if number < 0 else U64)
+        (rounded,) = evaluate("cast", [source], {"dtype": dtype})
+        if math.isinf(rounded.data.item()) == math.isinf(number):
+            return rounded
+    raise CompileError(f"the constant {number} is out of range for {NAMES[dtype]}")
+
+
+def fits(number: Value, dtype: DType) -> Value:
+    """Whether an i64 is in the range of another integer type."""
+    low, high = Constant.scalar(limits(dtype)[0]), Constant.scalar(min(limits(dtype)[1], limits(I64)[1]))
+    return apply("and", apply("le", low, number), apply("le", number, high))
+
+
+def unify(*operands: Any) -> list[Value]:
+    """Adapt the untyped operands to the first typed one, or failing that to the widest kind among them."""
+    typed = [value.type.dtype for value in map(typed_value, operands) if value]
+    dtype = typed[0] if typed else max(map(natural_dtype, operands), key=[BOOL, I64, F64].index)
+    return [adapt(operand, dtype) for operand in operands]
+
+
+def lanewise(name: str, *operands: Any) -> Any:
+    return wrap(apply(name, *unify(*operands)))
+
+
+def fault_if(condition: Value, message: str, *details: Value) -> None:
+    apply_all("fault", condition, *details, message=message)
+
+
+Operator = Callable[[Any, Any], Any]
+
+
+def operator_pair(combine: Operator | str) -> tuple[Operator, Operator]:
+    """A binary operator and its reflected form, from a function or the name of an op."""
+
+    def forward(a: Any, b: Any) -> Any:
+        return lanewise(combine, a, b) if isinstance(combine, str) else combine(a, b)
+
+    return forward, lambda b, a: forward(a, b)

@@ -1,0 +1,217 @@
+"""The table of ops: each has one type rule here, and one NumPy meaning."""
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warpsimd import meanings, rounding
+from warpsimd.dtypes import BOOL, FLOATS, HALVES, I32, I64, INTEGERS, NUMBERS, U64, UNSIGNED, DType
+from warpsimd.errors import CompileError
+from warpsimd.ir import WARP_SIZE, WIDEST_ACCESS, Constant, Type, Value
+from warpsimd.meanings import through_f32
+
+
+class Kind(Enum):
+    LANEWISE = auto()  # element i depends on element i of each operand; a scalar operand serves all
+    CROSS_LANE = auto()
+    READ = auto()  # the first operand says which elements are enabled
+    EFFECT = auto()  # likewise; never removed or merged
+
+
+Rule = Callable[..., Type | tuple[Type, ...]]
+
+
+class Definition(NamedTuple):
+    kind: Kind
+    rule: Rule
+    meaning: Callable[..., Any]
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise CompileError(message)
+
+
+def _common_width(*types: Type) -> int | None:
+    vectors = [type for type in types if type.width]
+    for other in vectors[1:]:
+        if other.width != vectors[0].width:
+            raise CompileError(
+                f"{vectors[0]} and {other} have different widths: match them with resize() or extract()"
+            )
+    return vectors[0].width if vectors else None
+
+
+def common_type(*types: Type) -> Type:
+    for other in types:
+        _require(not other.is_buffer, "a buffer is not a value")
+        if other.dtype != types[0].dtype:
+            raise CompileError(f"{types[0]} and {other} have different types: convert one with .cast(T)")
+    return Type(types[0].dtype, _common_width(*types))
+
+
+def _lanewise(
+    arity: int, domain: frozenset[DType], meaning: Callable[..., Any], result: DType | None = None
+) -> Definition:
+    def rule(*types: Type) -> Type:
+        _require(len(types) == arity, "wrong number of operands")
+        common = common_type(*types)
+        if common.dtype not in domain:
+            wanted = "floats" if domain == FLOATS else "numbers" if domain == NUMBERS else "integers"
+            raise CompileError(f"this operation takes {wanted}, not {common}: convert it with .cast(T)")
+        return common if result is None else Type(result, common.width)
+
+    return Definition(Kind.LANEWISE, rule, meaning)
+
+
+def _select(condition: Type, if_true: Type, if_false: Type) -> Type:
+    _require(condition.dtype == BOOL, "a condition is a mask or a bool")
+    return Type(common_type(if_true, if_false).dtype, _common_width(condition, if_true, if_false))
+
+
+def _cast(source: Type, *, dtype: DType) -> Type:
+    _require(dtype in NUMBERS, "a mask is made by a comparison, not by a cast")
+    return Type(dtype, source.width)
+
+
+def _bitcast(source: Type, *, dtype: DType) -> Type:
+    _require(source.dtype.itemsize == dtype.itemsize, "a bitcast keeps the size")
+    return _cast(source, dtype=dtype)
+
+
+def _splat(source: Type, *, width: int) -> Type:
+    _require(source.width is None, "splat takes a scalar")
+    return Type(source.dtype, width)
+
+
+def _reduce(source: Type, *, fold: str) -> Type:
+    _require(source.width and source.dtype not in HALVES and fold in meanings.FOLDS, "not a reduction")
+    OPS[fold].rule(source, source)
+    return Type(source.dtype)
+
+
+def _swizzle(*sources: Type, indices: tuple[int, ...]) -> Type:
+    dtype, width, _ = common_type(*sources)
+    total = len(sources) * (width or 0)
+    for index in (min(indices), max(indices)):
+        _require(0 <= index < total, f"swizzle index {index} is outside the {total} elements given")
+    return Type(dtype, len(indices))
+
+
+def _any(mask: Type) -> Type:
+    _require(mask.dtype == BOOL and mask.width, "a vote takes a mask")
+    return Type(BOOL)
+
+
+def _bitmask(mask: Type) -> Type:
+    _any(mask)
+    _require((mask.width or 0) <= 64, f"a bitmask holds 64 elements, too few for {mask}: extract() a part")
+    return Type(U64)
+
+
+def _shuffle(register: Type, source: Type | None = None, **_: int) -> Type:
+    _require(register.width == WARP_SIZE, "a shuffle moves one element per lane")
+    _require(source is None or source in (Type(I32), Type(I32, WARP_SIZE)), "a source lane is an i32")
+    return register
+
+
+def _access(enabled: Type, buffer: Type, indices: Sequence[Type], payload: Sequence[Type]) -> Type:
+    _require(enabled.dtype == BOOL and buffer.is_buffer, "an access starts with a mask and a buffer")
+    _require(all(index.dtype == I64 for index in indices), "offsets are i64")
+    _require(common_type(*payload).dtype == buffer.dtype, "an access never converts")
+    return Type(buffer.dtype, _common_width(*payload, enabled, *indices))
+
+
+def _load(enabled: Type, buffer: Type, offset: Type, stride: Type, count: Type, fill: Type) -> Type:
+    _require(_common_width(offset, stride, count) is None, "a load's place is uniform")
+    _require(_access(enabled, buffer, (offset, stride, count), [fill]) == fill, "a scalar takes no mask")
+    return fill
+
+
+def _gather(enabled: Type, buffer: Type, offset: Type, *fills: Type) -> tuple[Type, ...]:
+    _require(WIDEST_ACCESS % (len(fills) * buffer.dtype.itemsize) == 0, "no access has this size")
+    return (_access(enabled, buffer, [offset], fills),) * len(fills)
+
+
+def _fault(enabled: Type, *details: Type, message: str) -> None:
+    _require(enabled.dtype == BOOL, "a fault's condition is a mask or a bool")
+    _common_width(enabled, *details)
+
+
+def _effect(check: Callable[..., object], meaning: Callable[..., None]) -> Definition:
+    def rule(*types: Type, **attrs: Any) -> tuple[()]:
+        check(*types, **attrs)
+        return ()
+
+    return Definition(Kind.EFFECT, rule, meaning)
+
+
+BITS = INTEGERS | {BOOL}
+
+OPS: dict[str, Definition] = {
+    # Integers wrap. Dividing one by zero gives 0: the check for that is a separate `fault`.
+    "add": _lanewise(2, NUMBERS, through_f32(np.add)),
+    "sub": _lanewise(2, NUMBERS, through_f32(np.subtract)),
+    "mul": _lanewise(2, NUMBERS, through_f32(np.multiply)),
+    "div": _lanewise(2, FLOATS, through_f32(np.divide)),
+    "div_trunc": _lanewise(2, INTEGERS, meanings.div_trunc),
+    "rem_trunc": _lanewise(2, NUMBERS, through_f32(np.fmod)),
+    "min": _lanewise(2, NUMBERS, meanings.minimum),
+    "max": _lanewise(2, NUMBERS, meanings.maximum),
+    "fma": _lanewise(3, FLOATS, rounding.fma),
+    "sqrt": _lanewise(1, FLOATS, through_f32(np.sqrt)),
+    "floor": _lanewise(1, FLOATS, through_f32(np.floor)),
+    "and": _lanewise(2, BITS, np.bitwise_and),
+    "or": _lanewise(2, BITS, np.bitwise_or),
+    "xor": _lanewise(2, BITS, np.bitwise_xor),
+    "not": _lanewise(1, BITS, np.invert),
+    "shl": _lanewise(2, INTEGERS, meanings.shift_left),
+    "shr": _lanewise(2, INTEGERS, meanings.shift_right),
+    "count_ones": _lanewise(1, UNSIGNED, meanings.count_ones),
+    "leading_zeros": _lanewise(1, UNSIGNED, meanings.leading_zeros),
+    "eq": _lanewise(2, NUMBERS | {BOOL}, through_f32(np.equal), BOOL),
+    "ne": _lanewise(2, NUMBERS | {BOOL}, through_f32(np.not_equal), BOOL),
+    "lt": _lanewise(2, NUMBERS, through_f32(np.less), BOOL),
+    "le": _lanewise(2, NUMBERS, through_f32(np.less_equal), BOOL),
+    "select": Definition(Kind.LANEWISE, _select, np.where),
+    "cast": Definition(Kind.LANEWISE, _cast, rounding.cast),
+    "bitcast": Definition(Kind.LANEWISE, _bitcast, lambda x, dtype: x.view(dtype)),
+    "splat": Definition(Kind.LANEWISE, _splat, meanings.splat),
+    # At the width of a warp these three are the lane number, a vote and a ballot.
+    "iota": Definition(Kind.CROSS_LANE, Type, meanings.iota),
+    "any": Definition(Kind.CROSS_LANE, _any, lambda mask: mask.any(axis=1, keepdims=True)),
+    "bitmask": Definition(Kind.CROSS_LANE, _bitmask, meanings.bitmask),
+    # Raises on the CPU backends where it is enabled. The other operands fill in the message.
+    "fault": _effect(_fault, meanings.fault),
+    # Lowering replaces these. Element i < count of a load or store is at offset + i * stride.
+    "reduce": Definition(Kind.CROSS_LANE, _reduce, meanings.reduce),
+    "swizzle": Definition(Kind.CROSS_LANE, _swizzle, meanings.swizzle),
+    "load": Definition(Kind.READ, _load, meanings.load),
+    "store": _effect(_load, meanings.store),
+    # Lowering makes these. A lane gathers or scatters an aligned run of neighbours in one access.
+    "shuffle": Definition(Kind.CROSS_LANE, _shuffle, meanings.shuffle),
+    "shuffle_xor": Definition(Kind.CROSS_LANE, _shuffle, meanings.shuffle_xor),
+    "uniform": Definition(Kind.CROSS_LANE, lambda register: Type(register.dtype), meanings.uniform),
+    "gather": Definition(Kind.READ, _gather, meanings.gather),
+    "scatter": _effect(_gather, meanings.scatter),
+    "sync_warp": _effect(lambda enabled: None, lambda enabled: None),
+}
+
+
+def result_types(name: str, operands: Sequence[Value], attrs: Mapping[str, Any]) -> tuple[Type, ...]:
+    types = OPS[name].rule(*(operand.type for operand in operands), **attrs)
+    return (types,) if isinstance(types, Type) else types
+
+
+def compute(name: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
+    results = OPS[name].meaning(*operands, **attrs)
+    return () if results is None else results if isinstance(results, tuple) else (results,)
+
+
+@np.errstate(all="ignore")
+def evaluate(name: str, operands: Sequence[Constant], attrs: Mapping[str, Any]) -> tuple[Constant, ...]:
+    """Run one op at once."""
+    types = result_types(name, operands, attrs)
+    return tuple(map(Constant, types, compute(name, [operand.data for operand in operands], attrs)))

@@ -1,0 +1,175 @@
+"""A traced kernel, and running it on the emulator or the GPU."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from warpsimd import gpu
+from warpsimd.arguments import NO_STRIDE, UNIT_STRIDE, Argument, ConstArgument, ScalarArgument, facts
+from warpsimd.arrays import Array, moved
+from warpsimd.backends import Target
+from warpsimd.builder import Builder
+from warpsimd.codegen.cuda import Source, to_cuda
+from warpsimd.codegen.lower import lower
+from warpsimd.codegen.nvrtc import Binary, compile_cuda
+from warpsimd.dtypes import I64, limits
+from warpsimd.emulator import Emulator
+from warpsimd.errors import Where
+from warpsimd.ir import Bounds, Constant, Function, Grid, Type, Value
+from warpsimd.operands import wrap
+from warpsimd.scalars import i64
+from warpsimd.tracing import Context
+from warpsimd.verify import verify
+from warpsimd.views import View
+
+MAX_SIZE = 2**62
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A kernel at each step on its way to the GPU."""
+
+    ir: str = field(repr=False)
+    lowered: str = field(repr=False)
+    cuda: str = field(repr=False)
+    ptx: str = field(repr=False)
+    cubin: bytes = field(repr=False)
+    registers: int
+    spilled_bytes: int
+
+
+def trace_kernel(
+    name: str,
+    where: Where,
+    body: Callable[[list[Any]], None],
+    arguments: Sequence[Argument],
+    grid: Grid,
+    maps_rows: bool = False,
+) -> "Program":
+    """Calls `body` with a stand-in for each argument."""
+    params: list[Value] = []
+    handles = [_stand_in(argument, params) for argument in arguments]
+    builder = Builder(where)
+    values = {*params, *grid.values}
+    with Context(builder, grid, follows_user_lines=not maps_rows, values=values).entered():
+        body(handles)
+    function = verify(Function(name, where, tuple(params), builder.finish(), grid, maps_rows))
+    written = [i for i, x in enumerate(handles) if isinstance(x, View) and x._buffer in function.written]
+    return Program(function, written)
+
+
+def _stand_in(argument: Argument, params: list[Value]) -> Any:
+    """Declares an argument's parameters, in the order that `_flatten` supplies them."""
+    if isinstance(argument, ConstArgument):
+        return argument.value
+    name = argument.name
+    if isinstance(argument, ScalarArgument):
+        params.append(Value(Type(argument.number.dtype), name))
+        return argument.handle(params[-1])
+
+    def declare(role: str, bounds: Bounds) -> Any:
+        params.append(Value(Type(I64), f"{name}.{role}", bounds))
+        return wrap(Constant.scalar(bounds.low) if bounds.low == bounds.high else params[-1])
+
+    dtype, alignment, stride_facts = facts(argument)
+    buffer = Value(Type(dtype, is_buffer=True), name, Bounds(0, 2**64, alignment))
+    params.append(buffer)
+    known = {UNIT_STRIDE: Bounds(1, 1), NO_STRIDE: Bounds(0, 0)}
+    sizes = tuple(declare(f"size{axis}", Bounds(0, MAX_SIZE)) for axis in range(len(stride_facts)))
+    strides = tuple(
+        declare(f"stride{axis}", known.get(fact) or Bounds(*limits(I64), fact))
+        for axis, fact in enumerate(stride_facts)
+    )
+    return View(name, buffer, i64(0), sizes, strides)
+
+
+def _flatten(arguments: Sequence[Argument]) -> list[Any]:
+    flat: list[Any] = []
+    for argument in arguments:
+        if isinstance(argument, Array):
+            flat += argument, *argument.shape, *argument.strides
+        elif isinstance(argument, ScalarArgument):
+            flat.append(argument.number)
+    return flat
+
+
+def _parameter(x: Any) -> Any:
+    if isinstance(x, Array):
+        return x.memory() if x.device is None else np.uint64(x.pointer)
+    return x if isinstance(x, np.generic) else np.int64(x)
+
+
+class Program:
+    def __init__(self, function: Function, written: list[int]) -> None:
+        self.function = function
+        self.written = written  # places among the arguments
+        self._variants: dict[bool, _LoweredProgram] = {}
+
+    @cached_property
+    def _emulator(self) -> Emulator:
+        return Emulator(self.function)
+
+    def _lowered(self, arguments: Sequence[Any]) -> "_LoweredProgram":
+        may_alias = any(
+            isinstance(other, Array) and i != place and arguments[place].may_overlap(other)
+            for place in self.written
+            for i, other in enumerate(arguments)
+        )
+        if may_alias not in self._variants:
+            self._variants[may_alias] = _LoweredProgram(self.function, may_alias)
+        return self._variants[may_alias]
+
+    def run(self, target: Target, blocks: tuple[int, ...], arguments: Sequence[Any]) -> None:
+        for place in self.written:
+            arguments[place].require_writable()
+        with moved(arguments, target.device, self.written) as local:
+            if target.backend == "emulator":
+                self._emulator.run(blocks, list(map(_parameter, _flatten(local))))
+            else:
+                self._lowered(local).run(target.device, blocks, _flatten(local))
+
+    def compile(self, arguments: Sequence[Argument], arch: str) -> Compiled:
+        program = self._lowered(arguments)
+        cubin, ptx, registers, spilled_bytes = program.binary(arch)
+        texts = str(self.function), str(program.lowered.function), program.source.text, ptx
+        return Compiled(*texts, cubin, registers, spilled_bytes)
+
+
+class _LoweredProgram:
+    def __init__(self, function: Function, may_alias: bool) -> None:
+        self.lowered = lower(function, may_alias)
+        self._loaded: dict[int, gpu.LoadedKernel] = {}
+
+    @cached_property
+    def _emulator(self) -> Emulator:
+        return Emulator(self.lowered.function)
+
+    @cached_property
+    def source(self) -> Source:
+        return to_cuda(self.lowered)
+
+    def binary(self, arch: str) -> Binary:
+        binary, function = compile_cuda(self.source.text, arch), self.lowered.function
+        if binary.spilled_bytes:
+            message = (
+                f"{function.name} spills {binary.spilled_bytes} bytes of registers per lane on {arch}, which "
+                "slows it down: use narrower vectors, or keep fewer of them alive at once"
+            )
+            warnings.warn_explicit(message, UserWarning, *function.where)
+        return binary
+
+    def run(self, device: int | None, blocks: tuple[int, ...], flat: list[Any]) -> None:
+        if self.lowered.packed_warps:
+            flat.append(blocks[0])
+        blocks = self.lowered.blocks(blocks)
+        if device is None:
+            return self._emulator.run(blocks, list(map(_parameter, flat)))
+        source = self.source
+        if device not in self._loaded:
+            cubin = self.binary(gpu.architecture(device)).cubin
+            self._loaded[device] = gpu.LoadedKernel(cubin, source.entry, source.threads, device)
+        self._loaded[device].launch(blocks, [_parameter(flat[place]) for place in source.params])

@@ -1,0 +1,98 @@
+"""Conversions and fused multiply-add that round once, which NumPy lacks.
+
+Most rest on rounding to odd: a value cut to a wider type, with its last bit set if anything was lost,
+rounds to a type at least two bits narrower as the exact value would.
+"""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from warpsimd.dtypes import F32, F64, FLOATS, HALVES, I64, INTEGERS, U32, Data, DType, limits
+
+
+def cast(x: Data, dtype: DType) -> Data:
+    """Rust's `as`: floats saturate into integers with NaN as 0, and anything rounds once into a float."""
+    if x.dtype in HALVES:
+        x = x.astype(F32)
+    if x.dtype in FLOATS and dtype in INTEGERS:
+        low, high = limits(dtype)
+        too_high = x >= float(high + 1)
+        inside = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(low)))
+        return np.where(too_high, dtype.type(high), inside.astype(dtype))
+    if dtype in HALVES and x.dtype != F32:
+        x = _to_odd_f32(_to_odd_f64(x))
+    return x.astype(dtype)
+
+
+def fma(a: Data, b: Data, c: Data) -> Data:
+    """a * b + c with one rounding."""
+    if a.dtype == F64:
+        return _fma_f64(*np.broadcast_arrays(a, b, c))
+    product, addend = a.astype(F64) * b.astype(F64), c.astype(F64)  # both exact
+    if a.dtype in HALVES:
+        return cast(_add_to_odd(product, addend), a.dtype)
+    # Rounding twice goes wrong only on a tie between two f32, so the slow sum is kept for those.
+    total = product + addend
+    doubtful = (total.view(I64) & 0x1FFFFFFF == 0x10000000) | (np.abs(total) < 2.0**-126)
+    if doubtful.any():
+        total[doubtful] = _add_to_odd(*(x[doubtful] for x in np.broadcast_arrays(product, addend)))
+    return total.astype(F32)
+
+
+def _to_odd_f64(x: Data) -> Data:
+    if x.dtype in INTEGERS and x.itemsize == 8:
+        cut = (x >> 11 | (x & 0x7FF != 0)) << 11
+        x = np.where(np.abs(x.astype(F64)) >= 2.0**53, cut, x)
+    return x.astype(F64)
+
+
+def _to_odd_f32(x: Data) -> Data:
+    nearest = x.astype(F32)
+    toward_zero = nearest.view(U32) - (np.abs(nearest) > np.abs(x))
+    odd: Data = toward_zero | (nearest != x)
+    return odd.view(F32)
+
+
+def _two_sum(a: Data, b: Data) -> tuple[Data, Data]:
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
+def _add_to_odd(a: Data, b: Data) -> Data:
+    total, error = _two_sum(a, b)
+    inexact = np.abs(error) > 0  # false for the NaN that an infinite sum leaves
+    toward_zero = total.view(I64) - (inexact & ((error < 0) != (total < 0)))
+    odd: Data = toward_zero | inexact
+    return odd.view(F64)
+
+
+def _split(x: Data) -> tuple[Data, Data]:
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def _fma_f64(a: Data, b: Data, c: Data) -> Data:
+    """Boldo and Melquiond's algorithm where nothing can overflow or underflow, and fractions elsewhere."""
+    (a_high, a_low), (b_high, b_low), product = _split(a), _split(b), a * b
+    product_error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+    total, total_error = _two_sum(c, product)
+    fused = total + _add_to_odd(total_error, product_error)
+
+    finite_factors = np.isfinite(a) & np.isfinite(b)
+    ordinary = finite_factors & (a != 0) & (b != 0) & np.isfinite(c)
+    result = np.where(ordinary, fused, np.where(finite_factors & np.isinf(c), c, product + c))
+    extreme = np.logical_or.reduce([np.abs(np.frexp(x)[1]) > 400 for x in (a, b, c)]) & ordinary
+    result[extreme] = list(map(_fma_by_fractions, a[extreme], b[extreme], c[extreme]))
+    return result
+
+
+def _fma_by_fractions(a: float, b: float, c: float) -> float:
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf

@@ -1,0 +1,151 @@
+"""The kernel around a `jit` or `elementwise` function: find this warp's row, load it, compute, store."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from warpsimd.arguments import Argument, facts
+from warpsimd.arrays import Array
+from warpsimd.ir import Function, Grid, Type, Value
+from warpsimd.meanings import next_power_of_two
+from warpsimd.operands import class_of, lanewise, wrap
+from warpsimd.ops import OPS, Kind
+from warpsimd.program import Program, trace_kernel
+from warpsimd.scalars import i64
+from warpsimd.simd import Mask
+from warpsimd.tracing import apply, apply_all, current
+from warpsimd.untyped import cdiv
+from warpsimd.views import View
+
+# The elements that a warp takes from an elementwise call, measured on an H100.
+FULL_CHUNK = 512
+SMALLEST_CHUNK = 4
+
+
+class Axes(NamedTuple):
+    """The axes that a call loops over, outermost first, with as many as possible merged."""
+
+    order: list[int]  # of the call's own axes
+    sizes: list[int]
+    innermost: list[int]  # for each merged axis, the call's axis whose stride it has
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], arrays: Sequence[Array], order: list[int]) -> "Axes":
+        sizes: list[int] = []
+        innermost: list[int] = []
+        for axis in order:
+            size = shape[axis]
+            if size == 1:
+                continue
+            if sizes and all(x.strides[innermost[-1]] == x.strides[axis] * size for x in arrays):
+                sizes[-1] *= size
+                innermost[-1] = axis
+            else:
+                sizes.append(size)
+                innermost.append(axis)
+        return cls(order, sizes or [1], innermost)
+
+    def merge(self, array: Array) -> Array:
+        rank = len(self.order)
+        strides = [array.strides[axis] for axis in self.innermost] or [0]
+        return array._replace(
+            shape=(*self.sizes, *array.shape[rank:]), strides=(*strides, *array.strides[rank:])
+        )
+
+    @property
+    def chunk(self) -> int:
+        """Short rows get narrow vectors, which lowering then packs several to a warp."""
+        if len(self.sizes) == 1:
+            return FULL_CHUNK
+        return min(max(next_power_of_two(self.sizes[-1]), SMALLEST_CHUNK), FULL_CHUNK)
+
+
+class RowFunction:
+    """A traced function from values to values, and the kernels that map it over arrays."""
+
+    def __init__(self, function: Function, returns_tuple: bool, chunk: int | None) -> None:
+        self.function = function
+        self.returns_tuple = returns_tuple
+        self.chunk = chunk  # if elementwise: the last axis is cut into vectors of this width
+        self._programs: dict[Any, Program] = {}
+
+    @property
+    def result_types(self) -> list[Type]:
+        return [result.type for result in self.function.body.results]
+
+    def warps(self, sizes: list[int]) -> int:
+        return math.prod(sizes[:-1]) * int(cdiv(sizes[-1], self.chunk or 1))
+
+    def program(self, arguments: Sequence[Argument]) -> Program:
+        """`arguments` has one entry for each parameter, then one for each result."""
+        key = tuple(map(facts, arguments))
+        if key not in self._programs:
+            function, grid = self.function, Grid.unknown(1, None)
+            body = partial(self._visit_row, wrap(grid.block_id[0]))
+            self._programs[key] = trace_kernel(function.name, function.where, body, arguments, grid, True)
+        return self._programs[key]
+
+    def _visit_row(self, warp: Any, handles: list[Any]) -> None:
+        params, results = self.function.params, self.function.body.results
+        inputs, outputs = handles[: len(params)], handles[len(params) :]
+        sizes = list(outputs[0]._sizes)
+        if self.chunk:
+            length = sizes.pop()
+            if self.chunk == FULL_CHUNK:
+                *index, piece = _unravel(warp, [*sizes, cdiv(length, self.chunk)])
+            else:
+                index, piece = _unravel(warp, sizes), i64(0)
+            index.append(piece * self.chunk)
+            count = (length - index[-1]).simd_max(0)
+            live = Mask[self.chunk].first_n(count)._value
+        else:
+            index, count, live = _unravel(warp, sizes[:-1] if results[0].type.width else sizes), None, None
+
+        def row(view: View, type: Type) -> View:
+            offset = sum((i * stride for i, stride in zip(index, view._strides, strict=False)), i64(0))
+            if not type.width:
+                return view._part(offset, [], [])
+            return view._part(offset, [i64(type.width) if count is None else count], [view._strides[-1]])
+
+        def load(handle: Any, type: Type) -> Any:
+            if not isinstance(handle, View):
+                return handle
+            if type.width and handle._strides[-1]._value.is_always(0):
+                return class_of(type).splat(load(handle, Type(type.dtype)))
+            return row(handle, type)._load(type)
+
+        arguments = [load(handle, param.type)._value for handle, param in zip(inputs, params, strict=True)]
+        for view, result in zip(outputs, _inline(self.function, arguments, live), strict=True):
+            row(view, result.type)._store(result)
+
+
+def _unravel(position: Any, sizes: list[Any]) -> list[Any]:
+    index = []
+    for size in sizes[:0:-1]:
+        outer = lanewise("div_trunc", position, size.simd_max(1))
+        index.append(position - outer * size)
+        position = outer
+    return [position, *index[::-1]]
+
+
+def _inline(function: Function, arguments: list[Value], live: Value | None) -> list[Value]:
+    """Repeats a function's ops in the current trace. Lanes that are not `live` cannot fault."""
+    context = current()
+    assert context and context.builder
+    values: dict[Value, Value] = {}
+
+    def bind(originals: Sequence[Value], copies: Sequence[Value]) -> None:
+        for original, copy in zip(originals, copies, strict=True):
+            values[original] = copy
+            copy.name = copy.name or original.name
+
+    bind(function.params, arguments)
+    for op in function.body.ops:
+        context.builder.where = op.where
+        operands = [values.get(operand, operand) for operand in op.operands]
+        if live and OPS[op.name].kind is Kind.EFFECT:
+            operands[0] = apply("and", operands[0], live)
+        bind(op.results, apply_all(op.name, *operands, **op.attrs))
+    context.builder.where = function.where
+    return [values.get(result, result) for result in function.body.results]

@@ -1,0 +1,96 @@
+"""The one door between user code and the ops: `apply` records an op, or computes it at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, Self
+
+from warpsimd.builder import Builder
+from warpsimd.errors import CompileError, KernelFault, Where, user_frame
+from warpsimd.ir import Constant, Grid, Value
+from warpsimd.meanings import Fault
+from warpsimd.ops import OPS, Kind, evaluate
+
+
+class Handle:
+    """A user's handle on an IR value."""
+
+    _value: Value
+
+    @classmethod
+    def _of(cls, value: Value) -> Self:
+        handle = object.__new__(cls)
+        handle._value = value
+        return handle
+
+
+@dataclass
+class Context:
+    """The function that is being traced, or with no builder run by the "python" backend."""
+
+    builder: Builder | None = None
+    grid: Grid | None = None
+    lanewise_only: bool = False
+    follows_user_lines: bool = True
+    values: set[Value] = field(default_factory=set)  # those of this trace
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        token = _context.set(self)
+        try:
+            yield
+        finally:
+            _context.reset(token)
+
+
+_context = ContextVar[Context | None]("context", default=None)
+current = _context.get
+
+
+def apply(name: str, *operands: Value, **attrs: Any) -> Value:
+    (result,) = apply_all(name, *operands, **attrs)
+    return result
+
+
+def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
+    if OPS[name].kind is Kind.CROSS_LANE:
+        refuse_in_elementwise()
+    require_in_scope(*operands)
+    context = current()
+    if not (context and context.builder):
+        try:
+            return evaluate(name, operands, attrs)  # type: ignore[arg-type]  # only constants are in scope
+        except Fault as fault:
+            raise KernelFault(str(fault)) from None
+    if context.follows_user_lines:
+        frame = user_frame()
+        context.builder.where = Where.of(frame)
+        _name_after_variables(frame)
+    results = context.builder.emit_all(name, *operands, **attrs)
+    context.values.update(results)
+    return results
+
+
+def require_in_scope(*values: Value) -> None:
+    context = current()
+    if not all(isinstance(value, Constant) or (context and value in context.values) for value in values):
+        raise CompileError(
+            "this value belongs to another trace, which has ended: return it or store it in an array, "
+            "instead of keeping it in a global or an attribute"
+        )
+
+
+def refuse_in_elementwise() -> None:
+    if (context := current()) and context.lanewise_only:
+        raise CompileError(
+            "an elementwise function sees each element alone, but this depends on the other lanes or on "
+            "a lane's position: use ws.jit, which works on whole rows"
+        )
+
+
+def _name_after_variables(frame: FrameType) -> None:
+    for name, handle in frame.f_locals.items():
+        if isinstance(handle, Handle) and not isinstance(handle._value, Constant):
+            handle._value.name = handle._value.name or name
