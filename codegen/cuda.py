@@ -1,6 +1,5 @@
 """Prints lowered IR as a self-contained CUDA C file."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -54,7 +53,7 @@ class _Printer:
                     self.users[result].append(None)
         self.expressions: dict[Value, _Expression] = {}
         self.taken = Counter[str]()
-        self.tables: dict[str, str] = {}
+        self.tables: dict[tuple[str, str], str] = {}  # the name for each type and contents
         self.lines: list[str] = []
         self.depth = 1
         self.where: Where | None = None
@@ -72,7 +71,9 @@ class _Printer:
         self.print_body(self.body)
 
         entry, threads = f"{_identifier(function.name)}_kernel", grid.warps_per_block * WARP_SIZE
-        tables = "".join(f"__device__ const {text.format(name)}\n" for text, name in self.tables.items())
+        tables = "".join(
+            f"__device__ const {T} {name}[32] = {items};\n" for (T, items), name in self.tables.items()
+        )
         head = f'extern "C" __global__ void __launch_bounds__({threads}) {entry}({params}) {{'
         kernel = "\n".join([tables, head, *self.lines, "}\n"])
         return Source(PREAMBLE + _helpers_for(kernel) + kernel, entry, used, threads)
@@ -103,7 +104,7 @@ class _Printer:
             return _Expression(literal(value.data[0, 0]))
         dtype = value.type.dtype
         table = value.data[0].view(unsigned(dtype)) if dtype in FLOATS else value.data[0]
-        declaration = f"{NAMES[table.dtype]} {{}}[32] = {{{{{', '.join(map(literal, table))}}}}};"
+        declaration = NAMES[table.dtype], _braced(map(literal, table))
         entry = self.tables.setdefault(declaration, f"table{len(self.tables)}") + "[threadIdx.x % 32]"
         return _Expression(from_bits(dtype).format(entry) if dtype in FLOATS else entry)
 
@@ -120,7 +121,7 @@ class _Printer:
             if where != self.where and where.text:
                 self.lines.append(f"{indent}// {_comment(where.text)}")
             same_file = self.where and self.where.file == where.file
-            self.lines.append(f"#line {where.line}" + ("" if same_file else f" {_string(where.file)}"))
+            self.lines.append(f"#line {where.line}" + ("" if same_file else f" {_file_name(where.file)}"))
             self.where = where
         self.lines.append(indent + text)
 
@@ -164,30 +165,31 @@ class _Printer:
             self.depth -= 1
         self.line("}")
 
-    def access(self, op: Op) -> tuple[str, str, str]:
-        """The type that moves, its place in memory, and the payload as a value of that type."""
-        _, buffer, offset, *payload = op.operands
-        dtype = NAMES[buffer.type.dtype]
-        if len(payload) == 1:
-            return dtype, f"{self.text(buffer)}[{self.text(offset)}]", self.text(payload[0])
-        run = f"Run<{dtype}, {len(payload)}>"
-        pointer = f"({'const ' * (op.name == 'gather')}{run}*)({self.text(buffer)} + {self.operand(offset)})"
-        return run, f"*{pointer}", f"{run}{{{', '.join(map(self.text, payload))}}}"
+    def payload(self, op: Op) -> tuple[str, str]:
+        """The type that an access moves, and its fill or stored value."""
+        dtype, values = NAMES[op.operands[1].type.dtype], [self.text(value) for value in op.operands[3:]]
+        return (dtype, values[0]) if len(values) == 1 else (f"Run<{dtype}, {len(values)}>", _braced(values))
 
     def gather(self, op: Op) -> None:
-        (moved, place, fill), enabled = self.access(op), op.operands[0]
-        name = self.fresh_name(op.results[0].name)
-        if enabled.is_always(1):
-            self.line(f"{moved} {name} = {place};", op.where)
-        else:
-            self.line(f"{moved} {name} = {fill}; if ({self.text(enabled)}) {name} = {place};", op.where)
+        enabled, buffer, offset, *_ = op.operands
+        (moved, fill), name, run = self.payload(op), self.fresh_name(op.results[0].name), len(op.results)
+        read = f"{self.text(buffer)}[{self.text(offset)}]"
+        read = read if run == 1 else f"load_run<{run}>(&{read})"
+        if not enabled.is_always(1):
+            read = f"{fill}; if ({self.text(enabled)}) {name} = {read}"
+        self.line(f"{moved} {name} = {read};", op.where)
         for step, result in enumerate(op.results):
-            self.expressions[result] = _Expression(f"{name}.at[{step}]" if len(op.results) > 1 else name)
+            self.expressions[result] = _Expression(name if run == 1 else f"{name}.at[{step}]")
 
     def scatter(self, op: Op) -> None:
-        (_, place, value), enabled = self.access(op), op.operands[0]
-        guard = "" if enabled.is_always(1) else f"if ({self.text(enabled)}) "
-        self.line(f"{guard}{place} = {value};", op.where)
+        enabled, buffer, offset, *values = op.operands
+        (moved, value), place = self.payload(op), f"{self.text(buffer)}[{self.text(offset)}]"
+        write = f"{place} = {value};" if len(values) == 1 else f"store_run(&{place}, {moved}{value});"
+        self.line(write if enabled.is_always(1) else f"if ({self.text(enabled)}) {write}", op.where)
+
+
+def _braced(items: Iterable[str]) -> str:
+    return "{" + ", ".join(items) + "}"
 
 
 def _identifier(name: str) -> str:
@@ -197,12 +199,12 @@ def _identifier(name: str) -> str:
 
 def _comment(text: str) -> str:
     """A backslash at the end would swallow the next line."""
-    return re.sub("[^ -~]", "?", text[:200]).rstrip("\\ ")
+    return re.sub("[^ -~]", "_", text[:200]).rstrip("\\ ")
 
 
-def _string(text: str) -> str:
-    escaped = re.sub(rb'[^ -~]|["\\?]', lambda match: b"\\%03o" % ord(match[0]), os.fsencode(text))
-    return f'"{escaped.decode()}"'
+def _file_name(path: str) -> str:
+    """NVRTC copies it into the PTX with no escapes, so what would need one is replaced."""
+    return '"' + re.sub('[^ -~]|["?]', "_", path.replace("\\", "/")) + '"'
 
 
 @cache

@@ -13,6 +13,25 @@ typedef unsigned short bf16;  // the bits
 // Run
 template <class T, int N> struct alignas(sizeof(T) * N) Run { T at[N]; };
 
+// Words
+template <int Bytes> struct Words { typedef Run<unsigned, Bytes / 4> type; };
+template <> struct Words<2> { typedef Run<unsigned short, 1> type; };
+
+// load_run
+template <int N, class T> __device__ Run<T, N> load_run(const T* from) {
+  auto words = *(const typename Words<sizeof(T) * N>::type*)from;
+  Run<T, N> run; memcpy(&run, &words, sizeof run); return run;
+}
+
+// store_run
+template <class T, int N> __device__ void store_run(T* to, Run<T, N> run) {  // in PTX, or NVRTC may split it
+  typename Words<sizeof run>::type w; memcpy(&w, &run, sizeof run);
+  if constexpr (sizeof run == 2) asm volatile("st.global.b16 [%0], %1;" :: "l"(to), "h"(w.at[0]) : "memory");
+  if constexpr (sizeof run == 4) asm volatile("st.global.b32 [%0], %1;" :: "l"(to), "r"(w.at[0]) : "memory");
+  if constexpr (sizeof run == 8) asm volatile("st.global.v2.b32 [%0], {%1, %2};" :: "l"(to), "r"(w.at[0]), "r"(w.at[1]) : "memory");
+  if constexpr (sizeof run == 16) asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" :: "l"(to), "r"(w.at[0]), "r"(w.at[1]), "r"(w.at[2]), "r"(w.at[3]) : "memory");
+}
+
 // Unsigned
 template <int Bytes> struct Unsigned { typedef unsigned type; };
 template <> struct Unsigned<8> { typedef unsigned long long type; };

@@ -58,7 +58,8 @@ def _run(nvrtc: Any, source: str, options: tuple[str, ...]) -> list[bytes]:
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         if status:
-            raise Error(f"NVRTC refused the generated code:\n{output('ProgramLog').decode(errors='replace')}")
+            log = output("ProgramLog").rstrip(b"\0").decode(errors="replace")
+            raise Error(f"NVRTC refused the generated code:\n{log}")
         return [output(kind) for kind in OUTPUTS]
     finally:
         nvrtc.nvrtcDestroyProgram(program)

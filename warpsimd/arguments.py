@@ -11,7 +11,7 @@ import numpy as np
 from warpsimd.arrays import Array, is_array
 from warpsimd.dtypes import I64, limits
 from warpsimd.errors import CompileError
-from warpsimd.ir import WIDEST_ACCESS, Constant, Value
+from warpsimd.ir import WIDEST_ACCESS, Constant, Type, Value
 from warpsimd.operands import Operand, adapt, natural_dtype, typed_value, wrap
 from warpsimd.scalars import ElementType
 from warpsimd.simd import Vector
@@ -119,8 +119,12 @@ class Signature:
         return names, values, annotations, len(bound.args)
 
 
-def is_vector_type(annotation: Any) -> bool:
-    return isinstance(annotation, type) and issubclass(annotation, Vector)
+def declared_type(annotation: Any) -> Type | None:
+    """What an annotation such as `f32` or `Simd[f32, 32]` asks for."""
+    if isinstance(annotation, ElementType):
+        return Type(np.dtype(annotation))
+    is_vector = isinstance(annotation, type) and issubclass(annotation, Vector)
+    return getattr(annotation, "_type", None) if is_vector else None
 
 
 def _classify(name: str, value: Any, annotation: Any) -> Argument:
@@ -130,18 +134,16 @@ def _classify(name: str, value: Any, annotation: Any) -> Argument:
         return Array.of(value, name)
     if isinstance(value, Vector):
         return Array.of(value.to_array(), name)._replace(read_only=True)
-    if is_vector_type(annotation):
-        raise TypeError(f"`{name}` takes {annotation.__name__} or an array, not {type(value).__name__}")
-    if isinstance(value, int | float | np.generic | Operand) and not isinstance(value, str):
-        return _scalar(name, value, annotation)
-    return ConstArgument(value, _constant_key(name, value))
+    declared = declared_type(annotation)
+    is_number = isinstance(value, int | float | np.generic | Operand) and not isinstance(value, str)
+    if declared and (declared.width or not is_number):
+        raise TypeError(f"`{name}` takes {declared} or an array, not {type(value).__name__}")
+    return _scalar(name, value, declared) if is_number else ConstArgument(value, _constant_key(name, value))
 
 
-def _scalar(name: str, value: Any, annotation: Any) -> ScalarArgument:
+def _scalar(name: str, value: Any, declared: Type | None) -> ScalarArgument:
     try:
-        typed = (
-            adapt(value, np.dtype(annotation)) if isinstance(annotation, ElementType) else typed_value(value)
-        )
+        typed = adapt(value, declared.dtype) if declared else typed_value(value)
     except CompileError as error:
         raise TypeError(f"`{name}`: {error.args[0]}") from None
     if typed is None:
@@ -150,8 +152,8 @@ def _scalar(name: str, value: Any, annotation: Any) -> ScalarArgument:
                 f"`{name}` is {value}, but an int has 64 bits and a sign: pass a ws.u64 or a float"
             )
         return ScalarArgument(name, natural_dtype(value).type(value), False)
-    if isinstance(annotation, ElementType) and annotation != typed.type.dtype:
-        raise TypeError(f"`{name}` takes {annotation}, not {typed.type}")
+    if declared and typed.type != declared:
+        raise TypeError(f"`{name}` takes {declared}, not {typed.type}")
     return ScalarArgument(name, np.asarray(wrap(typed))[()], True)
 
 

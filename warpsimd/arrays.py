@@ -36,8 +36,8 @@ class Array(NamedTuple):
     def of(cls, x: Any, name: str) -> Array:
         if x.dtype not in NAMES:
             raise TypeError(
-                f"`{name}` has dtype {x.dtype}, but an array must hold bool, integers of 8 to 64 bits, float16, "
-                "bfloat16, float32 or float64, in native byte order: convert it with astype()"
+                f"`{name}` has dtype {x.dtype}, but an array holds bool, integers, float16, bfloat16, "
+                "float32 or float64, in native byte order: convert it with astype()"
             )
         on_host, size = isinstance(x, np.ndarray), x.dtype.itemsize
         pointer = x.ctypes.data if on_host else x.data.ptr

@@ -47,7 +47,7 @@ def choose_target(arrays: Sequence[Array]) -> Target:
         on_host = [array.name for array in arrays if array.device is None]
         if on_host and on_device:
             raise TypeError(
-                f"`{on_host[0]}` is a host array but `{[*on_device.values()][0]}` is on the GPU: move one "
+                f"`{on_host[0]}` is a host array but `{min(on_device.values())}` is on the GPU: move one "
                 "with cupy.asarray() or cupy.asnumpy(), or name a backend with ws.backend(), which copies"
             )
         name = "cuda" if on_device or (not arrays and gpu.has_gpu()) else "emulator"

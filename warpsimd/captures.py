@@ -5,11 +5,18 @@ import inspect
 import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
+from numbers import Number
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 _UNBOUND = object()
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "warpsimd"}  # nobody rebinds their globals
+_LIBRARIES = sys.stdlib_module_names | {
+    "cupy",
+    "jax",
+    "numpy",
+    "torch",
+    "warpsimd",
+}  # nobody rebinds their globals
 
 
 class Captures:
@@ -35,14 +42,18 @@ class Captures:
         del self._holders
 
     def _is_new(self, x: Any) -> bool:
-        return id(x) not in self._holders and not isinstance(x, int | float | str | bytes | None)
+        return id(x) not in self._holders and not isinstance(x, Number | str | bytes | None)
 
     def _visit(self, x: Any) -> list[Any]:
         if not self._is_new(x):
             return []
         self._holders[id(x)] = x
         if isinstance(x, FunctionType):
-            return [] if x.__globals__.get("__package__") in _LIBRARIES else self._visit_function(x)
+            package = x.__globals__.get("__name__", "").partition(".")[0]
+            return [
+                getattr(x, "__wrapped__", None),
+                *(() if package in _LIBRARIES else self._visit_function(x)),
+            ]
         if isinstance(x, MethodType):
             return [x.__func__, x.__self__]
         if isinstance(x, partial):
@@ -50,7 +61,7 @@ class Captures:
         if isinstance(x, property):
             return [x.fget]
         if isinstance(x, tuple | list | dict):
-            return [item for item in (x.values() if isinstance(x, dict) else x) if callable(item)]
+            return [item for item in (x.values() if isinstance(x, dict) else x) if self._is_new(item)]
         return []
 
     def _visit_function(self, function: FunctionType) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from warpsimd.arguments import Argument, ConstArgument, ScalarArgument, facts, is_vector_type
+from warpsimd.arguments import Argument, ConstArgument, ScalarArgument, declared_type, facts
 from warpsimd.arrays import Array, copied, empty, is_array, moved
 from warpsimd.backends import choose_target
 from warpsimd.builder import Builder
@@ -19,7 +19,6 @@ from warpsimd.launch import check_grid
 from warpsimd.operands import Operand, unify, wrap
 from warpsimd.program import Compiled
 from warpsimd.rows import Axes, RowFunction
-from warpsimd.scalars import ElementType
 from warpsimd.tracing import Context, apply, current, require_in_scope
 from warpsimd.verify import verify
 
@@ -62,29 +61,23 @@ def elementwise(function: Callable[..., Any]) -> Elementwise:
     return Elementwise(function)
 
 
-def _row_shape(array: Array, annotation: Any) -> tuple[int, ...]:
-    """The part of an array that one call of a `jit` function receives."""
-    if annotation in (int, float, bool) or isinstance(annotation, ElementType):
+def _row_shape(array: Array, annotation: Any, is_elementwise: bool) -> tuple[int, ...]:
+    """The part of an array that one call of the function receives."""
+    declared, row = declared_type(annotation), array.shape[-1:]
+    if declared and declared.dtype != array.dtype:
+        raise TypeError(
+            f"`{array.name}` takes {declared}, but it holds {NAMES[array.dtype]}: convert it first"
+        )
+    if is_elementwise or annotation in (int, float, bool) or (declared and not declared.width):
         return ()
-    row = array.shape[-1:]
-    wanted = getattr(annotation, "_type", None) if is_vector_type(annotation) else None
-    if wanted and row != (wanted.width,):
-        raise ValueError(f"`{array.name}` takes {wanted}, so its last axis cannot be that of {array.shape}")
+    if declared and row != (declared.width,):
+        raise ValueError(f"`{array.name}` takes rows of {declared}, but it has shape {array.shape}")
     if row and not 1 <= row[0] <= MAX_WIDTH:
         raise ValueError(
             f"a row has from 1 to {MAX_WIDTH} elements, but `{array.name}` has shape {array.shape}: "
             "use ws.elementwise or ws.kernel for other lengths"
         )
     return row
-
-
-def _check_dtype(array: Array, annotation: Any) -> None:
-    if isinstance(annotation, ElementType):
-        wanted = Type(np.dtype(annotation))
-    elif not (is_vector_type(annotation) and (wanted := getattr(annotation, "_type", None))):
-        return
-    if wanted.dtype != array.dtype:
-        raise TypeError(f"`{array.name}` takes {wanted}, but it holds {NAMES[array.dtype]}: convert it first")
 
 
 class _MappedCall:
@@ -94,8 +87,7 @@ class _MappedCall:
         rows: dict[int, tuple[Array, tuple[int, ...]]] = {}
         for place, (x, annotation) in enumerate(zip(self.call.arguments, self.call.annotations, strict=True)):
             if isinstance(x, Array):
-                _check_dtype(x, annotation)
-                rows[place] = x, () if mapped._is_elementwise else _row_shape(x, annotation)
+                rows[place] = x, _row_shape(x, annotation, mapped._is_elementwise)
         self.shape = self._broadcast(list(rows.values()))
         self.inputs = {place: x.broadcast_to(self.shape + row) for place, (x, row) in rows.items()}
 

@@ -210,8 +210,8 @@ def compute(name: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> tup
     return () if results is None else results if isinstance(results, tuple) else (results,)
 
 
-@np.errstate(all="ignore")
 def evaluate(name: str, operands: Sequence[Constant], attrs: Mapping[str, Any]) -> tuple[Constant, ...]:
     """Run one op at once."""
     types = result_types(name, operands, attrs)
-    return tuple(map(Constant, types, compute(name, [operand.data for operand in operands], attrs)))
+    with np.errstate(all="ignore"):
+        return tuple(map(Constant, types, compute(name, [operand.data for operand in operands], attrs)))

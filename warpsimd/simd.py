@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 import operator
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Sel
 
 import numpy as np
 
-from warpsimd.dtypes import BOOL, F32, FLOATS, HALVES, I32, I64, INTEGERS, NAMES, U64, Data
+from warpsimd.dtypes import BOOL, F32, HALVES, I32, INTEGERS, U64, Data
 from warpsimd.errors import CompileError
 from warpsimd.ir import MAX_WIDTH, Constant, Type, Value
 from warpsimd.lanewise import Logical, Numeric, element_dtype, from_bits

@@ -1,0 +1,1 @@
+"""Checks and times warpsimd beside its peers. Run it with `python -m benchmarks`."""

@@ -1,0 +1,40 @@
+"""Prints one table for each group of workloads. A ratio is the fastest peer's time over ours."""
+
+import argparse
+import platform
+from importlib.metadata import distributions
+
+from tabulate import tabulate
+
+import warpsimd as ws
+from benchmarks import emulator
+
+PACKAGES = ("numpy", "torch", "triton", "cupy-cuda13x", "cupy-cuda12x", "nvidia-cuda-nvrtc")
+
+
+def show(rows: list[dict[str, str]]) -> None:
+    if rows:
+        print(f"\n{tabulate(rows, headers='keys', tablefmt='github', disable_numparse=True)}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("only", nargs="?", default="", help="run only the workloads whose name has this text")
+    only = parser.parse_args().only
+
+    versions = sorted({f"{x.name} {x.version}" for x in distributions() if x.name in PACKAGES})
+    print(", ".join([f"Python {platform.python_version()}", *versions]))
+    if ws.has_gpu():
+        from benchmarks import gpu_timing, user_functions
+
+        print(gpu_timing.describe_card())
+        show([gpu_timing.measure(case) for case in user_functions.CASES if only in case.name])
+    else:
+        print("There is no GPU, so only the emulator is measured.")
+    cases = [case for case in emulator.CASES if only in case.name]
+    show([emulator.speed(case) for case in cases])
+    show([emulator.memory(case, backend) for case in cases for backend in ("emulator", "lowered")])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""The emulator's speed beside Triton's interpreter and plain NumPy, and its memory as the grid grows."""
+
+import os
+import statistics
+import timeit
+import tracemalloc
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
+from multiprocessing import get_context
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import warpsimd as ws
+from examples.relu_dot import relu_dot
+from examples.softmax import softmax
+
+INTERPRETER_ROWS = 256  # it takes the same time for each row, and far too long for all of them
+
+
+class Case(NamedTuple):
+    name: str
+    target: int  # times the interpreter's speed
+    shape: tuple[int, int, int]  # inputs, rows, width
+    ours: Callable[..., Any]
+    formula: Callable[..., Any]
+    triton: str
+
+    def inputs(self, rows: int) -> Any:
+        return np.random.default_rng(0).standard_normal((self.shape[0], rows, self.shape[2]), np.float32)
+
+
+def softmax_formula(x: Any) -> Any:
+    e = np.exp(x - x.max(axis=1, keepdims=True))
+    return e / e.sum(axis=1, keepdims=True)
+
+
+def relu_dot_formula(a: Any, b: Any) -> Any:
+    return np.maximum(a * b, 0).sum(axis=1)
+
+
+CASES = [
+    Case("emulator: softmax 1024x1024", 20, (1, 1024, 1024), softmax, softmax_formula, "softmax"),
+    Case("emulator: relu_dot 65536x32", 1000, (2, 65536, 32), ws.jit(relu_dot), relu_dot_formula, "relu_dot"),
+]
+
+
+def _elements_per_second(case: Case, run: Callable[..., Any], rows: int) -> float:
+    inputs = case.inputs(rows)
+    np.testing.assert_allclose(run(*inputs), case.formula(*inputs.astype(np.float64)), rtol=1e-5)
+    return rows * case.shape[2] / statistics.median(timeit.repeat(lambda: run(*inputs), number=1, repeat=7))
+
+
+def _interpreter_speed(index: int) -> float:
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported, hence the process of its own
+    import torch
+
+    from benchmarks import triton_peers
+
+    case = CASES[index]
+    peer = getattr(triton_peers, case.triton)
+    return _elements_per_second(case, lambda *xs: peer(*map(torch.from_numpy, xs)).numpy(), INTERPRETER_ROWS)
+
+
+def speed(case: Case) -> dict[str, str]:
+    with ws.backend("emulator"):
+        ours = _elements_per_second(case, case.ours, case.shape[1])
+    row = {
+        "Workload": case.name,
+        "warpsimd M/s": f"{ours / 1e6:.1f}",
+        "NumPy M/s": f"{_elements_per_second(case, case.formula, case.shape[1]) / 1e6:.0f}",
+    }
+    if find_spec("triton") and find_spec("torch"):
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            theirs = pool.submit(_interpreter_speed, CASES.index(case)).result()
+        row["Triton interpreter M/s"] = f"{theirs / 1e6:.3f}"
+        row["Ratio"] = f"{ours / theirs:.0f}"
+        row["Target"] = f"{case.target} {'met' if ours / theirs >= case.target else 'MISSED'}"
+    return row
+
+
+def memory(case: Case, backend: str) -> dict[str, str]:
+    """The most memory in use at once, beyond the arguments and the result."""
+    row = {"Workload": case.name, "Backend": backend}
+    for scale in (1, 10):
+        inputs = case.inputs(scale * case.shape[1])
+        with ws.backend(backend):
+            out = case.ours(*inputs)
+            tracemalloc.start()
+            case.ours(*inputs, out=out)
+        row[f"MB at {scale}x the rows"] = f"{tracemalloc.get_traced_memory()[1] / 1e6:.1f}"
+        tracemalloc.stop()
+    return row

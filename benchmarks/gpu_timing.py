@@ -1,0 +1,94 @@
+"""Checks each contender's result, then times them in turn with CUDA events."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import cupy as cp
+
+ROUNDS, CALLS = 15, 10
+Contender = Callable[..., Any]
+
+
+@dataclass
+class Case:
+    name: str
+    target: float  # the least ratio that is wanted
+    shapes: list[tuple[int, ...]]  # of the f32 inputs
+    ours: Contender
+    formula: Contender  # plain CuPy: a peer, and on f64 copies the reference
+    cupy_fused: Contender | None = None
+    torch: Contender | None = None
+    triton: str | None = None  # a function of triton_peers
+
+
+def describe_card() -> str:
+    name = cp.cuda.runtime.getDeviceProperties(cp.cuda.runtime.getDevice())["name"].decode()
+    source = cp.random.default_rng(0).standard_normal(2**27, cp.float32)
+    seconds = time_in_turn({"copy": source.copy})["copy"]
+    return f"{name}: a device copy moves {2 * source.nbytes / seconds / 1e9:,.0f} GB/s"
+
+
+def time_in_turn(contenders: dict[str, Callable[[], Any]]) -> dict[str, float]:
+    """Median seconds per call. Taking turns shares out any drift in the card's clocks."""
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    start, end = cp.cuda.Event(), cp.cuda.Event()
+    for _ in range(ROUNDS):
+        for name, run in contenders.items():
+            run()  # keeps the card busy while the first timed call is launched
+            start.record()
+            for _ in range(CALLS):
+                run()
+            end.record()
+            end.synchronize()
+            samples[name].append(cp.cuda.get_elapsed_time(start, end) / 1e3 / CALLS)
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def _contenders(case: Case, inputs: list[Any]) -> dict[str, Callable[[], Any]]:
+    contenders = {
+        "warpsimd": lambda: case.ours(*inputs),
+        "CuPy": lambda: (case.cupy_fused or case.formula)(*inputs),
+    }
+    if case.torch and find_spec("torch"):
+        import torch
+
+        eager, tensors = case.torch, [torch.from_dlpack(x) for x in inputs]
+        contenders["torch"] = lambda: eager(*tensors)
+        if find_spec("triton"):
+            from benchmarks import triton_peers
+
+            torch.compiler.reset()
+            compiled = torch.compile(eager, dynamic=False)
+            contenders["torch.compile"] = lambda: compiled(*tensors)
+            if peer := case.triton:
+                contenders["Triton"] = lambda: getattr(triton_peers, peer)(*tensors)
+    return contenders
+
+
+def measure(case: Case) -> dict[str, str]:
+    generator = cp.random.default_rng(0)
+    inputs = [generator.standard_normal(shape, cp.float32) for shape in case.shapes]
+    contenders = _contenders(case, inputs)
+    expected = case.formula(*(x.astype(cp.float64) for x in inputs))
+    # Every result is kept until all are checked, so that none can land on memory that holds the answer.
+    results = {name: cp.from_dlpack(run()) for name, run in contenders.items()}
+    for name, result in results.items():
+        if result.shape != expected.shape or not cp.allclose(result, expected, rtol=1e-5, atol=1e-9):
+            raise SystemExit(f"{case.name}: {name} gives a wrong result")
+    moved = sum(x.nbytes for x in inputs) + results["warpsimd"].nbytes
+    del expected, results
+
+    seconds = time_in_turn(contenders)
+    ours = seconds.pop("warpsimd")
+    ratio = min(seconds.values()) / ours
+    return {
+        "Workload": case.name,
+        "warpsimd µs": f"{ours * 1e6:.0f}",
+        "GB/s": f"{moved / ours / 1e9:,.0f}",
+        **{f"{name} µs": f"{time * 1e6:.0f}" for name, time in seconds.items()},
+        "Ratio": f"{ratio:.3f}",
+        "Target": f"{case.target} {'met' if ratio >= case.target else 'MISSED'}",
+    }

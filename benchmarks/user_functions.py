@@ -1,0 +1,70 @@
+"""The functions of `examples/`, as a user writes them, on arrays of 2**27 elements."""
+
+from typing import Any
+
+import cupy as cp
+
+import warpsimd as ws
+from benchmarks.gpu_timing import Case
+from examples.bias_relu import bias_relu
+from examples.relu_dot import relu_dot
+from examples.saxpy import saxpy
+from examples.softmax import softmax
+
+ELEMENTS = 2**27
+
+
+def run_saxpy(x: Any, y: Any) -> Any:
+    out = cp.empty_like(x)
+    saxpy[ws.cdiv(len(x), 256)](2.0, x, y, out)
+    return out
+
+
+def softmax_formula(x: Any) -> Any:
+    e = cp.exp(x - x.max(axis=1, keepdims=True))
+    return e / e.sum(axis=1, keepdims=True)
+
+
+CASES = [
+    Case(
+        "saxpy f32",
+        0.95,
+        [(ELEMENTS,)] * 2,
+        run_saxpy,
+        formula=lambda x, y: 2 * x + y,
+        cupy_fused=cp.ElementwiseKernel("T x, T y", "T out", "out = 2 * x + y", "saxpy"),
+        torch=lambda x, y: y.add(x, alpha=2),
+        triton="saxpy",
+    ),
+    Case(
+        "relu_dot f32, rows of 32",
+        0.95,
+        [(ELEMENTS // 32, 32)] * 2,
+        ws.jit(relu_dot),
+        formula=lambda a, b: cp.maximum(a * b, 0).sum(axis=1),
+        torch=lambda a, b: (a * b).relu().sum(1),
+        triton="relu_dot",
+    ),
+    *(
+        Case(
+            f"softmax f32, rows of {width}",
+            0.95,
+            [(ELEMENTS // width, width)],
+            softmax,
+            formula=softmax_formula,
+            torch=lambda x: x.softmax(1),
+            triton="softmax",
+        )
+        for width in (128, 1000, 1001)
+    ),
+    Case(
+        "bias_relu f32, 16384x8192 + 8192",
+        0.95,
+        [(16384, 8192), (8192,)],
+        bias_relu,
+        formula=lambda x, bias: cp.maximum(x + bias, 0),
+        cupy_fused=cp.ElementwiseKernel("T x, T bias", "T out", "out = max(x + bias, T(0))", "bias_relu"),
+        torch=lambda x, bias: (x + bias).relu(),
+        triton="bias_relu",
+    ),
+]

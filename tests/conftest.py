@@ -1,0 +1,61 @@
+import pytest
+
+import warpsimd as ws
+from warpsimd.program import Program
+
+CPU_BACKENDS = ["python", "emulator", "lowered"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, the tests that need a GPU")
+    parser.addoption(
+        "--compile-for",
+        default="",
+        metavar="sm_80,sm_90",
+        help='also compile, with NVRTC, every kernel that runs on the "lowered" backend',
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU and CuPy")
+    config.addinivalue_line("filterwarnings", "ignore:.* spills .* bytes of registers")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not ws.has_gpu():
+        stop = pytest.fail if item.config.getoption("--require-gpu") else pytest.skip
+        stop("needs an NVIDIA GPU and CuPy")
+
+
+@pytest.fixture(autouse=True)
+def environment(monkeypatch, pytestconfig):
+    monkeypatch.delenv("WARPSIMD_BACKEND", raising=False)
+    monkeypatch.setenv("WARPSIMD_CACHE_DIR", str(pytestconfig.cache.mkdir("cubins")))
+    run = Program.run
+
+    def compile_and_run(program, target, blocks, arguments):
+        if target.backend == "lowered":
+            for arch in filter(None, pytestconfig.getoption("--compile-for").split(",")):
+                assert program.compile(arguments, arch).cubin
+        run(program, target, blocks, arguments)
+
+    monkeypatch.setattr(Program, "run", compile_and_run)
+
+
+@pytest.fixture(params=[*CPU_BACKENDS, pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request):
+    with ws.backend(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=CPU_BACKENDS)
+def cpu_backend(request):
+    with ws.backend(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def cupy():
+    import cupy
+
+    return cupy

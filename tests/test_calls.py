@@ -1,0 +1,242 @@
+"""Grids, arguments, results, and when a function is traced again."""
+
+import functools
+import sys
+import threading
+import types
+
+import numpy as np
+import pytest
+from support import assert_same_bits, placed
+
+import warpsimd as ws
+from warpsimd import Mask, Simd, f32
+
+X = placed(np.arange(24, dtype=np.float32).reshape(4, 6))
+
+
+@ws.kernel
+def record_ids(out):
+    ids = [*map(ws.block_id, range(3)), ws.warp_in_block(), *map(ws.num_blocks, range(3))]
+    for column, value in enumerate([*ids, ws.warps_per_block(), ws.num_warps()]):
+        out[ws.warp_id(), column] += value + 1
+
+
+@pytest.mark.parametrize("grid", [1, 5, 131, (3, 1), (2, 32), ((2, 3), 2), ((3, 2, 2), 3)], ids=str)
+def test_each_warp_runs_once_and_knows_its_place(backend, grid):
+    blocks, warps = grid if isinstance(grid, tuple) else (grid, 1)
+    sizes = [*np.atleast_1d(blocks), 1, 1][:3]
+    total = np.prod(sizes) * warps
+    out = np.full((total + 9, 9), -1)
+    record_ids[grid](out)
+    expected = [[x, y, z, w, *sizes, warps, total] for z, y, x, w in np.ndindex(*sizes[::-1], warps)]
+    assert out.tolist() == expected + [[-1] * 9] * 9
+
+
+def test_a_grid_of_many_batches(backend):
+    if backend == "python":
+        pytest.skip("it has no batches")
+    x = np.arange(70_001 * 3).reshape(-1, 3)
+    assert_same_bits(ws.jit(lambda v: v.reduce_sum())(x), x.sum(1))
+
+
+def test_scalar_parameters_take_one_value_per_row(backend):
+    @ws.jit
+    def scale(x, factor: f32, shift: float = 1.0):
+        return x * factor.sqrt() + shift
+
+    assert_same_bits(scale(X, X[:, 0] ** 2), X * X[:, :1] + 1)
+    assert_same_bits(scale(X, 4, shift=X[:2, :1]), X * 2 + X[:2, :1, None])
+    assert_same_bits(scale(X, f32(4), np.array(3, np.float32)), X * 2 + 3)
+
+
+def test_tuples_of_results_and_out(backend):
+    function = ws.jit(lambda x: (x > 7, x.reduce_max(), x.extract(1, 2), 5))
+    expected = X > 7, X[:, -1], X[:, 1:3], np.full(4, 5)
+    out = tuple(np.zeros_like(x) for x in expected)
+    for results in function(X), function(X, out=out), out:
+        for result, wanted in zip(results, expected, strict=True):
+            assert_same_bits(result, wanted)
+
+
+def test_without_arrays_the_results_are_values(backend):
+    v = Simd[f32, 3]([1, 2, 3])
+    mask, total = ws.jit(lambda x: (x > 1, x.reduce_sum()))(v)
+    assert (type(mask), mask.to_array().tolist(), repr(total)) == (Mask[3], [False, True, True], "f32(6.0)")
+    assert repr(ws.elementwise(lambda x, y: x * y)(v, 2)) == "Simd[f32, 3]([2.0, 4.0, 6.0])"
+    assert_same_bits(ws.jit(lambda x, y: x + y)(v, X[:, :3]), X[:, :3] + np.float32([1, 2, 3]))
+
+
+@pytest.mark.parametrize("decorator", [ws.jit, ws.elementwise])
+def test_out_may_overlap_the_inputs(backend, decorator):
+    function = decorator(lambda x: x + 1)
+    for source, target in (np.s_[:], np.s_[:]), (np.s_[:-1], np.s_[1:]), (np.s_[::-1], np.s_[:]):
+        x = np.arange(701 * 100, dtype=np.int32).reshape(701, 100)
+        expected = x.copy()
+        expected[target] = x[source] + 1
+        function(x[source], out=x[target])
+        assert_same_bits(x, expected)
+
+
+def test_an_elementwise_result_is_laid_out_like_its_input(backend):
+    x = np.arange(60.0).reshape(3, 4, 5).transpose(2, 0, 1)
+    doubled, constant = ws.elementwise(lambda v: (v * 2, 1.5))(x)
+    assert_same_bits(doubled, x * 2)
+    assert_same_bits(constant, np.full(x.shape, 1.5))
+    assert doubled.strides == x.strides
+
+
+def test_every_kind_of_parameter(backend):
+    @ws.elementwise
+    def combine(x, /, *others, fold, width: ws.Const[int] = 2, **named):
+        return functools.reduce(fold, [x, *others, *named.values()]) * len(range(width))
+
+    assert_same_bits(combine(X, X[0], 2, fold=lambda a, b: a - b, z=X, width=3), (X - X[0] - 2 - X) * 3)
+
+
+def test_decorated_functions_are_helpers_too(backend):
+    double = ws.elementwise(lambda x: x * 2)
+    assert_same_bits(ws.jit(lambda x: double(x).reduce_max())(X), X[:, -1] * 2)
+
+
+def counting(decorator, function):
+    traces = []
+
+    @decorator
+    @functools.wraps(function)
+    def counted(*args):
+        traces.append(None)
+        return function(*args)
+
+    return counted, traces
+
+
+def test_lengths_and_numbers_do_not_trace_again():
+    scale, traces = counting(ws.kernel, lambda a, x: (a * Simd[f32, 64].load(x)).store(x))
+    for n in range(1, 70):
+        x = placed(np.ones(n, np.float32))
+        scale[1](n / 2, x)
+        assert x[0] == n / 2
+    assert len(traces) == 1
+
+
+def test_constants_are_told_apart_by_type_and_bits():
+    def function(x, constant: ws.Const):
+        return x + len(repr(constant))
+
+    counted, traces = counting(ws.jit, function)
+    constants = [
+        1,
+        1.0,
+        True,
+        0.0,
+        -0.0,
+        np.float32(1),
+        (1,),
+        (1.0,),
+        "1",
+        None,
+        f32,
+        np.float32,
+        float("nan"),
+    ]
+    for constant in constants * 2:
+        assert_same_bits(counted(X, constant), X + len(repr(constant)))
+    assert len(traces) == len(constants)
+
+
+SCALE = 2
+
+
+def scaled(x):
+    return x * SCALE
+
+
+class Scaler:
+    def __call__(self, x):
+        return self.apply(x)
+
+    def apply(self, x):
+        return scaled(x)
+
+    @staticmethod
+    def static(x):
+        return scaled(x)
+
+
+HELPERS, SCALER, STEPS = types.ModuleType("helpers"), Scaler(), {"first": [scaled]}
+HELPERS.scaled = scaled
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        scaled,
+        lambda x: scaled(x),
+        lambda x: [x * SCALE for _ in range(1)][0],  # noqa: RUF015
+        lambda x: HELPERS.scaled(x),
+        lambda x: SCALER(x),
+        lambda x: Scaler().apply(x),
+        lambda x: Scaler.static(x),
+        lambda x: STEPS["first"][0](x),
+        lambda x, helper=scaled: helper(x),
+        functools.partial(scaled),
+        ws.jit(scaled),
+    ],
+)
+def test_a_rebound_global_gives_a_fresh_trace(monkeypatch, function):
+    compiled = ws.jit(function)
+    assert_same_bits(compiled(X), X * 2)
+    monkeypatch.setattr(sys.modules[__name__], "SCALE", 3)
+    assert_same_bits(compiled(X), X * 3)
+
+
+def test_a_rebound_closure_variable_gives_a_fresh_trace():
+    def helper(x):
+        return x + offset
+
+    function = ws.jit(lambda x: helper(x))
+    for offset in 1, 2:
+        assert_same_bits(function(X), X + offset)
+    helper = scaled  # noqa: F811
+    assert_same_bits(function(X), X * 2)
+
+
+def test_the_python_backend_runs_the_function_itself_on_concrete_values(monkeypatch):
+    seen = []
+
+    @ws.kernel
+    def look(x):
+        if ws.warp_id() == 1:
+            seen.append(f"{ws.warp_id()} {x[1]} {Simd[f32, 2].load(x[1])} {x[1, 0] > 0!r}")
+
+    monkeypatch.setenv("WARPSIMD_BACKEND", "python")
+    look[3](X)
+    assert seen == ["1 View(x, f32, shape=(6,)) Simd[f32, 2]([6.0, 7.0]) Bool(True)"]
+
+
+def test_a_named_backend_holds_for_its_own_thread_only():
+    concrete = []
+    function = ws.jit(lambda x: concrete.append("traced" not in repr(x)) or x)
+    with ws.backend("python"):
+        thread = threading.Thread(target=function, args=[X[0]])
+        thread.start()
+        thread.join()
+        function(X[0])
+    assert concrete == [False, True]
+
+
+@pytest.mark.gpu
+def test_launches_follow_the_current_cupy_stream(cupy):
+    increment, x = ws.elementwise(lambda v: v + 1), cupy.zeros(2**26, np.float32)
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True):
+        for _ in range(20):
+            x *= 2
+            increment(x, out=x)
+        assert (x == 2**20 - 1).all()
+
+
+@pytest.mark.gpu
+def test_a_named_backend_takes_host_and_device_arrays_together(backend, cupy):
+    assert_same_bits(ws.jit(lambda a, b: a + b)(X, cupy.asarray(X)).get(), X + X)

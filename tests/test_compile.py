@@ -1,0 +1,168 @@
+"""What `.compile()` gives, with no GPU."""
+
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import assert_same_bits, each_dtype, placed
+from test_first_functions import bias_relu, relu_dot, saxpy, softmax
+
+import warpsimd as ws
+from warpsimd import Simd, f32
+from warpsimd.codegen import nvrtc
+
+
+def zeros(*shape, dtype=np.float32, offset=0):
+    return placed(np.zeros(shape, dtype), offset)
+
+
+def access_sizes(ptx, kind):
+    """The bytes that each load or store moves."""
+    found = re.findall(rf"\b{kind}\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)", ptx)
+    return [int(count or 1) * int(bits) // 8 for count, bits in found]
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90", "sm_120"])
+def test_all_three_decorators_compile(arch):
+    for compiled in (
+        softmax.compile(zeros(4, 100, dtype=ws.bf16), arch=arch),
+        bias_relu.compile(zeros(4, 100), zeros(100), arch=arch),
+        saxpy[4].compile(2.0, zeros(9), zeros(9), zeros(9), arch=arch),
+    ):
+        assert "load(" in compiled.ir
+        assert "gather(" in compiled.lowered
+        assert "__global__" in compiled.cuda
+        assert f".target {arch}" in compiled.ptx
+        assert compiled.cubin.startswith(b"\x7fELF")
+        assert 8 <= compiled.registers <= 64
+        assert compiled.spilled_bytes == 0
+
+
+def test_an_unknown_architecture():
+    with pytest.raises(ValueError, match=r"arch is one of .*sm_90.*, not 'hopper'"):
+        softmax.compile(zeros(8), arch="hopper")
+
+
+def test_the_ir_and_the_cuda_point_at_the_python_source():
+    compiled, line = ws.jit(relu_dot).compile(zeros(32), zeros(32)), relu_dot.__code__.co_firstlineno + 1
+    assert re.search(rf"%products: Simd\[f32, 32\] = mul\(.* # test_first_functions.py:{line}\n", compiled.ir)
+    assert f'"{relu_dot.__code__.co_filename}"' in compiled.cuda
+    assert f"// products = a * b\n#line {line}\n    f32 products_0 = " in compiled.cuda
+    assert re.search(rf"\.loc\s+\d+ {line} ", compiled.ptx)
+
+
+@each_dtype()
+def test_aligned_accesses_are_16_bytes_wide(dtype):
+    function = ws.jit(lambda a, b: a + b)
+    a, b = zeros(4, 512, dtype=dtype), zeros(4, 512, dtype=dtype)
+    for out in None, a:
+        ptx = function.compile(a, b, out=out).ptx
+        assert {*access_sizes(ptx, "ld"), *access_sizes(ptx, "st")} == {16}
+    ptx = function.compile(a, zeros(4, 512, dtype=dtype, offset=1)).ptx
+    assert {*access_sizes(ptx, "ld"), *access_sizes(ptx, "st")} == {dtype.itemsize}
+
+
+def test_a_run_time_length_keeps_a_path_of_wide_accesses():
+    ptx = saxpy[1].compile(2.0, zeros(9), zeros(9), zeros(9)).ptx
+    assert (access_sizes(ptx, "ld").count(16), access_sizes(ptx, "st").count(16)) == (4, 2)
+
+
+def test_element_i_of_a_32_wide_vector_is_in_lane_i():
+    compiled = ws.kernel(lambda x: Simd[f32, 32].load(x).shuffle_xor(1).store(x))[1].compile(zeros(32))
+    assert re.findall(r"shuffle\w*\(.*distance=(\d+)", compiled.lowered) == ["1"]
+    assert access_sizes(compiled.ptx, "ld") == [4]
+
+
+def test_mask_queries_are_votes_and_ballots():
+    @ws.kernel
+    def query(x, out):
+        mask = Simd[f32, 32].load(x) > 0
+        out[0] = mask.any() + mask.count() + mask.first_set()
+
+    cuda = query[1].compile(zeros(32), zeros(1, dtype=np.int64)).cuda
+    assert [cuda.count(name) for name in ("__any_sync", "__ballot_sync", "__shfl")] == [1, 1, 0]
+
+
+def test_overlap_swaps_restrict_for_syncwarp():
+    x, y, out = zeros(9), zeros(9), zeros(9)
+    apart, in_place = (saxpy[1].compile(2.0, x, y, target).cuda for target in (out, y))
+    assert (apart.count("__restrict__"), apart.count("__syncwarp")) == (2, 0)
+    assert (in_place.count("__restrict__"), in_place.count("__syncwarp")) == (0, 1)
+
+
+def test_checks_that_can_be_proved_are_removed():
+    assert "fault" not in saxpy[1].compile(2.0, zeros(9), zeros(9), zeros(9)).ir
+    assert "fault" not in ws.jit(lambda x: x // 3).compile(zeros(9, dtype=np.int32)).ir
+    assert "fault" in ws.jit(lambda x: 3 // x).compile(zeros(9, dtype=np.int32)).ir
+
+
+def test_spilling_registers_warns():
+    with pytest.warns(UserWarning, match=r"spills \d+ bytes of registers") as caught:
+        compiled = ws.jit(lambda x: x - x.reduce_sum()).compile(zeros(8192, dtype=np.float64))
+    assert compiled.spilled_bytes > 0
+    assert caught[0].filename == __file__
+
+
+AWKWARD_NAMES = """
+def größe(int, lane, float, __syncwarp, 名前, _1, t0):  # */ " ??/ \\\\
+    template = int + lane * float  # \\\\
+    f16 = template - __syncwarp + 名前 + _1 + t0
+    return f16 * f16
+"""
+
+
+def test_names_and_paths_stay_text(backend, tmp_path):
+    path = tmp_path / 'a "b" \\ é\n#error ??/.py'.replace("/", "")
+    path.write_text(AWKWARD_NAMES, encoding="utf-8")
+    namespace = {}
+    exec(compile(AWKWARD_NAMES, str(path), "exec"), namespace)
+    function, x = ws.jit(namespace["größe"]), np.arange(5.0)
+    assert_same_bits(function(*[x] * 7), (x * x + 3 * x) ** 2)
+    assert function.compile(*[x] * 7).cuda.isascii()
+
+
+@pytest.fixture
+def compiles(monkeypatch, tmp_path):
+    """Counts NVRTC's runs, with an empty cache."""
+    runs, run = [], nvrtc._run
+    monkeypatch.setenv("WARPSIMD_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(nvrtc, "_run", lambda *args: runs.append(None) or run(*args))
+    nvrtc.compile_cuda.cache_clear()
+    return runs
+
+
+def test_the_caches(compiles, tmp_path):
+    first = softmax.compile(zeros(8))
+    (entry,) = (tmp_path / "cache").iterdir()
+    good = entry.read_bytes()
+    entry.unlink()
+    assert (softmax.compile(zeros(8)), len(compiles)) == (first, 1)  # from memory
+    for content, runs in (good, 1), (good[:100], 2), (good[:200] + b"damage" + good[206:], 3), (b"", 4):
+        entry.write_bytes(content)
+        nvrtc.compile_cuda.cache_clear()
+        assert (softmax.compile(zeros(8)), len(compiles)) == (first, runs)
+    assert softmax.compile(zeros(8), arch="sm_80").cubin != first.cubin
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(compiles, tmp_path):
+    (tmp_path / "cache").write_text("a file is in the way")
+    assert softmax.compile(zeros(8)).cubin.startswith(b"\x7fELF")
+
+
+def test_the_source_does_not_depend_on_the_hash_seed(pytestconfig):
+    script = (
+        "import numpy as np; from examples.softmax import softmax;"
+        "print(softmax.compile(np.zeros((3, 33), 'f2')).cuda)"
+    )
+    sources = {
+        subprocess.check_output(
+            [sys.executable, "-c", script],
+            cwd=pytestconfig.rootpath,
+            env={**os.environ, "PYTHONHASHSEED": seed},
+        )
+        for seed in "12"
+    }
+    assert len(sources) == 1
