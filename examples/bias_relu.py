@@ -8,8 +8,7 @@ from warpsimd import Simd
 
 @ws.elementwise
 def bias_relu(x: Simd, bias: Simd) -> Simd:
-    result: Simd = (x + bias).simd_max(0)
-    return result
+    return (x + bias).simd_max(0)
 
 
 def main() -> None:

@@ -12,8 +12,7 @@ Row = Simd[f32, Literal[32]]  # the same as Simd[f32, 32], in a form that type c
 
 def relu_dot(a: Row, b: Row) -> f32:
     products = a * b
-    total: f32 = (products > 0).select(products, 0).reduce_sum()
-    return total
+    return (products > 0).select(products, 0).reduce_sum()
 
 
 def main() -> None:

@@ -9,8 +9,7 @@ from warpsimd import Simd
 @ws.jit
 def softmax(x: Simd) -> Simd:
     e = (x - x.reduce_max()).exp()
-    result: Simd = e / e.reduce_sum()
-    return result
+    return e / e.reduce_sum()
 
 
 def main() -> None:

@@ -106,7 +106,9 @@ class Signature:
         except TypeError as error:
             raise TypeError(f"{self.name}({', '.join(self.names)}): {error}") from None
         bound.apply_defaults()
-        names, values, annotations = [], [], []
+        names: list[str] = []
+        values: list[Any] = []
+        annotations: list[Any] = []
         for name, value in bound.arguments.items():
             parameter = self.signature.parameters[name]
             if parameter.kind == parameter.VAR_POSITIONAL:
@@ -154,10 +156,10 @@ def _scalar(name: str, value: Any, declared: Type | None) -> ScalarArgument:
         return ScalarArgument(name, natural_dtype(value).type(value), False)
     if declared and typed.type != declared:
         raise TypeError(f"`{name}` takes {declared}, not {typed.type}")
-    return ScalarArgument(name, np.asarray(wrap(typed))[()], True)
+    return ScalarArgument(name, np.ravel(wrap(typed))[0], True)
 
 
-def _constant_key(name: str, value: Any) -> Hashable:
+def _constant_key(name: str, value: Any) -> tuple[Any, ...]:
     """By type and bits, so that 1, 1.0 and True differ, and so do 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *(_constant_key(name, item) for item in value)

@@ -89,7 +89,7 @@ class Array(NamedTuple):
     def memory(self) -> Memory:
         assert self.device is None
         low, high = self.span()
-        raw = (ctypes.c_char * (high - low)).from_address(low)
+        raw = memoryview((ctypes.c_char * (high - low)).from_address(low))
         return Memory(np.frombuffer(raw, self.dtype), (self.pointer - low) // self.dtype.itemsize)
 
     def to_numpy(self) -> Data:

@@ -19,7 +19,7 @@ class Decorated:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise TypeError(f"expected a function to decorate, not {type(function).__name__}")
-        functools.update_wrapper(self, function, updated=())
+        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self._function = function
         self._name: str = getattr(function, "__name__", type(function).__name__)
         code = getattr(inspect.unwrap(function), "__code__", None)
@@ -38,8 +38,7 @@ class Decorated:
             entry = self._traces[key] = trace(), Captures([self._function, *call.constants])
             for oldest in list(self._traces)[:-MAX_TRACES]:
                 self._traces.pop(oldest, None)
-        traced: _Traced = entry[0]
-        return traced
+        return entry[0]
 
     def __repr__(self) -> str:
         return f"<warpsimd.{type(self).__name__.lower()} {self._name} at {self._where}>"

@@ -28,8 +28,7 @@ def through_f32(meaning: Callable[..., Data]) -> Callable[..., Data]:
 
 
 def div_trunc(a: Data, b: Data) -> Data:
-    quotient: Data = (a - np.fmod(a, b)) // b  # NumPy gives 0 for x // 0, and MIN for MIN // -1
-    return quotient
+    return (a - np.fmod(a, b)) // b  # NumPy gives 0 for x // 0, and MIN for MIN // -1
 
 
 def _extremum(beats: np.ufunc, merge_bits: np.ufunc) -> Callable[[Data, Data], Data]:
@@ -111,8 +110,7 @@ def swizzle(*sources: Data, indices: tuple[int, ...]) -> Data:
 
 
 def bitmask(mask: Data) -> Data:
-    bits: Data = (mask.astype(U64) << np.arange(mask.shape[1], dtype=U64)).sum(axis=1, keepdims=True)
-    return bits
+    return (mask.astype(U64) << np.arange(mask.shape[1], dtype=U64)).sum(axis=1, keepdims=True)
 
 
 def shuffle(x: Data, source: Data, *, group: int) -> Data:

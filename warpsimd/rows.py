@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from warpsimd.arguments import Argument, facts
 from warpsimd.arrays import Array
+from warpsimd.dtypes import BOOL
 from warpsimd.ir import Function, Grid, Type, Value
 from warpsimd.meanings import next_power_of_two
 from warpsimd.operands import class_of, lanewise, wrap
 from warpsimd.ops import OPS, Kind
 from warpsimd.program import Program, trace_kernel
 from warpsimd.scalars import i64
-from warpsimd.simd import Mask
 from warpsimd.tracing import apply, apply_all, current
 from warpsimd.untyped import cdiv
 from warpsimd.views import View
@@ -98,7 +98,7 @@ class RowFunction:
                 index, piece = _unravel(warp, sizes), i64(0)
             index.append(piece * self.chunk)
             count = (length - index[-1]).simd_max(0)
-            live = Mask[self.chunk].first_n(count)._value
+            live = class_of(Type(BOOL, self.chunk)).first_n(count)._value
         else:
             index, count, live = _unravel(warp, sizes[:-1] if results[0].type.width else sizes), None, None
 

@@ -60,8 +60,7 @@ class Scalar(Numeric, Uniform, metaclass=ElementType):
 
     @classmethod
     def from_bits(cls, bits: Any) -> Self:
-        result: Self = from_bits(bits, Type(cls._element))
-        return result
+        return from_bits(bits, Type(cls._element))
 
 
 class Bool(Logical, Uniform):

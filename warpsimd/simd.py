@@ -122,8 +122,7 @@ class Vector(Operand):
     @classmethod
     def load(cls, view: Any, fill: Any = False, mask: Any = None) -> Self:
         """The first N elements of a 1-D view. Lanes past its end or outside `mask` take `fill`, or zero."""
-        loaded: Self = as_view(view)._load(cls._full_type()[0], fill, mask)
-        return loaded
+        return as_view(view)._load(cls._full_type()[0], fill, mask)
 
     def store(self, view: Any, mask: Any = None) -> None:
         """To the first N elements of a 1-D view. Lanes past its end or outside `mask` are dropped."""
@@ -244,8 +243,7 @@ class Simd(Numeric, Vector, Generic[T, N]):
 
     @classmethod
     def from_bits(cls, bits: Any) -> Self:
-        result: Self = from_bits(bits, cls._full_type()[0])
-        return result
+        return from_bits(bits, cls._full_type()[0])
 
     def _reduce(self, fold: str) -> Any:
         if self._dtype in HALVES:
@@ -293,8 +291,7 @@ class Mask(Logical, Vector, Generic[N]):
         """True in the first `count` lanes: none if it is negative, all if it is N or more."""
         width = cls._full_type()[1]
         limit = as_index(count).simd_max(0).simd_min(width).cast(I32)
-        mask: Self = class_of(Type(I32, width)).iota() < limit
-        return mask
+        return class_of(Type(I32, width)).iota() < limit
 
     @classmethod
     def from_bitmask(cls, bits: Any) -> Self:
@@ -302,8 +299,7 @@ class Mask(Logical, Vector, Generic[N]):
         width = cls._full_type()[1]
         if width > 64:
             raise CompileError(f"a bitmask holds 64 elements, too few for {cls._type}")
-        mask: Self = bits >> class_of(Type(U64, width)).iota() & 1 != 0
-        return mask
+        return bits >> class_of(Type(U64, width)).iota() & 1 != 0
 
     def to_bitmask(self) -> u64:
         """Bit i is lane i, for N up to 64."""

@@ -25,65 +25,65 @@ def bounds_of(name: str, operands: Sequence[Value], attrs: Mapping[str, Any], dt
 
 
 def _exact_bounds(name: str, operands: list[Bounds], dtype: DType) -> Bounds:
-    match name, *operands:
-        case "cast" | "splat" | "uniform", a:
+    match name, operands:
+        case "cast" | "splat" | "uniform", [a]:
             return a
-        case "add", a, b:
+        case "add", [a, b]:
             return Bounds(a.low + b.low, a.high + b.high, min(a.multiple, b.multiple))
-        case "sub", a, b:
+        case "sub", [a, b]:
             return Bounds(a.low - b.high, a.high - b.low, min(a.multiple, b.multiple))
-        case "mul", a, b:
+        case "mul", [a, b]:
             corners = [x * y for x, y in product(a[:2], b[:2])]
             return Bounds(min(corners), max(corners), a.multiple * b.multiple)
-        case "min" | "max", a, b:
+        case "min" | "max", [a, b]:
             pick = min if name == "min" else max
             return Bounds(pick(a.low, b.low), pick(a.high, b.high), min(a.multiple, b.multiple))
-        case "select", _, a, b:
+        case "select", [_, a, b]:
             return Bounds(min(a.low, b.low), max(a.high, b.high), min(a.multiple, b.multiple))
-        case "div_trunc", a, b if a.low >= 0 and b.low >= 0:
+        case "div_trunc", [a, b] if a.low >= 0 and b.low >= 0:
             return Bounds(0, a.high // max(b.low, 1))
-        case "rem_trunc", a, b if a.low >= 0 and b.low >= 0:
+        case "rem_trunc", [a, b] if a.low >= 0 and b.low >= 0:
             return Bounds(0, min(a.high, max(b.high - 1, 0)))
-        case "shl", a, b if 0 <= b.low == b.high < bit_width(dtype):
+        case "shl", [a, b] if 0 <= b.low == b.high < bit_width(dtype):
             return Bounds(a.low << b.low, a.high << b.low, a.multiple << b.low)
-        case "shr", a, b if 0 <= b.low == b.high < bit_width(dtype):
+        case "shr", [a, b] if 0 <= b.low == b.high < bit_width(dtype):
             return Bounds(a.low >> b.low, a.high >> b.low)
-        case "and", a, b if a.low >= 0 or b.low >= 0:
+        case "and", [a, b] if a.low >= 0 or b.low >= 0:
             high, multiple = min(x.high for x in (a, b) if x.low >= 0), max(a.multiple, b.multiple)
             return Bounds(0, high - high % multiple, multiple)
-        case "or", a, b if dtype == BOOL:
+        case "or", [a, b] if dtype == BOOL:
             return Bounds(a.low | b.low, a.high | b.high)
-        case "not", a if dtype == BOOL:
+        case "not", [a] if dtype == BOOL:
             return Bounds(1 - a.high, 1 - a.low)
-        case "lt", a, b:
+        case "lt", [a, b]:
             return Bounds(int(a.high < b.low), int(a.low < b.high))
-        case "le", a, b:
+        case "le", [a, b]:
             return Bounds(int(a.high <= b.low), int(a.low <= b.high))
-        case "eq" | "ne", a, b if a.high < b.low or b.high < a.low:
+        case "eq" | "ne", [a, b] if a.high < b.low or b.high < a.low:
             return Bounds(int(name == "ne"), int(name == "ne"))
-        case "count_ones" | "leading_zeros", _:
+        case "count_ones" | "leading_zeros", [_]:
             return Bounds(0, bit_width(dtype))
     return Bounds.of_type(dtype)
 
 
 def unchanged_operand(name: str, operands: Sequence[Value], attrs: Mapping[str, Any]) -> Value | None:
     """The operand that an op would only hand back, if there is one."""
-    match name, *operands:
-        case "cast" | "bitcast", a if a.type.dtype == attrs["dtype"]:
+    match name, operands:
+        case "cast" | "bitcast", [a] if a.type.dtype == attrs["dtype"]:
             return a
-        case "select", condition, a, b if a is b or condition.bounds.low == condition.bounds.high:
+        case "select", [condition, a, b] if a is b or condition.bounds.low == condition.bounds.high:
             return a if condition.is_always(1) else b
-        case "add" | "sub" | "or" | "xor" | "shl" | "shr", a, b if b.is_always(0):
+        case "add" | "sub" | "or" | "xor" | "shl" | "shr", [a, b] if b.is_always(0):
             return a
-        case "add" | "or" | "xor", a, b if a.is_always(0):
+        case "add" | "or" | "xor", [a, b] if a.is_always(0):
             return b
-        case "mul" | "div_trunc", a, b if b.is_always(1):
+        case "mul" | "div_trunc", [a, b] if b.is_always(1):
             return a
-        case "mul", a, b if a.is_always(1):
+        case "mul", [a, b] if a.is_always(1):
             return b
-        case "and", a, b if a.type.dtype == BOOL and (a.is_always(1) or b.is_always(1)):
+        case "and", [a, b] if a.type.dtype == BOOL and (a.is_always(1) or b.is_always(1)):
             return b if a.is_always(1) else a
-        case "min" | "max", a, b if a.type.dtype not in FLOATS:
+        case "min" | "max", [a, b] if a.type.dtype not in FLOATS:
             for lesser, greater in ((a, b), (b, a)):
                 if lesser.bounds.high <= greater.bounds.low:
                     return lesser if name == "min" else greater
