@@ -27,7 +27,10 @@ class Case:
 def describe_card() -> str:
     name = cp.cuda.runtime.getDeviceProperties(cp.cuda.runtime.getDevice())["name"].decode()
     source = cp.random.default_rng(0).standard_normal(2**27, cp.float32)
-    seconds = time_in_turn({"copy": source.copy})["copy"]
+    target = cp.empty_like(source)
+    seconds = time_in_turn({"copy": lambda: target.data.copy_from_device_async(source.data, source.nbytes)})[
+        "copy"
+    ]
     return f"{name}: a device copy moves {2 * source.nbytes / seconds / 1e9:,.0f} GB/s"
 
 

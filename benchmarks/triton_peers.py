@@ -9,19 +9,23 @@ import triton.language as tl
 
 
 @triton.jit
-def saxpy_kernel(alpha: Any, x: Any, y: Any, out: Any, n: Any, BLOCK: tl.constexpr) -> None:
+def saxpy_kernel(
+    alpha: tl.tensor, x: tl.tensor, y: tl.tensor, out: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr
+) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + at, alpha * tl.load(x + at, at < n) + tl.load(y + at, at < n), at < n)
 
 
 @triton.jit
-def bias_relu_kernel(x: Any, bias: Any, out: Any, n: Any, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> None:
+def bias_relu_kernel(
+    x: tl.tensor, bias: tl.tensor, out: tl.tensor, n: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + at, tl.maximum(tl.load(x + at, at < n) + tl.load(bias + at % WIDTH), 0), at < n)
 
 
 @triton.jit
-def relu_dot_kernel(a: Any, b: Any, out: Any, rows: Any, BLOCK: tl.constexpr) -> None:
+def relu_dot_kernel(a: tl.tensor, b: tl.tensor, out: tl.tensor, rows: tl.tensor, BLOCK: tl.constexpr) -> None:
     row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     at, inside = row[:, None] * 32 + tl.arange(0, 32)[None, :], row[:, None] < rows
     products = tl.load(a + at, inside) * tl.load(b + at, inside)
@@ -30,7 +34,12 @@ def relu_dot_kernel(a: Any, b: Any, out: Any, rows: Any, BLOCK: tl.constexpr) ->
 
 @triton.jit
 def softmax_kernel(
-    x: Any, out: Any, rows: Any, WIDTH: tl.constexpr, PADDED: tl.constexpr, BLOCK: tl.constexpr
+    x: tl.tensor,
+    out: tl.tensor,
+    rows: tl.tensor,
+    WIDTH: tl.constexpr,
+    PADDED: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
     row, column = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None], tl.arange(0, PADDED)[None, :]
     at, inside = row * WIDTH + column, (row < rows) & (column < WIDTH)

@@ -9,11 +9,7 @@ from warpsimd.dtypes import Data
 from warpsimd.ir import WARP_SIZE, WIDEST_ACCESS, Function, Op
 from warpsimd.meanings import next_power_of_two
 
-# Measured on an H100. Fewer elements per lane leave too few loads in flight, and fewer lanes per row
-# scatter each access over too many cache lines.
-ELEMENTS_PER_LANE = 8
-FEWEST_LANES = 4
-WARPS_PER_BLOCK = 4  # when the warps are independent
+WARPS_PER_BLOCK = 4  # when the warps are independent; on an H100, 2 to 16 are as fast
 
 
 @dataclass(frozen=True)
@@ -44,15 +40,14 @@ class Plan:
     """One layout for each width, so that lanewise ops never move data."""
 
     def __init__(self, function: Function) -> None:
-        self.lanes = WARP_SIZE
-        if function.maps_rows:
-            padded = next_power_of_two(function.widest)
-            self.lanes = min(max(padded // ELEMENTS_PER_LANE, FEWEST_LANES), padded, WARP_SIZE)
+        ops = function.body.walk()
+        accesses = [op for op in ops if op.name in ("load", "store") and op.operands[-1].type.width]
+        self.lanes = _lanes_per_row(function.widest, accesses) if function.maps_rows else WARP_SIZE
         runs: dict[int, int] = {}
-        for op in function.body.walk():
-            if op.name in ("load", "store") and (width := op.operands[-1].type.width):
-                fills_lanes = max(next_power_of_two(width) // self.lanes, 1)
-                runs[width] = min(runs.get(width, fills_lanes), width & -width, _longest_run(op))
+        for access in accesses:
+            width = access.operands[-1].type.width or 1
+            fills_lanes = max(next_power_of_two(width) // self.lanes, 1)
+            runs[width] = min(runs.get(width, fills_lanes), width & -width, _longest_run(access))
         self._layouts = {width: Layout(width, self.lanes, run) for width, run in runs.items()}
 
     def __getitem__(self, width: int | None) -> Layout:
@@ -66,3 +61,10 @@ def _longest_run(access: Op) -> int:
     if enabled.type.width or not stride.is_always(1):
         return 1
     return min(WIDEST_ACCESS // buffer.type.dtype.itemsize, buffer.bounds.multiple, offset.bounds.multiple)
+
+
+def _lanes_per_row(width: int, accesses: list[Op]) -> int:
+    """Fastest on an H100 is one full-sized access per lane, or 8 elements where they cannot be that wide."""
+    run = min(map(_longest_run, accesses), default=1)
+    is_full = any(run * op.operands[1].type.dtype.itemsize == WIDEST_ACCESS for op in accesses)
+    return min(max(next_power_of_two(width) // (max(run, 4) if is_full else 8), 1), WARP_SIZE)

@@ -19,7 +19,7 @@ from warpsimd.untyped import cdiv
 from warpsimd.views import View
 
 # The elements that a warp takes from an elementwise call, measured on an H100.
-FULL_CHUNK = 512
+FULL_CHUNK = 256
 SMALLEST_CHUNK = 4
 
 
