@@ -1,3 +1,4 @@
+import doctest
 import runpy
 from pathlib import Path
 
@@ -10,3 +11,10 @@ ROOT = Path(__file__).parent.parent
 def test_each_example_checks_its_own_answer(path, capsys):
     runpy.run_path(str(path), run_name="__main__")
     assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/language.md", "docs/running.md"])
+def test_the_code_in_the_docs(page):
+    failed, attempted = doctest.testfile(str(ROOT / page), module_relative=False, encoding="utf-8")
+    assert attempted
+    assert not failed
