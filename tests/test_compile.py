@@ -54,6 +54,14 @@ def test_the_ir_and_the_cuda_point_at_the_python_source():
     assert re.search(rf"\.loc\s+\d+ {line} ", compiled.ptx)
 
 
+def test_the_readme_quotes_the_real_cuda(pytestconfig):
+    quoted = re.search(
+        r"```cuda\n(.*?)```", (pytestconfig.rootpath / "README.md").read_text("utf-8"), re.DOTALL
+    )
+    cuda = ws.jit(relu_dot).compile(zeros(9, 32), zeros(9, 32)).cuda
+    assert set(quoted[1].splitlines()) - set(map(str.strip, cuda.splitlines())) == {"..."}
+
+
 @each_dtype()
 def test_aligned_accesses_are_16_bytes_wide(dtype):
     function = ws.jit(lambda a, b: a + b)
