@@ -25,10 +25,12 @@ def main() -> None:
     versions = sorted({f"{x.name} {x.version}" for x in distributions() if x.name in PACKAGES})
     print(", ".join([f"Python {platform.python_version()}", *versions]))
     if ws.has_gpu():
-        from benchmarks import gpu_timing, user_functions
+        from benchmarks import accuracy, gpu_timing, launch_cost, user_functions
 
         print(gpu_timing.describe_card())
         show([gpu_timing.measure(case) for case in user_functions.CASES if only in case.name])
+        show([launch_cost.launch_cost()] if only in launch_cost.NAME else [])
+        show([accuracy.exp_error()] if only in accuracy.NAME else [])
     else:
         print("There is no GPU, so only the emulator is measured.")
     cases = [case for case in emulator.CASES if only in case.name]
