@@ -22,6 +22,7 @@ class Case:
     cupy_fused: Contender | None = None
     torch: Contender | None = None
     triton: str | None = None  # a function of triton_peers
+    spread: float = 1.0  # the inputs' standard deviation
 
 
 def describe_card() -> str:
@@ -73,7 +74,7 @@ def _contenders(case: Case, inputs: list[Any]) -> dict[str, Callable[[], Any]]:
 
 def measure(case: Case) -> dict[str, str]:
     generator = cp.random.default_rng(0)
-    inputs = [generator.standard_normal(shape, cp.float32) for shape in case.shapes]
+    inputs = [case.spread * generator.standard_normal(shape, cp.float32) for shape in case.shapes]
     contenders = _contenders(case, inputs)
     expected = case.formula(*(x.astype(cp.float64) for x in inputs))
     # Every result is kept until all are checked, so that none can land on memory that holds the answer.

@@ -47,15 +47,16 @@ CASES = [
     ),
     *(
         Case(
-            f"softmax f32, rows of {width}",
+            f"softmax f32, rows of {width}{note}",
             0.95,
             [(ELEMENTS // width, width)],
             softmax,
             formula=softmax_formula,
             torch=lambda x: x.softmax(1),
             triton="softmax",
+            spread=spread,
         )
-        for width in (128, 1000, 1001)
+        for width, spread, note in [(128, 1, ""), (1000, 1, ""), (1001, 1, ""), (1000, 30, ", saturated")]
     ),
     Case(
         "bias_relu f32, 16384x8192 + 8192",

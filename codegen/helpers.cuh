@@ -62,6 +62,18 @@ template <class T> __device__ T div_trunc(T a, T b) {
 // rem_trunc
 template <class T> __device__ T rem_trunc(T a, T b) { return b == 0 || (T(-1) < 0 && b == T(-1)) ? T(0) : T(a % b); }
 
+// div_shared
+// Exactly a / b, with one reciprocal for all dividends and no slow path for tiny ones, where f64 is fast.
+// The product is within 2 ulp of the quotient, which is either on a tie between two floats or over 8 ulp
+// from any. Rounding off three bits restores the first case, and cannot disturb the second.
+__device__ inline float div_shared(float a, float b) {
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
+  return __longlong_as_double((__double_as_longlong(a * (1.0 / b)) + 4) & ~7ll);
+#else
+  return a / b;
+#endif
+}
+
 // float_rem
 template <class T> __device__ __noinline__ T float_rem(T a, T b) { return fmod(a, b); }
 

@@ -64,7 +64,11 @@ def _longest_run(access: Op) -> int:
 
 
 def _lanes_per_row(width: int, accesses: list[Op]) -> int:
-    """Fastest on an H100 is one full-sized access per lane, or 8 elements where they cannot be that wide."""
-    run = min(map(_longest_run, accesses), default=1)
+    """Measured on an H100: 8 elements a lane, or one full-sized access each if that leaves no lane idle."""
+    padded, run = next_power_of_two(width), min(map(_longest_run, accesses), default=1)
     is_full = any(run * op.operands[1].type.dtype.itemsize == WIDEST_ACCESS for op in accesses)
-    return min(max(next_power_of_two(width) // (max(run, 4) if is_full else 8), 1), WARP_SIZE)
+    if is_full and width == padded:
+        per_lane = max(run, 4)
+    else:
+        per_lane = max(run, 4 if padded <= 8 else 8)  # a lane alone with 8 would waste most of each sector
+    return min(max(padded // per_lane, 1), WARP_SIZE)

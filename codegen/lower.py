@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from warpsimd.builder import Builder
 from warpsimd.codegen import cross_lane, layout, memory
 from warpsimd.codegen.lanes import Lanes, Registers
-from warpsimd.dtypes import I64
+from warpsimd.dtypes import F64, I64
 from warpsimd.ir import WARP_SIZE, Constant, Function, Grid, Op, Value
 from warpsimd.ops import OPS, Kind
 from warpsimd.verify import verify
@@ -34,6 +34,12 @@ def lower(function: Function, may_alias: bool) -> Lowered:
         lowering.lower_independent_warps(function.grid, grid)
     lowered = Function(function.name, function.where, params, lowering.builder.finish(), grid)
     return Lowered(verify(lowered, lowered=True), may_alias, packed_warps)
+
+
+def _shares_divisor(op: Op, registers: int) -> bool:
+    divisor = op.operands[-1]
+    is_variable_scalar = divisor.type.width is None and not isinstance(divisor, Constant)
+    return op.name == "div" and divisor.type.dtype != F64 and is_variable_scalar and registers >= 4
 
 
 class _Lowering:
@@ -103,7 +109,8 @@ class _Lowering:
                     enabled = lanes.emit("and", enabled, lanes.is_live(self.plan[width], register))
                 self.builder.emit_all("fault", enabled, *details, **op.attrs)
             return []
-        return [lanes.emit(op.name, *operands, **op.attrs) for operands in columns]
+        name = "div_shared" if _shares_divisor(op, len(columns)) else op.name
+        return [lanes.emit(name, *operands, **op.attrs) for operands in columns]
 
     def _access(self, op: Op, width: int | None) -> Registers:
         enabled, payload = (self._registers(op.operands[i], width) for i in (0, -1))

@@ -127,6 +127,7 @@ SPELLINGS: dict[str, Spelling] = {
     "sub": _wrapping("-"),
     "mul": _wrapping("*"),
     "div": "{0} / {1}",
+    "div_shared": "div_shared({0}, {1})",
     "div_trunc": _division("/"),
     "rem_trunc": _division("%"),
     "min": _extremum,

@@ -130,6 +130,25 @@ def test_float_operations(backend, dtype):
 
 
 @each_dtype(FLOATS)
+def test_division_by_a_scalar(backend, dtype):
+    rng, tiniest = np.random.default_rng(7), float(ml_dtypes.finfo(dtype).smallest_subnormal)
+    # Odd multiples of half the divisor fall on ties between subnormals, which no reciprocal hits exactly.
+    divisors = np.concatenate(
+        [np.arange(2, 130, 2).astype(dtype), specials(dtype), mixed(rng, dtype, (200,))]
+    )
+    x = mixed(rng, dtype, (len(divisors), 256))
+    x[:64, :128] = (np.arange(1, 65)[:, None] * np.arange(1, 256, 2) * tiniest).astype(dtype)
+    x[:, -len(specials(dtype)) :] = specials(dtype)
+
+    @ws.jit
+    def divide(x, divisor: float):
+        return x / divisor
+
+    with np.errstate(all="ignore"):
+        assert_same_bits(divide(x, divisors), x / divisors[:, None])
+
+
+@each_dtype(FLOATS)
 def test_floor_division_of_floats_follows_python(backend, dtype):
     a, b = np.meshgrid([-7.5, -4, -0.0, 0.0, 0.25, 5.5, 96], [-3, -0.5, 2, 8])
     check(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpsimd import meanings, rounding
-from warpsimd.dtypes import BOOL, FLOATS, HALVES, I32, I64, INTEGERS, NUMBERS, U64, UNSIGNED, DType
+from warpsimd.dtypes import BOOL, F32, FLOATS, HALVES, I32, I64, INTEGERS, NUMBERS, U64, UNSIGNED, DType
 from warpsimd.errors import CompileError
 from warpsimd.ir import WARP_SIZE, WIDEST_ACCESS, Constant, Type, Value
 from warpsimd.meanings import through_f32
@@ -191,6 +191,7 @@ OPS: dict[str, Definition] = {
     "load": Definition(Kind.READ, _load, meanings.load),
     "store": _effect(_load, meanings.store),
     # Lowering makes these. A lane gathers or scatters an aligned run of neighbours in one access.
+    "div_shared": _lanewise(2, frozenset({F32}), np.divide),  # as div, by a divisor that many share
     "shuffle": Definition(Kind.CROSS_LANE, _shuffle, meanings.shuffle),
     "shuffle_xor": Definition(Kind.CROSS_LANE, _shuffle, meanings.shuffle_xor),
     "uniform": Definition(Kind.CROSS_LANE, lambda register: Type(register.dtype), meanings.uniform),
