@@ -16,6 +16,7 @@ import warpsimd as ws
 from examples.relu_dot import relu_dot
 from examples.softmax import softmax
 
+MEMORY_TARGET = 32  # MB, less than one array of the larger size
 INTERPRETER_ROWS = 256  # it takes the same time for each row, and far too long for all of them
 
 
@@ -89,6 +90,8 @@ def memory(case: Case, backend: str) -> dict[str, str]:
             out = case.ours(*inputs)
             tracemalloc.start()
             case.ours(*inputs, out=out)
-        row[f"MB at {scale}x the rows"] = f"{tracemalloc.get_traced_memory()[1] / 1e6:.1f}"
+        megabytes = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
+        row[f"MB at {scale}x the rows"] = f"{megabytes:.1f}"
+    row["Target"] = f"under {MEMORY_TARGET} {'met' if megabytes < MEMORY_TARGET else 'MISSED'}"
     return row

@@ -36,21 +36,19 @@ def reduce(lanes: Lanes, layout: Layout, registers: Registers, fold: str) -> Val
 
     busy_lanes = min(lanes.count, next_power_of_two(layout.width // layout.run))
     distances = [busy_lanes >> step for step in range(1, busy_lanes.bit_length())]
-    for distance in distances:
-        if half := len(registers) // 2:
-            # Partners trade halves of their runs, so one shuffle serves two registers. This bit of the
-            # lane number now tells the halves apart, and is folded again once the other lane bits are done.
-            is_upper = lanes.emit("ne", lanes.emit("and", lanes.lane, distance), 0)
-            pairs = list(zip(registers[:half], registers[half:], strict=True))
-            kept = [lanes.emit("select", is_upper, high, low) for low, high in pairs]
-            sent = [lanes.emit("select", is_upper, low, high) for low, high in pairs]
-            distances.append(distance)
-        else:
-            kept = sent = registers
+    # While a lane has several registers, partners trade halves of them, so that one shuffle serves two.
+    # That bit of the lane number then tells the halves apart, and is folded again after the other lane bits.
+    trades = distances[: len(registers).bit_length() - 1]
+    for distance in trades:
+        is_upper, half = lanes.emit("ne", lanes.emit("and", lanes.lane, distance), 0), len(registers) // 2
+        pairs = list(zip(registers[:half], registers[half:], strict=True))
+        kept = [lanes.emit("select", is_upper, high, low) for low, high in pairs]
+        sent = [lanes.emit("select", is_upper, low, high) for low, high in pairs]
         registers = [
-            lanes.emit(fold, mine, lanes.shuffle_xor(other, distance))
-            for mine, other in zip(kept, sent, strict=True)
+            lanes.emit(fold, a, lanes.shuffle_xor(b, distance)) for a, b in zip(kept, sent, strict=True)
         ]
+    for distance in distances[len(trades) :] + trades:
+        registers = [lanes.emit(fold, x, lanes.shuffle_xor(x, distance)) for x in registers]
     (total,) = _fold_registers(lanes, registers, fold)
     if busy_lanes < lanes.count:
         total = lanes.shuffle(total, Constant.scalar(0, I32))

@@ -134,22 +134,24 @@ class _Printer:
 
     def compute(self, op: Op) -> None:
         template = spell(op)
-        is_call = template.endswith(")") or template == "{0}"
+        is_call = template.endswith(")")
         text = template.format(*map(self.text if is_call else self.operand, op.operands))
         if not op.results:
             return self.line(f"{text};", op.where)
         (result,) = op.results
-        dtype, (user, *other_users) = result.type.dtype, self.users[result]
-        # Shuffles and votes keep a statement of their own, so that they never land in one arm of a `?:`.
-        is_movable = OPS[op.name].kind is Kind.LANEWISE and not result.name and len(text) <= LONGEST_INLINED
-        if not is_movable or other_users or not user or user.where != op.where:
+        dtype = result.type.dtype
+        if len(text) > LONGEST_INLINED or not self.can_inline(op):
             self.line(f"{NAMES[dtype]} {self.declare(result)} = {text};", op.where)
-        elif dtype.itemsize < 4 and dtype != BOOL and not text.startswith(f"{NAMES[dtype]}("):
+        elif dtype.itemsize < 4 and dtype != BOOL and not template.startswith(f"{NAMES[dtype]}("):
             self.expressions[result] = _Expression(f"{NAMES[dtype]}({text})")  # C promoted it to int
         else:
-            self.expressions[result] = (
-                self.expression(op.operands[0]) if template == "{0}" else _Expression(text, not is_call)
-            )
+            self.expressions[result] = _Expression(text, needs_parentheses=not is_call)
+
+    def can_inline(self, op: Op) -> bool:
+        """Shuffles and votes keep a statement of their own, so that they never land in one arm of a `?:`."""
+        user, *other_users = self.users[op.results[0]]
+        is_temporary = not op.results[0].name and not other_users
+        return OPS[op.name].kind is Kind.LANEWISE and is_temporary and bool(user and user.where == op.where)
 
     def branch(self, op: Op) -> None:
         targets = [self.declare(result) for result in op.results]

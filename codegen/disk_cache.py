@@ -10,7 +10,7 @@ from zipfile import ZipFile
 
 
 def fetch(key: str, names: Sequence[str], make: Callable[[], list[bytes]]) -> list[bytes]:
-    folder = Path(os.environ.get("WARPSIMD_CACHE_DIR") or Path.home() / ".cache" / "warpsimd")
+    folder = Path(os.environ.get("WARPSIMD_CACHE_DIR") or os.path.expanduser("~/.cache/warpsimd"))
     entry = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.zip"
     # Whatever is wrong with an entry, it is made again.
     with suppress(Exception), ZipFile(entry) as archive:

@@ -37,7 +37,7 @@ def _nvrtc() -> tuple[Any, tuple[int, int]]:
 def compile_cuda(source: str, arch: str) -> Binary:
     nvrtc, version = _nvrtc()
     supported = nvrtc.nvrtcGetSupportedArchs()[1]
-    if not (match := re.fullmatch(r"sm_(\d+)[af]?", arch)) or int(match[1]) not in supported:
+    if not (match := re.fullmatch(r"sm_(\d+)[af]?", str(arch))) or int(match[1]) not in supported:
         raise ValueError(f"arch is one of {', '.join(f'sm_{n}' for n in supported)}, not {arch!r}")
     options = (f"-arch={arch}", *OPTIONS)
     key = repr((source, options, version))

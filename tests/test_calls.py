@@ -1,9 +1,8 @@
 """Grids, arguments, results, and when a function is traced again."""
 
 import functools
-import sys
 import threading
-import types
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -45,6 +44,10 @@ def test_scalar_parameters_take_one_value_per_row(backend):
     def scale(x, factor: f32, shift: float = 1.0):
         return x * factor.sqrt() + shift
 
+    def shift(x, amount: np.float32):
+        return x + amount
+
+    assert_same_bits(ws.jit(shift)(X[:, :4], X[:, 0]), X[:, :4] + X[:, :1])
     assert_same_bits(scale(X, X[:, 0] ** 2), X * X[:, :1] + 1)
     assert_same_bits(scale(X, 4, shift=X[:2, :1]), X * 2 + X[:2, :1, None])
     assert_same_bits(scale(X, f32(4), np.array(3, np.float32)), X * 2 + 3)
@@ -78,6 +81,13 @@ def test_out_may_overlap_the_inputs(backend, decorator):
         assert_same_bits(x, expected)
 
 
+def test_outputs_may_interleave(backend):
+    table = np.zeros((24, 3), np.float32)
+    table[:, 0] = X.ravel()
+    ws.elementwise(lambda v: (v + 1, v * 2))(table[:, 0], out=(table[:, 1], table[:, 2]))
+    assert_same_bits(table, np.column_stack([X.ravel(), X.ravel() + 1, X.ravel() * 2]))
+
+
 def test_an_elementwise_result_is_laid_out_like_its_input(backend):
     x = np.arange(60.0).reshape(3, 4, 5).transpose(2, 0, 1)
     doubled, constant = ws.elementwise(lambda v: (v * 2, 1.5))(x)
@@ -88,10 +98,31 @@ def test_an_elementwise_result_is_laid_out_like_its_input(backend):
 
 def test_every_kind_of_parameter(backend):
     @ws.elementwise
-    def combine(x, /, *others, fold, width: ws.Const[int] = 2, **named):
+    def combine(x, /, *others, fold, width: ws.Const[int] | None = 2, **named):
         return functools.reduce(fold, [x, *others, *named.values()]) * len(range(width))
 
     assert_same_bits(combine(X, X[0], 2, fold=lambda a, b: a - b, z=X, width=3), (X - X[0] - 2 - X) * 3)
+
+
+def test_flags_are_constants(backend):
+    function = ws.jit(lambda x, negate: -x if negate is True else x)
+    assert_same_bits(function(X, True), -X)
+    assert_same_bits(function(X, False), X)
+
+
+def test_annotations_in_other_forms():
+    T = f32
+
+    def function(x: "Simd[f32, N]", a: Annotated[f32, "gain"], b: f32 | None, c: "T", d: "in m") -> "R":  # noqa: F722, F821
+        return x * (a + b + c + T(d))
+
+    def unclear(x, unknown: "Missing" = 0):  # noqa: F821
+        return x
+
+    column = X[:, 0]
+    assert_same_bits(ws.jit(function)(X[:, :4], column, column, column, 0), X[:, :4] * 3 * X[:, :1])
+    with pytest.raises(TypeError, match="annotation of `unknown` cannot be evaluated"):
+        ws.jit(unclear)(X)
 
 
 def test_decorated_functions_are_helpers_too(backend):
@@ -143,63 +174,6 @@ def test_constants_are_told_apart_by_type_and_bits():
     for constant in constants * 2:
         assert_same_bits(counted(X, constant), X + len(repr(constant)))
     assert len(traces) == len(constants)
-
-
-SCALE = 2
-
-
-def scaled(x):
-    return x * SCALE
-
-
-class Scaler:
-    def __call__(self, x):
-        return self.apply(x)
-
-    def apply(self, x):
-        return scaled(x)
-
-    @staticmethod
-    def static(x):
-        return scaled(x)
-
-
-HELPERS, SCALER, STEPS = types.ModuleType("helpers"), Scaler(), {"first": [scaled]}
-HELPERS.scaled = scaled
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        scaled,
-        lambda x: scaled(x),
-        lambda x: [x * SCALE for _ in range(1)][0],  # noqa: RUF015
-        lambda x: HELPERS.scaled(x),
-        lambda x: SCALER(x),
-        lambda x: Scaler().apply(x),
-        lambda x: Scaler.static(x),
-        lambda x: STEPS["first"][0](x),
-        lambda x, helper=scaled: helper(x),
-        functools.partial(scaled),
-        ws.jit(scaled),
-    ],
-)
-def test_a_rebound_global_gives_a_fresh_trace(monkeypatch, function):
-    compiled = ws.jit(function)
-    assert_same_bits(compiled(X), X * 2)
-    monkeypatch.setattr(sys.modules[__name__], "SCALE", 3)
-    assert_same_bits(compiled(X), X * 3)
-
-
-def test_a_rebound_closure_variable_gives_a_fresh_trace():
-    def helper(x):
-        return x + offset
-
-    function = ws.jit(lambda x: helper(x))
-    for offset in 1, 2:
-        assert_same_bits(function(X), X + offset)
-    helper = scaled  # noqa: F811
-    assert_same_bits(function(X), X * 2)
 
 
 def test_the_python_backend_runs_the_function_itself_on_concrete_values(monkeypatch):

@@ -1,5 +1,6 @@
 """What `.compile()` gives, with no GPU."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -99,6 +100,41 @@ def test_overlap_swaps_restrict_for_syncwarp():
     apart, in_place = (saxpy[1].compile(2.0, x, y, target).cuda for target in (out, y))
     assert (apart.count("__restrict__"), apart.count("__syncwarp")) == (2, 0)
     assert (in_place.count("__restrict__"), in_place.count("__syncwarp")) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("accesses", "syncs"),
+    [
+        ("La La", 0),
+        ("La Sa", 1),
+        ("Sa La", 1),
+        ("Sa Sa", 1),
+        ("Sa Lb", 0),
+        ("La Sb La Sb Sa", 1),
+        ("Sa La Sa", 2),
+    ],
+)
+@pytest.mark.parametrize("overlap", [False, True])
+def test_conflicting_accesses_are_separated_by_syncwarp(accesses, syncs, overlap):
+    """The emulator runs lanes in step, and so as a rule does the GPU, so results would not show a lack."""
+
+    @ws.kernel
+    def touch(a, b, out):
+        v = Simd[f32, 32].splat(1)
+        for kind, name in accesses.split():
+            view = {"a": a, "b": b}[name]
+            if kind == "L":
+                v += Simd[f32, 32].load(view)
+            else:
+                v.reverse().store(view)
+        v.store(out)
+
+    a = zeros(32)
+    cuda = touch[1].compile(a, a[1:] if overlap else zeros(32), zeros(32)).cuda
+    if overlap and "S" in accesses:  # then any two accesses conflict, unless both are loads
+        kinds = [kind for kind, _ in accesses.split()] + ["S"]
+        syncs = sum("S" in pair for pair in itertools.pairwise(kinds))
+    assert cuda.count("__syncwarp") == syncs
 
 
 def test_checks_that_can_be_proved_are_removed():

@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 import sys
 import types
@@ -45,6 +46,9 @@ def mistakes(*cases):
     ("from 1 to 8192 elements", lambda x: x.swizzle(range(10**12))),
     ("not an element type", lambda x: x.cast(np.complex64)),
     ("not an element type", lambda x: Simd[bool, 4]),
+    ("not an element type", lambda x: Simd["i8", 4]),
+    (r"splat\(\) repeats", lambda x: Simd[f32, 8](3)),
+    (r"Mask\[N\].splat", lambda x: (x > 0).any().select(x, 0)),
     ("needs its parameters", lambda x: Simd.splat(1)),
     ("takes 8 values, not 2", lambda x: Simd[f32, 8].from_array([1, 2])),
     ("a float does not adapt", lambda x: Simd[i32, 8].from_array(X[0])),
@@ -69,7 +73,7 @@ def test_mistakes_in_a_function_name_their_line(backend, match, mistake):
         ws.jit(mistake)(X)
 
 
-V = Simd[f32, 8]
+V, RAMP = Simd[f32, 8], Simd[f32, 256].iota()
 
 
 @mistakes(
@@ -103,7 +107,9 @@ def test_mistakes_in_a_kernel_name_their_line(backend, match, mistake):
         lambda x: x.reverse(),
         lambda x: (x > 0).any(),
         lambda x: x + type(x).iota(),
-        lambda x: x + type(x).from_array(range(len(x))),
+        lambda x: x + type(x).from_array(range(256)),
+        lambda x: x / len(x),
+        lambda x: x + RAMP,
     ],
 )
 def test_elementwise_refuses_cross_lane_operations(backend, mistake):
@@ -118,11 +124,22 @@ def test_elementwise_refuses_cross_lane_operations(backend, mistake):
         lambda x, n: sum(x for _ in range(n)),
         lambda x, n: x * float(n),
         lambda x, n: np.asarray(x),
+        lambda x, n: np.sum(x),
     ],
 )
 def test_a_run_time_value_cannot_steer_the_trace(mistake):
     with raises_at(ws.CompileError, "known only when the kernel runs", "lambda x, n:"):
         ws.jit(mistake)(X, 2)
+
+
+def test_catching_the_refusal_does_not_hide_it():
+    def lookup(x, n):
+        with contextlib.suppress(Exception):
+            return x * [1, 2][n]
+        return x
+
+    with raises_at(ws.CompileError, "known only when the kernel runs", "[1, 2][n]"):
+        ws.jit(lookup)(X, 1)
 
 
 def test_a_value_cannot_outlive_its_trace():
@@ -145,6 +162,16 @@ def add(a: Simd[f32, 8], b):
 @ws.kernel
 def fill(out, value: f32):
     V.splat(value).store(out)
+
+
+class Layer:
+    @ws.jit
+    def forward(self, x, scale=1):
+        return x * scale
+
+
+def unaligned(length):
+    return np.zeros(4 * length + 1, np.uint8)[1:].view(np.float32)
 
 
 def read_only(array):
@@ -173,6 +200,12 @@ def read_only(array):
         (TypeError, "`out` holds f64, but the result is f32", lambda: add(X, X, out=np.ones((2, 8)))),
         (TypeError, "must be a NumPy or CuPy array", lambda: add(X, X, out=[])),
         (TypeError, "cannot have a parameter `out`", lambda: ws.jit(lambda x, out: x)),
+        (TypeError, "forward is a method", lambda: Layer().forward(X, 2)),
+        (TypeError, "masked array", lambda: add(X, np.ma.masked_array(X))),
+        (TypeError, "must be a NumPy or CuPy array, not tuple", lambda: add(X, X, out=())),
+        (ValueError, "overlaps another", lambda: ws.jit(lambda x: (x, x))(X, out=(X, X[::-1]))),
+        (ValueError, "`a` overlaps `b`, and", lambda: ws.kernel(lambda a, b: None)[1](*[unaligned(8)] * 2)),
+        (ValueError, "it is a broadcast array", lambda: fill[1](np.broadcast_to(unaligned(1), 8), 1)),
         (TypeError, "expected a function", lambda: ws.kernel(3)),
         (ValueError, r"takes rows of Simd\[f32, 8\], but it has shape \(8, 2\)", lambda: add(X.T, X)),
         (ValueError, r"but it has shape \(\)", lambda: add(X[0, 0, ...], X)),

@@ -123,9 +123,8 @@ def test_float_operations(backend, dtype):
         "neg": (lambda a, b: (-a).to_bits(), lambda a, b: a.view(bits) ^ sign),
         "abs": (lambda a, b: a.abs().to_bits(), lambda a, b: a.view(bits) % sign),
         "copysign": (lambda a, b: a.copysign(b), np.copysign),
+        "floordiv": (operator.floordiv, np.floor_divide),
     }
-    if dtype.itemsize > 2:  # NumPy divides halves in f32
-        cases["floordiv"] = operator.floordiv, np.floor_divide
     check(cases, *combinations(np.random.default_rng(2), dtype, 2))
 
 
@@ -150,7 +149,7 @@ def test_division_by_a_scalar(backend, dtype):
 
 @each_dtype(FLOATS)
 def test_floor_division_of_floats_follows_python(backend, dtype):
-    a, b = np.meshgrid([-7.5, -4, -0.0, 0.0, 0.25, 5.5, 96], [-3, -0.5, 2, 8])
+    a, b = np.meshgrid([-7.5, -4, -0.0, 0.0, 0.25, 5.5, 96, 147], [-3, -0.5, 0.8515625, 2, 8])
     check(
         {"floordiv": (operator.floordiv, references.on_floats(operator.floordiv))},
         a.astype(dtype),

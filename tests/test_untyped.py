@@ -32,10 +32,18 @@ NUMBERS = [True, -7, 0, 3, -5.5, -0.0, 2.0]
 @pytest.mark.parametrize("kinds", [*itertools.product([bool, int, float], repeat=2)], ids=str)
 def test_operators(backend, kinds):
     operators = ARITHMETIC + UNARY + (BITWISE if float not in kinds else [])
-    function = ws.jit(lambda a, b: tuple(f(a, b) for f in operators))
+
+    @ws.jit
+    def function(*numbers):
+        # A bool argument would be a constant, so it comes as an int and is compared.
+        a, b = (x != 0 if kind is bool else x for x, kind in zip(numbers, kinds, strict=True))
+        return *(f(a, b) for f in operators), isinstance(a, int), isinstance(b, float)
+
     for a, b in itertools.product(NUMBERS, filter(None, NUMBERS)):
         if (type(a), type(b)) == kinds:
-            for f, result in zip(operators, function(a, b), strict=True):
+            *results, is_int, is_float = function(+a, +b)
+            assert (is_int, is_float) == (isinstance(a, int), isinstance(b, float))
+            for f, result in zip(operators, results, strict=True):
                 assert_same_bits(result, f(a, b), f"{f} of {a}, {b}")
 
 
@@ -100,3 +108,10 @@ def test_outside_a_kernel_counts_are_python_numbers():
     mask = Simd[ws.i32, 5].iota() > 1
     answers = mask.count(), mask.first_set(), mask.any(), mask.all(), ws.cdiv(7, 2)
     assert [(type(x), x) for x in answers] == [(int, 3), (int, 2), (bool, True), (bool, False), (int, 4)]
+
+
+def test_cdiv_cannot_overflow(backend):
+    results = ws.jit(lambda n, small: (ws.cdiv(n, 2), ws.cdiv(-n, 2), ws.cdiv(small, 16)))(
+        2**63 - 1, ws.u8(250)
+    )
+    assert [int(x) for x in results] == [2**62, 1 - 2**62, 16]

@@ -1,6 +1,6 @@
 """Portable SIMD in Python, with a GPU warp as the vector unit."""
 
-from warpsimd.arguments import Const
+from warpsimd.annotations import Const
 from warpsimd.backends import backend
 from warpsimd.errors import CompileError, Error, KernelFault
 from warpsimd.gpu import has_gpu

@@ -4,22 +4,19 @@ import inspect
 import math
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
+from types import MethodType
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from warpsimd.annotations import Declared, declared_by
 from warpsimd.arrays import Array, is_array
 from warpsimd.dtypes import I64, limits
 from warpsimd.errors import CompileError
 from warpsimd.ir import WIDEST_ACCESS, Constant, Type, Value
 from warpsimd.operands import Operand, adapt, natural_dtype, typed_value, wrap
-from warpsimd.scalars import ElementType
 from warpsimd.simd import Vector
 from warpsimd.untyped import Number
-
-_T = TypeVar("_T")
-_CONSTANT = "known while tracing"
-Const: TypeAlias = Annotated[_T, _CONSTANT]
 
 UNIT_STRIDE, NO_STRIDE = -1, 0
 
@@ -62,7 +59,7 @@ def facts(argument: Argument) -> Any:
 class Call(NamedTuple):
     names: Sequence[str]
     arguments: list[Argument]
-    annotations: Sequence[Any]
+    declared: Sequence[Declared]
     positional: int  # the others are passed by keyword
     arrays: list[Array]  # those that the user passed as arrays, not as vectors
 
@@ -78,27 +75,21 @@ class Call(NamedTuple):
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self.name = name
-        try:
-            self.signature = inspect.signature(function, eval_str=True)
-        except NameError as error:
-            raise TypeError(
-                f"an annotation of {name}() cannot be evaluated ({error}): one that is a string, as under "
-                "`from __future__ import annotations`, can use only global names"
-            ) from error
+        self.signature = inspect.signature(function)
         parameters = self.signature.parameters.values()
         self.is_plain = all(parameter.kind == parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
         self.names = [parameter.name for parameter in parameters]
-        self.annotations = [parameter.annotation for parameter in parameters]
+        self.declared = {parameter.name: declared_by(parameter, function) for parameter in parameters}
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         if self.is_plain and not kwargs and len(args) == len(self.names):
-            names, values, annotations, positional = self.names, args, self.annotations, len(args)
+            names, values, declared, positional = self.names, args, [*self.declared.values()], len(args)
         else:
-            names, values, annotations, positional = self._bind_in_full(args, kwargs)
-        arguments = list(map(_classify, names, values, annotations))
+            names, values, declared, positional = self._bind_in_full(args, kwargs)
+        arguments = list(map(_classify, names, values, declared))
         pairs = zip(arguments, values, strict=True)
         arrays = [x for x, value in pairs if isinstance(x, Array) and not isinstance(value, Vector)]
-        return Call(names, arguments, annotations, positional, arrays)
+        return Call(names, arguments, declared, positional, arrays)
 
     def _bind_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
@@ -108,7 +99,7 @@ class Signature:
         bound.apply_defaults()
         names: list[str] = []
         values: list[Any] = []
-        annotations: list[Any] = []
+        declared: list[Declared] = []
         for name, value in bound.arguments.items():
             parameter = self.signature.parameters[name]
             if parameter.kind == parameter.VAR_POSITIONAL:
@@ -117,30 +108,24 @@ class Signature:
                 entries = value if parameter.kind == parameter.VAR_KEYWORD else {name: value}
             names += entries.keys()
             values += entries.values()
-            annotations += [parameter.annotation] * len(entries)
-        return names, values, annotations, len(bound.args)
+            declared += [self.declared[name]] * len(entries)
+        return names, values, declared, len(bound.args)
 
 
-def declared_type(annotation: Any) -> Type | None:
-    """What an annotation such as `f32` or `Simd[f32, 32]` asks for."""
-    if isinstance(annotation, ElementType):
-        return Type(np.dtype(annotation))
-    is_vector = isinstance(annotation, type) and issubclass(annotation, Vector)
-    return getattr(annotation, "_type", None) if is_vector else None
-
-
-def _classify(name: str, value: Any, annotation: Any) -> Argument:
-    if _CONSTANT in getattr(annotation, "__metadata__", ()):
+def _classify(name: str, value: Any, declared: Declared) -> Argument:
+    # A flag has only two values, and as a constant it can steer `if` and `is`.
+    if declared.is_const or value is None or (isinstance(value, bool) and not declared.type):
         return ConstArgument(value, _constant_key(name, value))
     if is_array(value):
         return Array.of(value, name)
     if isinstance(value, Vector):
         return Array.of(value.to_array(), name)._replace(read_only=True)
-    declared = declared_type(annotation)
     is_number = isinstance(value, int | float | np.generic | Operand) and not isinstance(value, str)
-    if declared and (declared.width or not is_number):
-        raise TypeError(f"`{name}` takes {declared} or an array, not {type(value).__name__}")
-    return _scalar(name, value, declared) if is_number else ConstArgument(value, _constant_key(name, value))
+    if declared.type and not (declared.is_scalar and is_number):
+        raise TypeError(f"`{name}` takes {declared.type} or an array, not {type(value).__name__}")
+    return (
+        _scalar(name, value, declared.type) if is_number else ConstArgument(value, _constant_key(name, value))
+    )
 
 
 def _scalar(name: str, value: Any, declared: Type | None) -> ScalarArgument:
@@ -165,9 +150,10 @@ def _constant_key(name: str, value: Any) -> tuple[Any, ...]:
         return type(value), *(_constant_key(name, item) for item in value)
     if isinstance(value, float | np.generic | Operand):
         return type(value), np.asarray(value).tobytes()
-    is_immutable = isinstance(value, int | str | bytes | range | None | Enum | np.dtype)
-    if is_immutable or (callable(value) and isinstance(value, Hashable)):
+    if isinstance(value, int | str | bytes | range | None | Enum | np.dtype | MethodType):
         return type(value), value
+    if callable(value) and isinstance(value, Hashable):
+        return id(value), value  # its own == might not tell 0.0 from -0.0
     kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
     raise TypeError(
         f"`{name}` cannot be {kind} here: an argument is a NumPy or CuPy array, a number, or a constant "

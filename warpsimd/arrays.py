@@ -42,6 +42,8 @@ class Array(NamedTuple):
         on_host, size = isinstance(x, np.ndarray), x.dtype.itemsize
         pointer = x.ctypes.data if on_host else x.data.ptr
         read_only = on_host and not x.flags.writeable
+        if on_host and type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
+            raise TypeError(f"`{name}` is a masked array: pass its filled() values, or its data and its mask")
         if pointer % size or any(stride % size for stride in x.strides):  # such as a field of packed records
             if not on_host:
                 raise ValueError(f"the elements of `{name}` are not aligned to their size: pass a copy")
@@ -61,20 +63,34 @@ class Array(NamedTuple):
                 high += (size - 1) * stride
         return self.pointer + low * self.dtype.itemsize, self.pointer + (high + 1) * self.dtype.itemsize
 
-    def may_overlap(self, other: Array) -> bool:
+    def spans_meet(self, other: Array) -> bool:
         (low, high), (other_low, other_high) = self.span(), other.span()
         return self.device == other.device and max(low, other_low) < min(high, other_high)
 
+    def may_overlap(self, other: Array) -> bool:
+        """False for two columns of one table, though their spans meet."""
+        if not self.spans_meet(other):
+            return False
+        # NumPy only compares addresses here, so it does not matter that they may be the GPU's.
+        a, b = (array._replace(device=None).to_numpy() for array in (self, other))
+        return np.may_share_memory(a, b, max_work=10_000)  # type: ignore[arg-type]  # any int is allowed
+
     def require_writable(self) -> None:
-        axes = zip(self.shape, self.strides, strict=True)
-        if (
-            0 in self.strides
-            and 0 not in self.shape
-            and any(size > 1 and not stride for size, stride in axes)
-        ):
+        x = self if self.original is None else self.original
+        if 0 not in x.shape and any(n > 1 and not step for n, step in zip(x.shape, x.strides, strict=True)):
             raise ValueError(f"`{self.name}` is written to, but it is a broadcast array: pass a copy")
         if self.read_only:
             raise ValueError(f"`{self.name}` is written to, but it is read-only: pass a copy")
+
+    def require_apart_if_copied(self, others: Sequence[Array]) -> None:
+        """A kernel would not see through one name what it wrote to the other's copy."""
+        for other in others if self.original is not None else ():
+            theirs = other.owner if other.original is None else other.original
+            if other is not self and other.device is None and np.shares_memory(self.original, theirs):
+                raise ValueError(
+                    f"`{self.name}` overlaps `{other.name}`, and its elements are not aligned to their size: "
+                    "pass a copy"
+                )
 
     def write_back(self) -> None:
         if self.original is not None:
@@ -111,7 +127,7 @@ def _copy_bytes(target: int, target_device: int | None, source: int, device: int
         ctypes.memmove(target, source, count)
 
 
-def copied(arrays: Sequence[Array], device: int | None) -> list[Array]:
+def _copied(arrays: Sequence[Array], device: int | None) -> list[Array]:
     """Copies all that some overlapping arrays span, so that strides, alignment and overlap carry over."""
     low, high = min(array.span()[0] for array in arrays), max(array.span()[1] for array in arrays)
     block = Array.of(empty((high - low + WIDEST_ACCESS,), U8, device), "")
@@ -131,11 +147,12 @@ def moved(arguments: Sequence[Any], device: int | None, written: Container[int])
     local = list(arguments)
     groups: list[list[int]] = []
     elsewhere = [place for place, array in arrays.items() if array.device != device]
-    for place in sorted(elsewhere, key=lambda place: arrays[place].span()):
-        joined = [group for group in groups if any(arrays[place].may_overlap(arrays[i]) for i in group)]
-        joined[0].append(place) if joined else groups.append([place])
+    for place in sorted(elsewhere, key=lambda place: (0 in arrays[place].shape, arrays[place].span())):
+        if not (groups and any(arrays[place].spans_meet(arrays[i]) for i in groups[-1])):
+            groups.append([])
+        groups[-1].append(place)
     for group in groups:
-        for place, copy in zip(group, copied([arrays[i] for i in group], device), strict=True):
+        for place, copy in zip(group, _copied([arrays[i] for i in group], device), strict=True):
             local[place] = copy
     yield local
     for place, array in arrays.items():
@@ -147,7 +164,7 @@ def moved(arguments: Sequence[Any], device: int | None, written: Container[int])
 
 def _copy_back(copy: Array, array: Array) -> None:
     if array.device is None:  # element by element, since other threads may be using the gaps between them
-        (on_host,) = copied([copy], None)
+        (on_host,) = _copied([copy], None)
         array.to_numpy()[...] = on_host.to_numpy()
     elif count := array.span()[1] - array.span()[0]:
         _copy_bytes(array.span()[0], array.device, copy.span()[0], copy.device, count)

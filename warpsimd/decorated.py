@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from warpsimd.arguments import Call, Signature
 from warpsimd.captures import Captures
@@ -39,6 +39,13 @@ class Decorated:
             for oldest in list(self._traces)[:-MAX_TRACES]:
                 self._traces.pop(oldest, None)
         return entry[0]
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        if instance is not None and self._signature.names[:1] == ["self"]:
+            raise TypeError(
+                f"{self._name} is a method: decorate it once it is bound, as in `self.f = ws.jit(self.g)`"
+            )
+        return self
 
     def __repr__(self) -> str:
         return f"<warpsimd.{type(self).__name__.lower()} {self._name} at {self._where}>"

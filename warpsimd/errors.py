@@ -1,9 +1,12 @@
 """The exceptions, and finding the user's line to blame."""
 
 import linecache
+import re
 import sys
 from types import FrameType
 from typing import NamedTuple
+
+_NOT_USER_CODE = re.compile(r"warpsimd(\.codegen)?|numpy(\..*)?")
 
 
 class Where(NamedTuple):
@@ -25,9 +28,9 @@ class Where(NamedTuple):
 
 
 def user_frame() -> FrameType:
-    """The innermost frame outside the compiler. Library kernels count as user code."""
+    """The innermost frame outside the compiler and NumPy. Library kernels count as user code."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") in ("warpsimd", "warpsimd.codegen"):
+    while frame.f_back and _NOT_USER_CODE.fullmatch(frame.f_globals.get("__package__") or ""):
         frame = frame.f_back
     return frame
 

@@ -7,7 +7,9 @@ import numpy as np
 from warpsimd import transcendental
 from warpsimd.dtypes import (
     BOOL,
+    F32,
     FLOATS,
+    HALVES,
     I64,
     INTEGERS,
     NUMBERS,
@@ -39,7 +41,7 @@ from warpsimd.tracing import apply
 def element_dtype(T: Any) -> DType:
     """The dtype of `ws.f32`, `np.float32` and their kin."""
     try:
-        if T is not None and (dtype := np.dtype(T)) in NUMBERS:
+        if not isinstance(T, str | None) and (dtype := np.dtype(T)) in NUMBERS:
             return dtype
     except (TypeError, ValueError):
         pass
@@ -86,6 +88,9 @@ def _truncated(name: str, a: Any, b: Any) -> Any:
 def floor_divmod(a: Any, b: Any) -> tuple[Any, Any]:
     """Python's divmod."""
     a, b = map(wrap, unify(a, b))
+    if common_type(a._value.type, b._value.type).dtype in HALVES:
+        quotient, modulus = floor_divmod(a.cast(F32), b.cast(F32))
+        return quotient.cast(a.dtype), modulus.cast(a.dtype)
     remainder = _truncated("rem_trunc", a, b)
     rounded_up = (remainder != 0) & ((remainder < 0) ^ (b < 0))
     modulus = rounded_up.select(remainder + b, remainder)
@@ -150,7 +155,7 @@ class Numeric(Operand):
 
     def __pow__(self, exponent: Any) -> Any:
         """Multiplies out a constant whole exponent, by repeated squaring."""
-        if not isinstance(exponent, int) or exponent < 1:
+        if type(exponent) is not int or exponent < 1:
             raise CompileError("`**` takes a constant int exponent of 1 or more: see also sqrt() and exp()")
         if exponent == 1:
             return self

@@ -91,6 +91,8 @@ class Launch:
             raise TypeError(
                 "a kernel takes no vector arguments: pass v.to_array() and load it, or use ws.Const"
             )
+        for array in call.arrays:
+            array.require_apart_if_copied(call.arrays)
         return call
 
     def _run_body(self, call: Call, values: list[Any]) -> None:

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from warpsimd.arguments import Argument, ConstArgument, ScalarArgument, declared_type, facts
-from warpsimd.arrays import Array, copied, empty, is_array, moved
+from warpsimd.annotations import Declared
+from warpsimd.arguments import Argument, ConstArgument, ScalarArgument, facts
+from warpsimd.arrays import Array, empty, is_array, moved
 from warpsimd.backends import choose_target
 from warpsimd.builder import Builder
 from warpsimd.decorated import Decorated
@@ -61,14 +62,14 @@ def elementwise(function: Callable[..., Any]) -> Elementwise:
     return Elementwise(function)
 
 
-def _row_shape(array: Array, annotation: Any, is_elementwise: bool) -> tuple[int, ...]:
+def _row_shape(array: Array, annotation: Declared, is_elementwise: bool) -> tuple[int, ...]:
     """The part of an array that one call of the function receives."""
-    declared, row = declared_type(annotation), array.shape[-1:]
+    declared, row = annotation.type, array.shape[-1:]
     if declared and declared.dtype != array.dtype:
         raise TypeError(
             f"`{array.name}` takes {declared}, but it holds {NAMES[array.dtype]}: convert it first"
         )
-    if is_elementwise or annotation in (int, float, bool) or (declared and not declared.width):
+    if is_elementwise or annotation.is_scalar:
         return ()
     if declared and row != (declared.width,):
         raise ValueError(f"`{array.name}` takes rows of {declared}, but it has shape {array.shape}")
@@ -85,7 +86,7 @@ class _MappedCall:
         self.mapped = mapped
         self.call = mapped._signature.bind(args, kwargs)
         rows: dict[int, tuple[Array, tuple[int, ...]]] = {}
-        for place, (x, annotation) in enumerate(zip(self.call.arguments, self.call.annotations, strict=True)):
+        for place, (x, annotation) in enumerate(zip(self.call.arguments, self.call.declared, strict=True)):
             if isinstance(x, Array):
                 rows[place] = x, _row_shape(x, annotation, mapped._is_elementwise)
         self.shape = self._broadcast(list(rows.values()))
@@ -108,8 +109,10 @@ class _MappedCall:
             raise ValueError(f"the {part} of {shapes} do not broadcast together") from None
 
     def _describe_outs(self, out: Any) -> list[Array]:
-        named = {f"out[{i}]": x for i, x in enumerate(out)} if isinstance(out, tuple) else {"out": out}
-        outs = []
+        named = (
+            {f"out[{i}]": x for i, x in enumerate(out)} if isinstance(out, tuple) and out else {"out": out}
+        )
+        outs: list[Array] = []
         for name, x in () if out is None else named.items():
             if not is_array(x):
                 raise TypeError(f"`{name}` must be a NumPy or CuPy array, not {type(x).__name__}")
@@ -117,6 +120,8 @@ class _MappedCall:
             if x.shape[: len(self.shape)] != self.shape:
                 raise ValueError(f"`{name}` has shape {x.shape}, but the arguments broadcast to {self.shape}")
             outs[-1].require_writable()
+            if any(map(outs[-1].may_overlap, outs[:-1])):
+                raise ValueError(f"`{name}` overlaps another of the arrays in out=")
         return outs
 
     def _axis_order(self, arrays: list[Array]) -> list[int]:
@@ -217,23 +222,23 @@ class _MappedCall:
             if isinstance(x, ScalarArgument):
                 arguments.append(x)
             elif isinstance(x, Array):
-                x = self.inputs[place]
+                spread = self.inputs[place]
                 # In place is safe, since a warp loads its row before it stores. Any other overlap is a race.
-                if any(x.may_overlap(out) and _geometry(x) != _geometry(out) for out in self.outs):
-                    (x,) = copied([x], x.device)
-                arguments.append(self.axes.merge(x))
+                if any(x.may_overlap(out) and _geometry(spread) != _geometry(out) for out in self.outs):
+                    spread = Array.of(x.owner.copy(), x.name).broadcast_to(spread.shape)
+                arguments.append(self.axes.merge(spread))
         return arguments + [self.axes.merge(x) for x in outputs]
 
     def _run_in_python(self, device: int | None) -> tuple[list[Array], bool]:
         rows = []
         with moved(list(self.inputs.values()), None, ()) as inputs:
             for pieces in self._pieces([x.to_numpy() for x in inputs]):
-                concrete = dict(zip(self.inputs, pieces, strict=True))
+                concrete = dict(zip(self.inputs, map(Constant, self.types.values(), pieces), strict=True))
                 values = [
-                    wrap(Constant(self.types[place], concrete[place])) if isinstance(x, Array) else x.handle()
+                    wrap(concrete[place]) if isinstance(x, Array) else x.handle()
                     for place, x in enumerate(self.call.arguments)
                 ]
-                with Context(lanewise_only=bool(self.chunk)).entered():
+                with Context(lanewise_only=bool(self.chunk), values={*concrete.values()}).entered():
                     results, returns_tuple = self._invoke(values)
                 rows.append(results)
         types = [result.type for result in rows[0]]

@@ -11,7 +11,7 @@ from warpsimd.dtypes import BOOL, F64, FLOATS, I64, INTEGERS, NAMES, U64, Data, 
 from warpsimd.errors import CompileError
 from warpsimd.ir import Constant, Type, Value
 from warpsimd.ops import evaluate
-from warpsimd.tracing import Handle, apply, apply_all
+from warpsimd.tracing import Handle, apply, apply_all, current
 
 
 class Operand(Handle):
@@ -22,10 +22,13 @@ class Operand(Handle):
 
     def _concrete(self, use: str) -> Data:
         if not isinstance(self._value, Constant):
-            raise CompileError(
+            refusal = CompileError(
                 f"this value is known only when the kernel runs, so it cannot be {use}: choose between "
                 "values with select(), or annotate the parameter that it comes from with ws.Const"
             )
+            if context := current():
+                context.refusal = refusal
+            raise refusal
         data: Data = self._value.data
         return data[0] if self._value.type.width else data.reshape(())
 

@@ -34,7 +34,8 @@ else:
 def _constant_int(number: Any, role: str) -> int:
     """Run-time scalars are refused even where they happen to be known, so that all backends agree."""
     if isinstance(number, Operand | bool) or not hasattr(number, "__index__"):
-        raise CompileError(f"{role} must be a constant int (a parameter can be ws.Const), not {number!r}")
+        shown = "a run-time value" if isinstance(number, Operand) else repr(number)
+        raise CompileError(f"{role} must be a constant int (a parameter can be ws.Const), not {shown}")
     return operator.index(number)
 
 
@@ -81,14 +82,19 @@ class Vector(Operand):
 
     @classmethod
     def from_array(cls, values: Iterable[Any]) -> Self:
-        """From exactly N numbers or scalars. The elements of a NumPy array adapt as Python numbers do."""
+        """From exactly N numbers or scalars. NumPy's numbers adapt here as Python's do."""
         vector, width = cls._full_type()
         refuse_in_elementwise()
+        if not isinstance(values, Iterable):
+            raise CompileError(f"{vector} takes {width} values: splat() repeats a single one")
         if isinstance(values, np.ndarray) and values.shape != (width,):
             raise CompileError(f"{vector} takes {width} values, not an array of shape {values.shape}")
         if isinstance(values, np.ndarray) and values.dtype == vector.dtype:
             return cls._of(Constant.vector(values.copy()))
-        scalars = [cls._scalar(x) for x in (values.tolist() if isinstance(values, np.ndarray) else values)]
+        scalars = [
+            cls._scalar(x.item() if isinstance(x, np.generic) and x.dtype != vector.dtype else x)
+            for x in values
+        ]
         if len(scalars) != width:
             raise CompileError(f"{vector} takes {width} values, not {len(scalars)}")
         known = [x.data[0, 0] if isinstance(x, Constant) else 0 for x in scalars]
@@ -102,6 +108,7 @@ class Vector(Operand):
         return np.asarray(self)
 
     def __len__(self) -> int:
+        refuse_in_elementwise()
         return self._full_type()[1]
 
     def __bool__(self) -> NoReturn:

@@ -25,6 +25,9 @@ class Handle:
         handle._value = value
         return handle
 
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # immutable
+
 
 @dataclass
 class Context:
@@ -34,7 +37,8 @@ class Context:
     grid: Grid | None = None
     lanewise_only: bool = False
     follows_user_lines: bool = True
-    values: set[Value] = field(default_factory=set)  # those of this trace
+    values: set[Value] = field(default_factory=set)  # those of this trace or elementwise call
+    refusal: CompileError | None = None  # stands even if the function catches it, as Python would not have
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -43,6 +47,8 @@ class Context:
             yield
         finally:
             _context.reset(token)
+        if self.refusal:
+            raise self.refusal
 
 
 _context = ContextVar[Context | None]("context", default=None)
@@ -61,9 +67,12 @@ def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
     context = current()
     if not (context and context.builder):
         try:
-            return evaluate(name, operands, attrs)  # type: ignore[arg-type]  # only constants are in scope
+            known = evaluate(name, operands, attrs)  # type: ignore[arg-type]  # only constants are in scope
         except Fault as fault:
             raise KernelFault(str(fault)) from None
+        if context and context.lanewise_only:
+            context.values.update(known)
+        return known
     if context.follows_user_lines:
         frame = user_frame()
         context.builder.where = Where.of(frame)
@@ -75,18 +84,23 @@ def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
 
 def require_in_scope(*values: Value) -> None:
     context = current()
-    if not all(isinstance(value, Constant) or (context and value in context.values) for value in values):
-        raise CompileError(
-            "this value belongs to another trace, which has ended: return it or store it in an array, "
-            "instead of keeping it in a global or an attribute"
-        )
+    for value in values:
+        if context and value in context.values:
+            continue
+        if not isinstance(value, Constant):
+            raise CompileError(
+                "this value belongs to another trace, which has ended: return it or store it in an array, "
+                "instead of keeping it in a global, a cache or an attribute"
+            )
+        if value.type.width:
+            refuse_in_elementwise()
 
 
 def refuse_in_elementwise() -> None:
     if (context := current()) and context.lanewise_only:
         raise CompileError(
-            "an elementwise function sees each element alone, but this depends on the other lanes or on "
-            "a lane's position: use ws.jit, which works on whole rows"
+            "an elementwise function sees each element alone, but this depends on the other lanes, their "
+            "number or their order: use ws.jit, which works on whole rows"
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from warpsimd.dtypes import BOOL, F64, I64, limits
 from warpsimd.errors import CompileError
 from warpsimd.ir import Constant
-from warpsimd.lanewise import compare, comparison
+from warpsimd.lanewise import Numeric, compare, comparison
 from warpsimd.operands import (
     Operator,
     Uniform,
@@ -105,6 +105,11 @@ class Number(Uniform):
     _adapts = True
     __hash__ = Uniform.__hash__
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(n, int)` answers as it would for the number itself."""
+        return {"b": bool, "i": int, "f": float}[self._value.type.dtype.kind]
+
     __add__, __radd__ = _operators(operator.add, _checked(operator.add))
     __sub__, __rsub__ = _operators(operator.sub, _checked(operator.sub))
     __mul__, __rmul__ = _operators(operator.mul, _checked(operator.mul))
@@ -142,9 +147,11 @@ class Number(Uniform):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(wrap(self._value), name) or name == "dtype":
             raise AttributeError(name)
-        raise CompileError(f"a Python number has no method {name}(): give it a type first, as in ws.f32(x)")
+        typed = "Mask[N].splat(flag) or ws.i64(n) > 0" if natural_dtype(self) == BOOL else "ws.f32(x)"
+        raise CompileError(f"a Python number has no method {name}(): give it a type first, as in {typed}")
 
 
 def cdiv(a: Any, b: Any) -> Any:
-    """`a / b` rounded up, for a positive `b`: how many pieces of size `b` cover `a`."""
-    return (a + (b - 1)) // b
+    """`a / b` rounded up: how many pieces of size `b` cover `a`."""
+    whole, rest = divmod(a, b)
+    return whole + ((rest != 0).cast(whole.dtype) if isinstance(whole, Numeric) else rest != 0)

@@ -12,7 +12,7 @@ from warpsimd.arrays import Array
 from warpsimd.dtypes import BOOL, I64, INTEGERS, NAMES, U64, limits
 from warpsimd.errors import CompileError
 from warpsimd.ir import Constant, Type, Value
-from warpsimd.operands import adapt, class_of, fault_if, is_operand, lanewise, unify, wrap
+from warpsimd.operands import Operand, adapt, class_of, fault_if, is_operand, lanewise, unify, wrap
 from warpsimd.scalars import i64
 from warpsimd.tracing import apply, apply_all, current
 from warpsimd.untyped import untyped
@@ -167,7 +167,7 @@ def as_view(source: Any) -> View:
 
 
 def as_index(entry: Any) -> Any:
-    if isinstance(entry, int) and not isinstance(entry, bool):
+    if entry.__class__ is int and not isinstance(entry, Operand):
         entry = min(max(entry, limits(I64)[0]), limits(I64)[1])
     type = unify(entry)[0].type if is_operand(entry) else None
     if not type or type.width or type.dtype not in INTEGERS:

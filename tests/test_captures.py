@@ -1,0 +1,134 @@
+"""Rebinding a variable gives a fresh trace, however the function reaches it."""
+
+import functools
+import sys
+import types
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from support import assert_same_bits
+
+import warpsimd as ws
+
+X = np.arange(6, dtype=np.float32)
+SCALE = 2
+UNRELATED = 0
+
+
+def scaled(x):
+    return x * SCALE
+
+
+# Each holder offers one way to `scaled`, so that no case passes through another's.
+class Callable:
+    def __call__(self, x):
+        return scaled(x)
+
+
+class Operator:
+    def __matmul__(self, x):
+        return scaled(x)
+
+
+class Methods:
+    def plain(self, x):
+        return scaled(x)
+
+    @staticmethod
+    def static(x):
+        return scaled(x)
+
+    @classmethod
+    def of_class(cls, x):
+        return scaled(x)
+
+    @property
+    def factor(self):
+        return SCALE
+
+    def never_called(self):
+        return UNRELATED
+
+
+class Derived(Methods):
+    def plain(self, x):
+        return super().plain(x)
+
+
+@dataclass(slots=True)
+class Slotted:
+    step: object
+
+
+def imports_its_helper(x):
+    from test_captures import scaled as helper
+
+    return helper(x)
+
+
+dispatched = functools.singledispatch(lambda x: None)
+dispatched.register(ws.Simd, scaled)
+
+THIS_MODULE = sys.modules[__name__]
+MODULE = types.ModuleType("helpers")
+MODULE.helper = scaled
+CALLABLE, METHODS, SLOTTED, NESTED = Callable(), Methods(), Slotted(scaled), {"first": [scaled]}
+
+WAYS = {
+    "directly": scaled,
+    "helper": lambda x: scaled(x),
+    "nested code": lambda x: sum(x * SCALE for _ in range(1)),
+    "module": lambda x: MODULE.helper(x),
+    "import": imports_its_helper,
+    "call": lambda x: CALLABLE(x),
+    "operator": lambda x: Operator() @ x,
+    "method": lambda x: Methods().plain(x),
+    "bound method": METHODS.plain,
+    "static method": lambda x: Methods.static(x),
+    "class method": lambda x: METHODS.of_class(x),
+    "property": lambda x: x * METHODS.factor,
+    "super": lambda x: Derived().plain(x),
+    "slot": lambda x: SLOTTED.step(x),
+    "containers": lambda x: NESTED["first"][0](x),
+    "default": lambda x, helper=scaled: helper(x),
+    "partial": functools.partial(scaled),
+    "decorated": ws.jit(scaled),
+    "dispatched": dispatched,
+    "module attribute": lambda x: x * THIS_MODULE.SCALE,
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_rebound_global(monkeypatch, way):
+    function = ws.jit(WAYS[way])
+    assert_same_bits(function(X), X * 2)
+    monkeypatch.setattr(THIS_MODULE, "SCALE", 3)
+    assert_same_bits(function(X), X * 3)
+
+
+def test_a_rebound_closure_variable(backend):
+    def helper(x):
+        return x + offset
+
+    function = ws.jit(lambda x: helper(x))
+    for offset in 1, 2:
+        assert_same_bits(function(X), X + offset)
+    helper = scaled  # noqa: F811
+    assert_same_bits(function(X), X * 2)
+
+
+def test_reloaded_code(monkeypatch):
+    function = ws.jit(lambda x: scaled(x))
+    function(X)
+    monkeypatch.setattr(scaled, "__code__", (lambda x: x + 7).__code__)
+    assert_same_bits(function(X), X + 7)
+
+
+def test_a_global_that_the_function_cannot_reach_does_not_count(monkeypatch):
+    traces = []
+    function = ws.jit(lambda x: traces.append(None) or METHODS.plain(x))
+    function(X)
+    monkeypatch.setattr(THIS_MODULE, "UNRELATED", 1)
+    function(X)
+    assert len(traces) == 1
