@@ -104,6 +104,13 @@ def test_every_kind_of_parameter(backend):
     assert_same_bits(combine(X, X[0], 2, fold=lambda a, b: a - b, z=X, width=3), (X - X[0] - 2 - X) * 3)
 
 
+@pytest.mark.parametrize("shape", [(1001,), (3, 100), (3, 300)])
+def test_many_elementwise_inputs(backend, shape):
+    arrays = np.random.default_rng(0).standard_normal((10, *shape), np.float32)[..., :-1]
+    total = ws.elementwise(lambda *xs: sum(xs))
+    assert_same_bits(total(*arrays), sum(arrays))
+
+
 def test_flags_are_constants(backend):
     function = ws.jit(lambda x, negate: -x if negate is True else x)
     assert_same_bits(function(X, True), -X)

@@ -143,6 +143,10 @@ def test_checks_that_can_be_proved_are_removed():
     assert "fault" in ws.jit(lambda x: 3 // x).compile(zeros(9, dtype=np.int32)).ir
 
 
+def test_ten_elementwise_inputs_fit_in_registers():
+    assert ws.elementwise(lambda *xs: sum(xs)).compile(*zeros(10, 4096)).spilled_bytes == 0
+
+
 def test_spilling_registers_warns():
     with pytest.warns(UserWarning, match=r"spills \d+ bytes of registers") as caught:
         compiled = ws.jit(lambda x: x - x.reduce_sum()).compile(zeros(8192, dtype=np.float64))

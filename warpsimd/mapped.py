@@ -95,7 +95,7 @@ class _MappedCall:
         self.outs = self._describe_outs(out)
         arrays = [*self.outs, *self.inputs.values()]
         self.axes = Axes.of(self.shape, arrays, self._axis_order(arrays))
-        self.chunk = self.axes.chunk if mapped._is_elementwise else None
+        self.chunk = self.axes.chunk(self.inputs.values()) if mapped._is_elementwise else None
         self.types = {i: Type(x.dtype, row[0] if row else self.chunk) for i, (x, row) in rows.items()}
         self.user_arrays = self.call.arrays + self.outs
 

@@ -1,7 +1,7 @@
 """The kernel around a `jit` or `elementwise` function: find this warp's row, load it, compute, store."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,8 +18,9 @@ from warpsimd.tracing import apply, apply_all, current
 from warpsimd.untyped import cdiv
 from warpsimd.views import View
 
-# The elements that a warp takes from an elementwise call, measured on an H100.
-FULL_CHUNK = 256
+# The elements that a warp takes from a long row of an elementwise call, measured on an H100. All the inputs
+# are in registers at once, so many or wide ones get the smaller chunk.
+CHUNK, CROWDED_CHUNK, CROWDED_BYTES = 256, 128, 24
 SMALLEST_CHUNK = 4
 
 
@@ -53,12 +54,12 @@ class Axes(NamedTuple):
             shape=(*self.sizes, *array.shape[rank:]), strides=(*strides, *array.strides[rank:])
         )
 
-    @property
-    def chunk(self) -> int:
+    def chunk(self, inputs: Iterable[Array]) -> int:
         """Short rows get narrow vectors, which lowering then packs several to a warp."""
+        full = CHUNK if sum(x.dtype.itemsize for x in inputs) < CROWDED_BYTES else CROWDED_CHUNK
         if len(self.sizes) == 1:
-            return FULL_CHUNK
-        return min(max(next_power_of_two(self.sizes[-1]), SMALLEST_CHUNK), FULL_CHUNK)
+            return full
+        return min(max(next_power_of_two(self.sizes[-1]), SMALLEST_CHUNK), full)
 
 
 class RowFunction:
@@ -92,9 +93,9 @@ class RowFunction:
         sizes = list(outputs[0]._sizes)
         if self.chunk:
             length = sizes.pop()
-            if self.chunk == FULL_CHUNK:
+            if self.chunk >= CROWDED_CHUNK:
                 *index, piece = _unravel(warp, [*sizes, cdiv(length, self.chunk)])
-            else:
+            else:  # a narrower one holds its whole row
                 index, piece = _unravel(warp, sizes), i64(0)
             index.append(piece * self.chunk)
             count = (length - index[-1]).simd_max(0)
