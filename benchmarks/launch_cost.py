@@ -18,6 +18,7 @@ def launch_cost() -> dict[str, str]:
         "kernel": lambda: saxpy[4](2.0, x, y, out),
         "jit": lambda: softmax(x),
         "elementwise": lambda: bias_relu(x, y),
+        "jit, fully checked": lambda: softmax(x=x),  # a call by keyword is not replayed
         "cupy.add": lambda: cp.add(x, y),
     }
     seconds = {name: statistics.median(timeit.repeat(call, number=500)) / 500 for name, call in calls.items()}

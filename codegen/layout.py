@@ -67,6 +67,6 @@ def _lanes_per_row(width: int, accesses: list[Op]) -> int:
     """Measured on an H100: 8 elements a lane, or one full-sized access each if that leaves no lane idle."""
     padded, run = next_power_of_two(width), min(map(_longest_run, accesses), default=1)
     is_full = any(run * op.operands[1].type.dtype.itemsize == WIDEST_ACCESS for op in accesses)
-    # A lane alone with a row of up to 8 would waste most of each memory sector that it touches.
-    per_lane = 4 if (is_full and width == padded) or padded <= 8 else 8
+    # With too few lanes on a short row, each access would waste most of the memory sectors that it touches.
+    per_lane = 4 if (is_full and width == padded) or padded <= (32 if run == 1 else 8) else 8
     return min(max(padded // max(run, per_lane), 1), WARP_SIZE)

@@ -18,9 +18,6 @@ class Lowered:
     # Independent warps are packed this many to a block, and their number is a last, extra parameter.
     packed_warps: int | None
 
-    def blocks(self, logical: tuple[int, ...]) -> tuple[int, ...]:
-        return (-(-logical[0] // self.packed_warps),) if self.packed_warps else logical
-
 
 def lower(function: Function, may_alias: bool) -> Lowered:
     assert function.grid

@@ -37,7 +37,7 @@ def environment(monkeypatch, pytestconfig):
         if target.backend == "lowered":
             for arch in filter(None, pytestconfig.getoption("--compile-for").split(",")):
                 assert program.compile(arguments, arch).cubin
-        run(program, target, blocks, arguments)
+        return run(program, target, blocks, arguments)
 
     monkeypatch.setattr(Program, "run", compile_and_run)
 

@@ -80,13 +80,14 @@ class Signature:
         self.is_plain = all(parameter.kind == parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
         self.names = [parameter.name for parameter in parameters]
         self.declared = {parameter.name: declared_by(parameter, function) for parameter in parameters}
+        self.const_places = {place for place, x in enumerate(self.declared.values()) if x.is_const}
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         if self.is_plain and not kwargs and len(args) == len(self.names):
             names, values, declared, positional = self.names, args, [*self.declared.values()], len(args)
         else:
             names, values, declared, positional = self._bind_in_full(args, kwargs)
-        arguments = list(map(_classify, names, values, declared))
+        arguments = list(map(classify, names, values, declared))
         pairs = zip(arguments, values, strict=True)
         arrays = [x for x, value in pairs if isinstance(x, Array) and not isinstance(value, Vector)]
         return Call(names, arguments, declared, positional, arrays)
@@ -112,10 +113,10 @@ class Signature:
         return names, values, declared, len(bound.args)
 
 
-def _classify(name: str, value: Any, declared: Declared) -> Argument:
+def classify(name: str, value: Any, declared: Declared) -> Argument:
     # A flag has only two values, and as a constant it can steer `if` and `is`.
     if declared.is_const or value is None or (isinstance(value, bool) and not declared.type):
-        return ConstArgument(value, _constant_key(name, value))
+        return ConstArgument(value, constant_key(name, value))
     if is_array(value):
         return Array.of(value, name)
     if isinstance(value, Vector):
@@ -124,7 +125,7 @@ def _classify(name: str, value: Any, declared: Declared) -> Argument:
     if declared.type and not (declared.is_scalar and is_number):
         raise TypeError(f"`{name}` takes {declared.type} or an array, not {type(value).__name__}")
     return (
-        _scalar(name, value, declared.type) if is_number else ConstArgument(value, _constant_key(name, value))
+        _scalar(name, value, declared.type) if is_number else ConstArgument(value, constant_key(name, value))
     )
 
 
@@ -144,10 +145,10 @@ def _scalar(name: str, value: Any, declared: Type | None) -> ScalarArgument:
     return ScalarArgument(name, np.ravel(wrap(typed))[0], True)
 
 
-def _constant_key(name: str, value: Any) -> tuple[Any, ...]:
+def constant_key(name: str, value: Any) -> tuple[Any, ...]:
     """By type and bits, so that 1, 1.0 and True differ, and so do 0.0 and -0.0."""
     if isinstance(value, tuple):
-        return type(value), *(_constant_key(name, item) for item in value)
+        return type(value), *(constant_key(name, item) for item in value)
     if isinstance(value, float | np.generic | Operand):
         return type(value), np.asarray(value).tobytes()
     if isinstance(value, int | str | bytes | range | None | Enum | np.dtype | MethodType):

@@ -63,9 +63,16 @@ class Array(NamedTuple):
                 high += (size - 1) * stride
         return self.pointer + low * self.dtype.itemsize, self.pointer + (high + 1) * self.dtype.itemsize
 
-    def spans_meet(self, other: Array) -> bool:
+    def overlapping_distances(self, other: Array) -> range:
+        """The values of `other.pointer - self.pointer` at which the two spans would meet."""
         (low, high), (other_low, other_high) = self.span(), other.span()
-        return self.device == other.device and max(low, other_low) < min(high, other_high)
+        if low == high or other_low == other_high or self.device != other.device:
+            return range(0)
+        distance = other.pointer - self.pointer
+        return range(distance + low - other_high + 1, distance + high - other_low)
+
+    def spans_meet(self, other: Array) -> bool:
+        return other.pointer - self.pointer in self.overlapping_distances(other)
 
     def may_overlap(self, other: Array) -> bool:
         """False for two columns of one table, though their spans meet."""

@@ -35,15 +35,18 @@ def backend(name: str) -> Iterator[None]:
         _named.reset(token)
 
 
+def named_backend() -> str | None:
+    return _named.get() or os.environ.get("WARPSIMD_BACKEND")
+
+
 def choose_target(arrays: Sequence[Array]) -> Target:
     on_device = {array.device: array.name for array in arrays if array.device is not None}
     if len(on_device) > 1:
         places = " and ".join(f"`{name}` is on GPU {device}" for device, name in on_device.items())
         raise ValueError(f"{places}: move them to one GPU")
-    name = _named.get()
-    if not name and (name := os.environ.get("WARPSIMD_BACKEND")):
+    if name := named_backend():
         _checked(name, "WARPSIMD_BACKEND")
-    if not name:
+    else:
         on_host = [array.name for array in arrays if array.device is None]
         if on_host and on_device:
             raise TypeError(

@@ -11,8 +11,14 @@ from warpsimd.errors import Where, user_frame
 
 _Traced = TypeVar("_Traced")
 
-# A lambda made anew for each call is a new constant each time, so the traces cannot all be kept.
-MAX_TRACES = 512
+# A lambda made anew for each call is a new constant each time, and shapes can vary without end.
+MAX_REMEMBERED = 512
+
+
+def remember(cache: dict[Hashable, Any], key: Hashable, entry: Any) -> None:
+    cache[key] = entry
+    for oldest in list(cache)[:-MAX_REMEMBERED]:
+        cache.pop(oldest, None)
 
 
 class Decorated:
@@ -25,20 +31,20 @@ class Decorated:
         code = getattr(inspect.unwrap(function), "__code__", None)
         self._where = Where(code.co_filename, code.co_firstlineno) if code else Where.of(user_frame())
         self._traces: dict[Hashable, tuple[Any, Captures]] = {}
+        self._replays: dict[Hashable, Any] = {}
 
     @functools.cached_property
     def _signature(self) -> Signature:
         return Signature(self._function, self._name)
 
-    def _traced(self, call: Call, key: Hashable, trace: Callable[[], _Traced]) -> _Traced:
+    def _traced(self, call: Call, key: Hashable, trace: Callable[[], _Traced]) -> tuple[_Traced, Captures]:
         """The result of `trace`, kept until a variable that the function refers to is rebound."""
         key = key, *call.names
         entry = self._traces.get(key)
         if entry is None or not entry[1].unchanged():
-            entry = self._traces[key] = trace(), Captures([self._function, *call.constants])
-            for oldest in list(self._traces)[:-MAX_TRACES]:
-                self._traces.pop(oldest, None)
-        return entry[0]
+            entry = trace(), Captures([self._function, *call.constants])
+            remember(self._traces, key, entry)
+        return entry
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         if instance is not None and self._signature.names[:1] == ["self"]:

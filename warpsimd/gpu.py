@@ -1,6 +1,6 @@
 """Everything that touches the GPU, through CuPy. It is imported on first use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -36,16 +36,22 @@ def has_gpu() -> bool:
 
 
 def current_device() -> int:
-    return int(cupy().cuda.runtime.getDevice())
+    return cupy().cuda.runtime.getDevice()
 
 
 def architecture(device: int) -> str:
     return f"sm_{cupy().cuda.Device(device).compute_capability}"
 
 
-def empty(shape: tuple[int, ...], dtype: Any, device: int) -> Any:
+def _on_device(device: int, function: Callable[..., Any], *args: Any) -> Any:
+    if device == current_device():  # switching costs as much as a launch
+        return function(*args)
     with cupy().cuda.Device(device):
-        return cupy().empty(shape, dtype)
+        return function(*args)
+
+
+def empty(shape: tuple[int, ...], dtype: Any, device: int) -> Any:
+    return _on_device(device, cupy().ndarray, shape, dtype)
 
 
 def copy_bytes(target: int, source: int, count: int, device: int, *, wait: bool) -> None:
@@ -68,6 +74,5 @@ class LoadedKernel:
             self.function = self.module.get_function(entry)
 
     def launch(self, blocks: tuple[int, ...], arguments: Sequence[Any]) -> None:
-        """On CuPy's current stream. Each argument is a NumPy scalar of the type that the kernel declares."""
-        with cupy().cuda.Device(self.device):
-            self.function(blocks, self.block, tuple(arguments))
+        """On CuPy's current stream. CuPy checks nothing: each argument must have its parameter's type."""
+        _on_device(self.device, self.function, blocks, self.block, tuple(arguments))

@@ -11,10 +11,12 @@ import numpy as np
 from warpsimd.arguments import Call, facts
 from warpsimd.arrays import Array, moved
 from warpsimd.backends import choose_target
-from warpsimd.decorated import Decorated
+from warpsimd.captures import Captures
+from warpsimd.decorated import Decorated, remember
 from warpsimd.errors import CompileError
 from warpsimd.ir import MAX_BLOCKS, MAX_WARPS, Constant, Grid
 from warpsimd.program import Compiled, Program, trace_kernel
+from warpsimd.replay import Replay, fingerprint
 from warpsimd.tracing import Context, current
 from warpsimd.views import View
 
@@ -26,6 +28,8 @@ class Kernel(Decorated):
         """`[warps]` or `[blocks, warps_per_block]`, where `blocks` may be a tuple of up to 3."""
         if current():
             raise CompileError("a kernel cannot launch another: call a plain function instead")
+        if type(grid) is int and 0 <= grid <= MAX_WARPS:
+            return Launch(self, (grid,), None)
         try:
             blocks, warps_per_block = (
                 (grid[0], operator.index(*grid[1:])) if type(grid) is tuple else (grid, None)
@@ -71,19 +75,24 @@ class Launch:
         self._warps_per_block = warps_per_block
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
+        layout = None if kwargs else fingerprint(self._kernel._signature, args)
+        key = layout, self._blocks, self._warps_per_block
+        if (replay := self._kernel._replays.get(key)) and replay.run(list(args)):
+            return
         call = self._bind(args, kwargs)
         target = choose_target(call.arrays)
         if 0 in self._blocks:
             return
         if target.backend == "python":
-            self._run_in_python(call)
-        else:
-            self._program(call).run(target, self._blocks, call.arguments)
+            return self._run_in_python(call)
+        program, captures = self._program(call)
+        if (launch := program.run(target, self._blocks, call.arguments)) and layout and call.arrays:
+            remember(self._kernel._replays, key, Replay(launch, call, captures))
 
     def compile(self, *args: Any, arch: str = "sm_90", **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
         call = self._bind(args, kwargs)
-        return self._program(call).compile(call.arguments, arch)
+        return self._program(call)[0].compile(call.arguments, arch)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         call = self._kernel._signature.bind(args, kwargs)
@@ -100,7 +109,7 @@ class Launch:
             message = "a kernel returns nothing: store its results in an array, or use ws.jit"
             raise CompileError(message, self._kernel._where)
 
-    def _program(self, call: Call) -> Program:
+    def _program(self, call: Call) -> tuple[Program, Captures]:
         kernel, grid_kind = self._kernel, (len(self._blocks), self._warps_per_block)
 
         def trace() -> Program:

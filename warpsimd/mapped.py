@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,13 +13,15 @@ from warpsimd.arguments import Argument, ConstArgument, ScalarArgument, facts
 from warpsimd.arrays import Array, empty, is_array, moved
 from warpsimd.backends import choose_target
 from warpsimd.builder import Builder
-from warpsimd.decorated import Decorated
-from warpsimd.dtypes import NAMES, Data
+from warpsimd.captures import Captures
+from warpsimd.decorated import Decorated, remember
+from warpsimd.dtypes import NAMES, Data, DType
 from warpsimd.errors import CompileError
 from warpsimd.ir import MAX_WIDTH, Constant, Function, Type, Value
 from warpsimd.launch import check_grid
 from warpsimd.operands import Operand, unify, wrap
 from warpsimd.program import Compiled
+from warpsimd.replay import Replay, fingerprint
 from warpsimd.rows import Axes, RowFunction
 from warpsimd.tracing import Context, apply, current, require_in_scope
 from warpsimd.verify import verify
@@ -37,7 +40,13 @@ class Mapped(Decorated):
             return self._function(*args, **kwargs)
         if current():
             raise CompileError(f"inside a kernel, {self._name}() returns values and takes no out=")
-        return _MappedCall(self, args, kwargs, out).run()
+        outs = () if out is None else out if isinstance(out, tuple) and out else (out,)
+        key = None if kwargs else fingerprint(self._signature, args, outs)
+        if remembered := self._replays.get(key):
+            (replay, returns_tuple), values = remembered, [*args, *outs]
+            if replay.run(values):
+                return tuple(values[len(args) :]) if returns_tuple else values[-1]
+        return _MappedCall(self, args, kwargs, out).run(key)
 
     def compile(self, *args: Any, out: Any = None, arch: str = "sm_90", **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
@@ -98,6 +107,13 @@ class _MappedCall:
         self.chunk = self.axes.chunk(self.inputs.values()) if mapped._is_elementwise else None
         self.types = {i: Type(x.dtype, row[0] if row else self.chunk) for i, (x, row) in rows.items()}
         self.user_arrays = self.call.arrays + self.outs
+        self.allocators: list[Callable[[], Any]] = []
+        # In place is safe, since a warp loads its row before it stores. Any other overlap would be a race.
+        self.needs_copy = {
+            place
+            for place, x in self.inputs.items()
+            if any(x.may_overlap(out) and _geometry(x) != _geometry(out) for out in self.outs)
+        }
 
     def _broadcast(self, rows: list[tuple[Array, tuple[int, ...]]]) -> tuple[int, ...]:
         leading = {x.shape[: len(x.shape) - len(row)] for x, row in rows}
@@ -133,26 +149,29 @@ class _MappedCall:
                     return sorted(order, key=lambda axis: -abs(x.strides[axis]))
         return order
 
-    def run(self) -> Any:
+    def run(self, key: Hashable) -> Any:
         target = choose_target(self.user_arrays)
         device = next((x.device for x in self.user_arrays if x.device is not None), None)
         if target.backend == "python" and 0 not in self.shape:
             outputs, returns_tuple = self._run_in_python(device)
         else:
-            traced = self._trace()
+            traced, captures = self._trace()
             warps, returns_tuple = traced.warps(self.axes.sizes), traced.returns_tuple
             check_grid((warps,), None)
             outputs = self._outputs(traced.result_types, device)
             if warps:
                 arguments = self._kernel_arguments(outputs)
-                traced.program(arguments).run(target, (warps,), arguments)
+                launch = traced.program(arguments).run(target, (warps,), arguments)
+                if launch and key and self.user_arrays and not self.needs_copy:
+                    replay = Replay(launch, self.call, captures, outputs, self.allocators)
+                    remember(self.mapped._replays, key, (replay, returns_tuple))
         results = [x.owner if x.original is None else x.original for x in outputs]
         if not self.user_arrays:
             results = [wrap(Constant.vector(x) if x.ndim else Constant.scalar(x, x.dtype)) for x in results]
         return tuple(results) if returns_tuple else results[0]
 
     def compile(self, arch: str) -> Compiled:
-        traced = self._trace()
+        traced, _ = self._trace()
         arguments = self._kernel_arguments(self._outputs(traced.result_types, None))
         return traced.program(arguments).compile(arguments, arch)
 
@@ -173,7 +192,7 @@ class _MappedCall:
             outputs = [x if x.type.width else apply("splat", x, width=self.chunk) for x in outputs]
         return outputs, isinstance(returned, tuple)
 
-    def _trace(self) -> RowFunction:
+    def _trace(self) -> tuple[RowFunction, Captures]:
         def trace() -> RowFunction:
             params, handles = [], []
             for place, x in enumerate(self.call.arguments):
@@ -197,7 +216,9 @@ class _MappedCall:
     def _outputs(self, types: list[Type], device: int | None) -> list[Array]:
         shapes = [self.shape + ((x.width,) if x.width and not self.chunk else ()) for x in types]
         if not self.outs:
-            return [self._allocate(shape, x, device) for shape, x in zip(shapes, types, strict=True)]
+            pairs = zip(shapes, types, strict=True)
+            self.allocators = [_allocator(shape, self.axes.order, x.dtype, device) for shape, x in pairs]
+            return [Array.of(make(), f"out[{i}]" if i else "out") for i, make in enumerate(self.allocators)]
         if len(self.outs) != len(types):
             raise ValueError(f"there are {len(types)} results, but out= has {len(self.outs)} arrays")
         for out, shape, type in zip(self.outs, shapes, types, strict=True):
@@ -209,13 +230,6 @@ class _MappedCall:
                 raise ValueError(f"`{out.name}` has shape {out.shape}, but the result has {shape}")
         return self.outs
 
-    def _allocate(self, shape: tuple[int, ...], type: Type, device: int | None) -> Array:
-        order = self.axes.order
-        if order == sorted(order):
-            return Array.of(empty(shape, type.dtype, device), "out")
-        array = empty(tuple(shape[axis] for axis in order), type.dtype, device)
-        return Array.of(array.transpose([order.index(axis) for axis in range(len(order))]), "out")
-
     def _kernel_arguments(self, outputs: list[Array]) -> list[Argument]:
         arguments: list[Argument] = []
         for place, x in enumerate(self.call.arguments):
@@ -223,8 +237,7 @@ class _MappedCall:
                 arguments.append(x)
             elif isinstance(x, Array):
                 spread = self.inputs[place]
-                # In place is safe, since a warp loads its row before it stores. Any other overlap is a race.
-                if any(x.may_overlap(out) and _geometry(spread) != _geometry(out) for out in self.outs):
+                if place in self.needs_copy:
                     spread = Array.of(x.owner.copy(), x.name).broadcast_to(spread.shape)
                 arguments.append(self.axes.merge(spread))
         return arguments + [self.axes.merge(x) for x in outputs]
@@ -262,6 +275,16 @@ class _MappedCall:
         else:
             for index in np.ndindex(self.shape):
                 yield [np.array(x[index], ndmin=2) for x in inputs]
+
+
+def _allocator(
+    shape: tuple[int, ...], order: list[int], dtype: DType, device: int | None
+) -> Callable[[], Any]:
+    """Makes arrays whose axes lie in memory in the given order."""
+    if order == sorted(order):
+        return partial(empty, shape, dtype, device)
+    stored, inverse = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
+    return lambda: empty(stored, dtype, device).transpose(inverse)
 
 
 def _geometry(array: Array) -> tuple[Any, ...]:

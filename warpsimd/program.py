@@ -1,10 +1,11 @@
 """A traced kernel, and running it on the emulator or the GPU."""
 
+import operator
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,13 @@ class Compiled:
     cubin: bytes = field(repr=False)
     registers: int
     spilled_bytes: int
+
+
+class GpuLaunch(NamedTuple):
+    kernel: gpu.LoadedKernel
+    blocks: tuple[int, ...]
+    parameters: list[Array | ScalarArgument | int]
+    written: list[str]  # the names of arrays
 
 
 def trace_kernel(
@@ -93,14 +101,14 @@ def _flatten(arguments: Sequence[Argument]) -> list[Any]:
         if isinstance(argument, Array):
             flat += argument, *argument.shape, *argument.strides
         elif isinstance(argument, ScalarArgument):
-            flat.append(argument.number)
+            flat.append(argument)
     return flat
 
 
-def _parameter(x: Any) -> Any:
+def as_parameter(x: Any) -> Any:
     if isinstance(x, Array):
         return x.memory() if x.device is None else np.uint64(x.pointer)
-    return x if isinstance(x, np.generic) else np.int64(x)
+    return x.number if isinstance(x, ScalarArgument) else np.int64(x)
 
 
 class Program:
@@ -123,14 +131,22 @@ class Program:
             self._variants[may_alias] = _LoweredProgram(self.function, may_alias)
         return self._variants[may_alias]
 
-    def run(self, target: Target, blocks: tuple[int, ...], arguments: Sequence[Any]) -> None:
+    def run(self, target: Target, blocks: tuple[int, ...], arguments: Sequence[Any]) -> GpuLaunch | None:
+        """Returns the launch if it was on the GPU, and on the very arrays that were given."""
         for place in self.written:
             arguments[place].require_writable()
+        launch = None
         with moved(arguments, target.device, self.written) as local:
+            flat = _flatten(local)
             if target.backend == "emulator":
-                self._emulator.run(blocks, list(map(_parameter, _flatten(local))))
+                self._emulator.run(blocks, list(map(as_parameter, flat)))
+            elif target.device is None:
+                self._lowered(local).emulate(blocks, flat)
             else:
-                self._lowered(local).run(target.device, blocks, _flatten(local))
+                written = [arguments[place].name for place in self.written]
+                launch = GpuLaunch(*self._lowered(local).prepare(target.device, blocks, flat), written)
+                launch.kernel.launch(launch.blocks, list(map(as_parameter, launch.parameters)))
+        return launch if all(map(operator.is_, local, arguments)) else None
 
     def compile(self, arguments: Sequence[Argument], arch: str) -> Compiled:
         program = self._lowered(arguments)
@@ -162,14 +178,19 @@ class _LoweredProgram:
             warnings.warn_explicit(message, UserWarning, *function.where)
         return binary
 
-    def run(self, device: int | None, blocks: tuple[int, ...], flat: list[Any]) -> None:
-        if self.lowered.packed_warps:
-            flat.append(blocks[0])
-        blocks = self.lowered.blocks(blocks)
-        if device is None:
-            return self._emulator.run(blocks, list(map(_parameter, flat)))
-        source = self.source
+    def _packed(self, blocks: tuple[int, ...], flat: list[Any]) -> tuple[tuple[int, ...], list[Any]]:
+        packed = self.lowered.packed_warps
+        return ((-(-blocks[0] // packed),), [*flat, blocks[0]]) if packed else (blocks, flat)
+
+    def emulate(self, blocks: tuple[int, ...], flat: list[Any]) -> None:
+        blocks, flat = self._packed(blocks, flat)
+        self._emulator.run(blocks, list(map(as_parameter, flat)))
+
+    def prepare(
+        self, device: int, blocks: tuple[int, ...], flat: list[Any]
+    ) -> tuple[gpu.LoadedKernel, tuple[int, ...], list[Any]]:
+        (blocks, flat), source = self._packed(blocks, flat), self.source
         if device not in self._loaded:
             cubin = self.binary(gpu.architecture(device)).cubin
             self._loaded[device] = gpu.LoadedKernel(cubin, source.entry, source.threads, device)
-        self._loaded[device].launch(blocks, [_parameter(flat[place]) for place in source.params])
+        return self._loaded[device], blocks, [flat[place] for place in source.params]

@@ -1,0 +1,100 @@
+"""Repeats a GPU launch for arguments that differ from an earlier call's only in addresses and numbers.
+
+Checking a call and choosing its kernel take ten times as long as launching it, and depend only on layouts.
+"""
+
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from warpsimd.annotations import Declared
+from warpsimd.arguments import Call, ScalarArgument, Signature, classify, constant_key
+from warpsimd.arrays import Array
+from warpsimd.backends import named_backend
+from warpsimd.captures import Captures
+from warpsimd.dtypes import NAMES
+from warpsimd.ir import WIDEST_ACCESS
+from warpsimd.program import GpuLaunch, as_parameter
+
+_NUMBERS = {int, float, *(dtype.type for dtype in NAMES)}
+
+
+def fingerprint(signature: Signature, args: Sequence[Any], outs: Sequence[Any] = ()) -> Hashable:
+    """All that the checks and the choice of kernel can see of a call. None if it cannot be replayed."""
+    if not ((cupy := sys.modules.get("cupy")) and signature.is_plain and len(args) == len(signature.names)):
+        return None
+    parts: list[Any] = [named_backend()]
+    for place, x in enumerate((*args, *outs)):
+        if type(x) is cupy.ndarray:
+            memory = x.data
+            parts.append((x.dtype, x.shape, x.strides, memory.ptr % WIDEST_ACCESS, memory.device_id))
+        elif type(x) in _NUMBERS and place not in signature.const_places:
+            parts.append(type(x))
+        elif isinstance(x, np.ndarray):
+            return None
+        else:
+            try:
+                parts.append(constant_key("", x))
+            except TypeError:
+                return None
+    return tuple(parts)
+
+
+class Replay:
+    def __init__(
+        self,
+        launch: GpuLaunch,
+        call: Call,
+        captures: Captures,
+        outputs: Sequence[Array] = (),
+        allocators: Sequence[Callable[[], Any]] = (),
+    ) -> None:
+        """`outputs` come after the call's arguments. If the call made them, `allocators` make them again."""
+        self.kernel, self.blocks = launch.kernel, launch.blocks
+        self.captures = captures
+        self.allocators = allocators
+        places = {name: place for place, name in enumerate([*call.names, *(x.name for x in outputs)])}
+
+        self.parameters = list(map(as_parameter, launch.parameters))
+        self.slots: list[tuple[int, int, Callable[[Any], Any]]] = []  # parameter, argument, conversion
+        for slot, x in enumerate(launch.parameters):
+            if isinstance(x, Array):
+                self.slots.append((slot, places[x.name], lambda array: array))  # CuPy passes its address
+            elif isinstance(x, ScalarArgument):
+                self.slots.append(
+                    (slot, places[x.name], partial(_number, x.name, call.declared[places[x.name]]))
+                )
+
+        # Two arrays must stay as far apart as they were, or else go on being clear of each other.
+        given = [*call.arrays, *(() if allocators else outputs)]
+        self.distances = [
+            (places[a.name], places[b.name], b.pointer - a.pointer, a.overlapping_distances(b))
+            for a in given
+            for b in given
+            if a is not b and a.name in launch.written
+        ]
+
+    def run(self, values: list[Any]) -> bool:
+        """Launches if it still can. New outputs are appended to `values`."""
+        for a, b, recorded, overlapping in self.distances:
+            distance = values[b].data.ptr - values[a].data.ptr
+            if distance != recorded and (distance in overlapping or recorded in overlapping):
+                return False
+        if not self.captures.unchanged():
+            return False
+        for allocate in self.allocators:
+            values.append(allocate())
+        parameters = self.parameters.copy()
+        for slot, place, convert in self.slots:
+            parameters[slot] = convert(values[place])
+        self.kernel.launch(self.blocks, parameters)
+        return True
+
+
+def _number(name: str, declared: Declared, value: Any) -> Any:
+    if type(value) is float and not declared.type:
+        return value  # CuPy passes it as a double
+    return as_parameter(classify(name, value, declared))
