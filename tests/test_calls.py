@@ -117,19 +117,32 @@ def test_flags_are_constants(backend):
     assert_same_bits(function(X, False), X)
 
 
-def test_annotations_in_other_forms():
+@pytest.mark.parametrize(
+    "annotation",
+    [Annotated[f32, "gain"], f32 | None, np.dtype("f4"), "T", "'ws.f32'", "numpy.float32", "Optional[f32]"],
+    ids=str,
+)
+def test_other_ways_to_annotate_a_scalar(annotation):
     T = f32
 
-    def function(x: "Simd[f32, N]", a: Annotated[f32, "gain"], b: f32 | None, c: "T", d: "in m") -> "R":  # noqa: F722, F821
-        return x * (a + b + c + T(d))
+    def scale(x, gain):
+        return x * gain * T(1)
 
-    def unclear(x, unknown: "Missing" = 0):  # noqa: F821
-        return x
+    scale.__annotations__["gain"] = annotation
+    assert_same_bits(ws.jit(scale)(X[:, :4], X[:, 0]), X[:, :4] * X[:, :1])
 
-    column = X[:, 0]
-    assert_same_bits(ws.jit(function)(X[:, :4], column, column, column, 0), X[:, :4] * 3 * X[:, :1])
-    with pytest.raises(TypeError, match="annotation of `unknown` cannot be evaluated"):
-        ws.jit(unclear)(X)
+
+def test_annotations_that_cannot_be_evaluated():
+    def repeat(x, y, unit, count):
+        return sum(x + y for _ in range(count))
+
+    harmless = {"x": "Simd[f32, N]", "y": "cp.ndarray", "unit": "in metres", "count": "ws.Const[Small]"}
+    repeat.__annotations__ = {**harmless, "return": "Unknown"}
+    assert_same_bits(ws.jit(repeat)(X, X, 1, 2), X * 4)
+    for unclear in "Unknown", "module.Unknown", "Optional[Unknown]":
+        repeat.__annotations__["unit"] = unclear
+        with pytest.raises(TypeError, match="annotation of `unit` cannot be evaluated"):
+            ws.jit(repeat)(X, X, 1, 2)
 
 
 def test_decorated_functions_are_helpers_too(backend):

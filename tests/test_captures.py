@@ -3,7 +3,10 @@
 import functools
 import sys
 import types
+import weakref
+from collections import ChainMap, UserDict
 from dataclasses import dataclass
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -50,6 +53,9 @@ class Methods:
     def never_called(self):
         return UNRELATED
 
+    def __repr__(self):
+        return str(UNRELATED)
+
 
 class Derived(Methods):
     def plain(self, x):
@@ -75,6 +81,8 @@ MODULE = types.ModuleType("helpers")
 MODULE.helper = scaled
 CALLABLE, METHODS, SLOTTED, NESTED = Callable(), Methods(), Slotted(scaled), {"first": [scaled]}
 
+PROXY, CHAIN = types.MappingProxyType({"first": scaled}), ChainMap({}, UserDict(first=scaled))
+
 WAYS = {
     "directly": scaled,
     "helper": lambda x: scaled(x),
@@ -91,6 +99,8 @@ WAYS = {
     "super": lambda x: Derived().plain(x),
     "slot": lambda x: SLOTTED.step(x),
     "containers": lambda x: NESTED["first"][0](x),
+    "mapping proxy": lambda x: PROXY["first"](x),
+    "chain of mappings": lambda x: CHAIN["first"](x),
     "default": lambda x, helper=scaled: helper(x),
     "partial": functools.partial(scaled),
     "decorated": ws.jit(scaled),
@@ -132,3 +142,37 @@ def test_a_global_that_the_function_cannot_reach_does_not_count(monkeypatch):
     monkeypatch.setattr(THIS_MODULE, "UNRELATED", 1)
     function(X)
     assert len(traces) == 1
+
+
+def test_a_module_named_like_one_of_the_standard_library(tmp_path):
+    wave = types.ModuleType("wave")
+    wave.__file__ = str(tmp_path / "wave.py")
+    exec("GAIN = 2\ndef louder(x): return x * GAIN", vars(wave))
+    function = ws.jit(wave.louder)
+    function(X)
+    wave.GAIN = 3
+    assert_same_bits(function(X), X * 3)
+
+
+def test_searching_runs_none_of_a_captured_objects_code():
+    class Touchy(list):
+        def __getattribute__(self, name):
+            raise RuntimeError(name)
+
+        def __iter__(self):
+            raise RuntimeError
+
+    class Attributes(dict):
+        def __init__(self):
+            self.__dict__ = self
+            self["values"] = self["items"] = []
+
+    captured = Touchy(), Attributes(), weakref.proxy(Methods()), Mock(spec=dict)
+    assert_same_bits(ws.jit(lambda x: x * len(captured))(X), X * 4)
+
+
+def test_constant_retracing_warns():
+    function = ws.jit(lambda x: x + step)
+    with pytest.warns(UserWarning, match="because `step` is rebound"):
+        for step in range(21):
+            assert_same_bits(function(X), X + step)

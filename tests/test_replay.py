@@ -20,18 +20,18 @@ def full_calls(monkeypatch):
 
 def test_new_addresses_and_numbers(cupy, full_calls):
     @ws.kernel
-    def mix(a, n, b: f32, c, x, out):
-        (a * Simd[f32, 64].load(x) + n + b * c).store(out)
+    def mix(a, n, b: f32, c, d, x, out):
+        (a * Simd[f32, 64].load(x) + n + b * c + d).store(out)
 
     xs = cupy.arange(4 * 64, dtype=np.float32).reshape(4, 64)
     outs = [cupy.zeros(64, np.float32) for _ in xs]
     for i, (x, out) in enumerate(zip(xs, outs, strict=True)):
-        mix[1](i + 0.5, -i, i, np.float32(2 * i), x, out)
+        mix[1](i + 0.5, -i, i, np.float32(2 * i), f32(7 * i), x, out)
     for i, (x, out) in enumerate(zip(xs, outs, strict=True)):
-        assert_same_bits(out.get(), (i + 0.5) * x.get() - i + 2 * i * i)
+        assert_same_bits(out.get(), (i + 0.5) * x.get() - i + 2 * i * i + 7 * i)
     assert len(full_calls) == 1
     with pytest.raises(ValueError, match="an int has 64 bits"):
-        mix[1](0.5, 2**63, 1, np.float32(1), xs[0], outs[0])
+        mix[1](0.5, 2**63, 1, np.float32(1), f32(1), xs[0], outs[0])
 
 
 def test_each_call_gets_its_own_results(cupy, full_calls):

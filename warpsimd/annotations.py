@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import typing
 from collections.abc import Callable
 from contextlib import suppress
 from types import NoneType, UnionType
@@ -12,7 +13,7 @@ import numpy as np
 from warpsimd.dtypes import NAMES
 from warpsimd.ir import Type
 from warpsimd.scalars import ElementType
-from warpsimd.simd import Vector
+from warpsimd.simd import Mask, Simd, Vector
 
 _T = TypeVar("_T")
 _CONSTANT = "known while tracing"
@@ -29,24 +30,38 @@ class Declared(NamedTuple):
 
 def declared_by(parameter: inspect.Parameter, function: Callable[..., Any]) -> Declared:
     annotation = parameter.annotation
-    if isinstance(annotation, str):
-        try:
-            annotation = eval(annotation, _names_seen_by(function))
-        except Exception as error:
-            # Prose, or a type with a part that is out of reach, only loses a check. A bare name could be
-            # a scalar type, which changes what the function receives.
-            if annotation.isidentifier():
-                raise TypeError(
-                    f"the annotation of `{parameter.name}` cannot be evaluated ({error}): a string, as under "
-                    "`from __future__ import annotations`, sees only globals and what the body uses"
-                ) from error
+    try:
+        for _ in range(2):  # a quoted one is quoted again by `from __future__ import annotations`
+            if isinstance(annotation, str):
+                annotation = _evaluate(annotation, _names_seen_by(function))
+    except (NameError, AttributeError, TypeError) as error:
+        # It could be a scalar type, which changes what the function receives.
+        raise TypeError(
+            f"the annotation of `{parameter.name}` cannot be evaluated ({error}): a string, as under "
+            "`from __future__ import annotations`, sees only globals and what the body uses"
+        ) from error
     return _interpret(annotation)
 
 
+def _evaluate(text: str, names: dict[str, Any]) -> Any:
+    try:
+        return eval(text, names)
+    except SyntaxError:  # prose
+        return None
+    except NameError:
+        if "ndarray" in text.lower():
+            return None
+        head = eval(text.partition("[")[0], names)
+        if head in (Const, Simd, Mask):  # what is in their brackets is only a check
+            return head
+        raise
+
+
 def _names_seen_by(function: Callable[..., Any]) -> dict[str, Any]:
-    """warpsimd's own names are included, since they may have been imported only for type checkers."""
+    """The usual names are included, since they may have been imported only for type checkers."""
     package, function = sys.modules["warpsimd"], inspect.unwrap(function)
-    names = {**vars(package), "ws": package, **getattr(function, "__globals__", {})}
+    names = {**vars(typing), **vars(package), "ws": package, "warpsimd": package, "np": np, "numpy": np}
+    names.update(getattr(function, "__globals__", {}))
     with suppress(TypeError, ValueError):  # not a plain function, or a cell that is still empty
         names.update(inspect.getclosurevars(function).nonlocals)
     return names

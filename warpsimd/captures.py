@@ -1,27 +1,42 @@
-"""Notices when a global or closure variable that a trace read has been rebound."""
+"""Notices when a global or closure variable that a trace may have read is rebound."""
 
 import dis
+import os
 import sys
-from collections import defaultdict, deque
+from collections import ChainMap, UserDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from numbers import Number
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 _UNBOUND = object()
-# Nobody rebinds the variables of these.
-_LIBRARIES = sys.stdlib_module_names | {"cupy", "jax", "numpy", "torch", "warpsimd"}
+_LIBRARIES = ("cupy", "jax", "numpy", "torch", "warpsimd")
+_STANDARD_LIBRARY = os.path.dirname(dis.__file__)
 
-# Objects that hold a helper, and the attributes that it is in.
-_WRAPPERS: dict[type, tuple[str, ...]] = {
-    MethodType: ("__func__", "__self__"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    property: ("fget", "fset"),
-    cached_property: ("func",),
-    partial: ("func", "args", "keywords"),
+# How to get at what these hold, without running any code of a subclass.
+_CONTENTS: dict[type, Any] = {
+    **{container: container.__iter__ for container in (tuple, list, set, frozenset, deque)},
+    dict: dict.values,
+    MappingProxyType: MappingProxyType.values,
+    UserDict: lambda x: [_namespace(x)],
+    ChainMap: lambda x: [_namespace(x)],
+    MethodType: lambda x: [x.__func__, x.__self__],
+    staticmethod: lambda x: [x.__func__],
+    classmethod: lambda x: [x.__func__],
+    property: lambda x: [x.fget, x.fset],
+    cached_property: lambda x: [x.func],
+    partial: lambda x: [x.func, x.args, x.keywords],
+    FunctionType: lambda x: [x.__defaults__, x.__kwdefaults__, *map(_contents, x.__closure__ or ())],
 }
 
 
@@ -31,19 +46,32 @@ class Captures:
     def __init__(self, roots: Iterable[Any]) -> None:
         search = _Search(roots)
         self.globals = [(scope, name, scope.get(name, _UNBOUND)) for scope, name in search.globals.values()]
-        self.cells = [(cell, _contents(cell)) for f in search.functions for cell in f.__closure__ or ()]
+        self.cells = [
+            (cell, name, _contents(cell))
+            for function in search.functions
+            for cell, name in zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
+        ]
         self.codes = [(f, f.__code__) for f in search.functions]  # IPython's autoreload swaps these
 
-    def unchanged(self) -> bool:
-        return (
-            all(scope.get(name, _UNBOUND) is value for scope, name, value in self.globals)
-            and all(_contents(cell) is value for cell, value in self.cells)
-            and all(function.__code__ is code for function, code in self.codes)
-        )
+    def rebound(self) -> str | None:
+        """The name of a variable that has changed, if any has."""
+        for scope, name, value in self.globals:
+            if scope.get(name, _UNBOUND) is not value:
+                return name
+        for cell, name, value in self.cells:
+            if _contents(cell) is not value:
+                return name
+        for function, code in self.codes:
+            if function.__code__ is not code:
+                return function.__name__
+        return None
 
 
 class _Search:
-    """Follows variables, containers, and those attributes whose name some reachable code mentions."""
+    """Follows variables, containers, and those attributes whose name some reachable code mentions.
+
+    It asks `type(x)`, never `isinstance`, since a proxy or a lazy module would run code to answer that.
+    """
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.globals: dict[tuple[int, str], tuple[dict[str, Any], str]] = {}
@@ -53,27 +81,24 @@ class _Search:
         pending, seen = list(roots), {}
         while pending:
             x = pending.pop()
-            if id(x) not in seen and not isinstance(x, Number | str | bytes | None):
+            if id(x) not in seen and not issubclass(type(x), Number | str | bytes | None):
                 seen[id(x)] = x
                 pending += self._referents(x)
-        for scope in (vars(x) for x in seen.values() if isinstance(x, ModuleType)):
-            if not _is_library(scope.get("__name__")):  # `config.SCALE` is a global too
-                self.globals.update(
-                    {(id(scope), name): (scope, name) for name in self.mentioned & scope.keys()}
-                )
+        for scope in (_namespace(x) for x in seen.values() if issubclass(type(x), ModuleType)):
+            for name in () if _is_library(scope) else self.mentioned & scope.keys():
+                self.globals[id(scope), name] = scope, name  # `config.SCALE` is a global too
 
     def _referents(self, x: Any) -> Iterator[Any]:
-        if isinstance(x, FunctionType):
-            yield from (x.__defaults__, x.__kwdefaults__, *map(_contents, x.__closure__ or ()))
-            if not _is_library(x.__globals__.get("__name__")):
-                yield from self._variables(x)
-        elif isinstance(x, tuple | list | dict | set | frozenset | deque):
-            yield from x.values() if isinstance(x, dict) else x
-        yield from (getattr(x, name) for name in _WRAPPERS.get(type(x), ()))
-        yield from x.__mro__ if isinstance(x, type) else [type(x)]
+        is_class = issubclass(type(x), type)
+        yield from x.__mro__ if is_class else [type(x)]
+        for base in _CONTENTS.keys() & type(x).__mro__:
+            yield from _CONTENTS[base](x)
+        if type(x) is FunctionType and not _is_library(x.__globals__):
+            yield from self._variables(x)
         for name, member in _members(x):
-            # Python calls special methods without naming them.
-            if name in self.mentioned or (isinstance(x, type) and name.endswith("__")):
+            # Python calls special methods without naming them. Those that only describe cannot matter.
+            is_special = is_class and name.endswith("__") and name not in ("__repr__", "__str__")
+            if is_special or name in self.mentioned:
                 yield member
             else:
                 self.unmentioned[name].append(member)
@@ -93,19 +118,27 @@ class _Search:
                 yield from map(sys.modules.get, (name, f"{scope.get('__package__')}.{name}".rstrip(".")))
 
 
-def _is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
+def _is_library(scope: dict[str, Any]) -> bool:
+    """Nobody rebinds the variables of these modules. A user's own `wave.py` is not one of them."""
+    package = str(scope.get("__name__")).partition(".")[0]
+    if package in sys.stdlib_module_names:
+        return "__file__" not in scope or str(scope["__file__"]).startswith(_STANDARD_LIBRARY)
+    return package in _LIBRARIES
+
+
+def _namespace(x: Any) -> dict[str, Any]:
+    return object.__getattribute__(x, "__dict__") if type(x).__dictoffset__ else {}
 
 
 def _members(x: Any) -> list[tuple[str, Any]]:
-    """Read without running any of the object's own code."""
-    if isinstance(x, type | ModuleType):
-        is_library = _is_library(x.__module__ if isinstance(x, type) else vars(x).get("__name__"))
-        return [] if is_library else list(vars(x).items())
-    members = list(object.__getattribute__(x, "__dict__").items()) if type(x).__dictoffset__ else []
+    if issubclass(type(x), type):
+        return [] if _is_library(_namespace(sys.modules.get(x.__module__))) else list(vars(x).items())
+    if issubclass(type(x), ModuleType) and _is_library(_namespace(x)):
+        return []
+    members = list(dict.items(_namespace(x)))
     for base in type(x).__mro__:
         for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
-            if isinstance(slot, MemberDescriptorType):
+            if type(slot) is MemberDescriptorType:
                 with suppress(AttributeError):  # the slot is empty
                     members.append((name, slot.__get__(x)))
     return members

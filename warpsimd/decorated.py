@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, Self, TypeVar
 
@@ -13,6 +14,7 @@ _Traced = TypeVar("_Traced")
 
 # A lambda made anew for each call is a new constant each time, and shapes can vary without end.
 MAX_REMEMBERED = 512
+MANY_RETRACES = 20
 
 
 def remember(cache: dict[Hashable, Any], key: Hashable, entry: Any) -> None:
@@ -32,6 +34,7 @@ class Decorated:
         self._where = Where(code.co_filename, code.co_firstlineno) if code else Where.of(user_frame())
         self._traces: dict[Hashable, tuple[Any, Captures]] = {}
         self._replays: dict[Hashable, Any] = {}
+        self._retraces = 0
 
     @functools.cached_property
     def _signature(self) -> Signature:
@@ -41,7 +44,16 @@ class Decorated:
         """The result of `trace`, kept until a variable that the function refers to is rebound."""
         key = key, *call.names
         entry = self._traces.get(key)
-        if entry is None or not entry[1].unchanged():
+        if entry and (name := entry[1].rebound()):
+            entry = None
+            self._replays.clear()
+            self._retraces += 1
+            if self._retraces == MANY_RETRACES:
+                message = (
+                    f"{self._name} keeps being traced again because `{name}` is rebound: make it an argument"
+                )
+                warnings.warn_explicit(message, UserWarning, *self._where)
+        if entry is None:
             entry = trace(), Captures([self._function, *call.constants])
             remember(self._traces, key, entry)
         return entry

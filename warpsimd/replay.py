@@ -18,8 +18,9 @@ from warpsimd.captures import Captures
 from warpsimd.dtypes import NAMES
 from warpsimd.ir import WIDEST_ACCESS
 from warpsimd.program import GpuLaunch, as_parameter
+from warpsimd.scalars import CLASSES
 
-_NUMBERS = {int, float, *(dtype.type for dtype in NAMES)}
+_NUMBERS = {int, float, *(dtype.type for dtype in NAMES), *CLASSES.values()}
 
 
 def fingerprint(signature: Signature, args: Sequence[Any], outs: Sequence[Any] = ()) -> Hashable:
@@ -83,7 +84,7 @@ class Replay:
             distance = values[b].data.ptr - values[a].data.ptr
             if distance != recorded and (distance in overlapping or recorded in overlapping):
                 return False
-        if not self.captures.unchanged():
+        if self.captures.rebound():
             return False
         for allocate in self.allocators:
             values.append(allocate())
