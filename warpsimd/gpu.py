@@ -44,7 +44,7 @@ def architecture(device: int) -> str:
 
 
 def _on_device(device: int, function: Callable[..., Any], *args: Any) -> Any:
-    if device == current_device():  # switching costs as much as a launch
+    if device == current_device():  # the usual case, on the path of every launch
         return function(*args)
     with cupy().cuda.Device(device):
         return function(*args)

@@ -40,17 +40,17 @@ class Mapped(Decorated):
             return self._function(*args, **kwargs)
         if current():
             raise CompileError(f"inside a kernel, {self._name}() returns values and takes no out=")
-        outs = () if out is None else out if isinstance(out, tuple) and out else (out,)
-        key = None if kwargs else fingerprint(self._signature, args, outs)
+        outs = _named_outs(out)
+        key = None if kwargs else fingerprint(self._signature, args, outs.values())
         if remembered := self._replays.get(key):
-            (replay, returns_tuple), values = remembered, [*args, *outs]
+            (replay, returns_tuple), values = remembered, [*args, *outs.values()]
             if replay.run(values):
                 return tuple(values[len(args) :]) if returns_tuple else values[-1]
-        return _MappedCall(self, args, kwargs, out).run(key)
+        return _MappedCall(self, args, kwargs, outs).run(key)
 
     def compile(self, *args: Any, out: Any = None, arch: str = "sm_90", **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
-        return _MappedCall(self, args, kwargs, out).compile(arch)
+        return _MappedCall(self, args, kwargs, _named_outs(out)).compile(arch)
 
 
 class Jit(Mapped):
@@ -69,6 +69,12 @@ def jit(function: Callable[..., Any]) -> Jit:
 def elementwise(function: Callable[..., Any]) -> Elementwise:
     """Maps a function that treats each element alone over arrays of any shapes that broadcast."""
     return Elementwise(function)
+
+
+def _named_outs(out: Any) -> dict[str, Any]:
+    if isinstance(out, tuple) and out:
+        return {f"out[{i}]": x for i, x in enumerate(out)}
+    return {} if out is None else {"out": out}
 
 
 def _row_shape(array: Array, annotation: Declared, is_elementwise: bool) -> tuple[int, ...]:
@@ -91,7 +97,9 @@ def _row_shape(array: Array, annotation: Declared, is_elementwise: bool) -> tupl
 
 
 class _MappedCall:
-    def __init__(self, mapped: Mapped, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
+    def __init__(
+        self, mapped: Mapped, args: tuple[Any, ...], kwargs: dict[str, Any], outs: dict[str, Any]
+    ) -> None:
         self.mapped = mapped
         self.call = mapped._signature.bind(args, kwargs)
         rows: dict[int, tuple[Array, tuple[int, ...]]] = {}
@@ -101,7 +109,7 @@ class _MappedCall:
         self.shape = self._broadcast(list(rows.values()))
         self.inputs = {place: x.broadcast_to(self.shape + row) for place, (x, row) in rows.items()}
 
-        self.outs = self._describe_outs(out)
+        self.outs = self._describe_outs(outs)
         arrays = [*self.outs, *self.inputs.values()]
         self.axes = Axes.of(self.shape, arrays, self._axis_order(arrays))
         self.chunk = self.axes.chunk(self.inputs.values()) if mapped._is_elementwise else None
@@ -124,12 +132,9 @@ class _MappedCall:
             part = "shapes" if self.mapped._is_elementwise else "leading axes"
             raise ValueError(f"the {part} of {shapes} do not broadcast together") from None
 
-    def _describe_outs(self, out: Any) -> list[Array]:
-        named = (
-            {f"out[{i}]": x for i, x in enumerate(out)} if isinstance(out, tuple) and out else {"out": out}
-        )
+    def _describe_outs(self, named: dict[str, Any]) -> list[Array]:
         outs: list[Array] = []
-        for name, x in () if out is None else named.items():
+        for name, x in named.items():
             if not is_array(x):
                 raise TypeError(f"`{name}` must be a NumPy or CuPy array, not {type(x).__name__}")
             outs.append(Array.of(x, name))

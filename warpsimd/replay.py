@@ -1,14 +1,12 @@
 """Repeats a GPU launch for arguments that differ from an earlier call's only in addresses and numbers.
 
-Checking a call and choosing its kernel take ten times as long as launching it, and depend only on layouts.
+Checking a call and choosing its kernel cost far more than the launch, and depend only on layouts.
 """
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from warpsimd.annotations import Declared
 from warpsimd.arguments import Call, ScalarArgument, Signature, classify, constant_key
@@ -23,7 +21,7 @@ from warpsimd.scalars import CLASSES
 _NUMBERS = {int, float, *(dtype.type for dtype in NAMES), *CLASSES.values()}
 
 
-def fingerprint(signature: Signature, args: Sequence[Any], outs: Sequence[Any] = ()) -> Hashable:
+def fingerprint(signature: Signature, args: Sequence[Any], outs: Iterable[Any] = ()) -> Hashable:
     """All that the checks and the choice of kernel can see of a call. None if it cannot be replayed."""
     if not ((cupy := sys.modules.get("cupy")) and signature.is_plain and len(args) == len(signature.names)):
         return None
@@ -34,12 +32,10 @@ def fingerprint(signature: Signature, args: Sequence[Any], outs: Sequence[Any] =
             parts.append((x.dtype, x.shape, x.strides, memory.ptr % WIDEST_ACCESS, memory.device_id))
         elif type(x) in _NUMBERS and place not in signature.const_places:
             parts.append(type(x))
-        elif isinstance(x, np.ndarray):
-            return None
         else:
             try:
                 parts.append(constant_key("", x))
-            except TypeError:
+            except TypeError:  # a host array, or no valid argument at all
                 return None
     return tuple(parts)
 
