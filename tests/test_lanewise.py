@@ -33,6 +33,10 @@ def shared_cases(dtype):
     return {
         **arithmetic(dtype, operator.add, operator.sub, operator.mul),
         **{op.__name__: (op, op) for op in COMPARISONS},
+        **{
+            f"simd_{op.__name__}": (lambda a, b, op=op: getattr(a, f"simd_{op.__name__}")(b), op)
+            for op in COMPARISONS
+        },
         "min": (lambda a, b: a.simd_min(b), references.minimum),
         "max": (lambda a, b: a.simd_max(b), references.maximum),
         "to_bits": (lambda a, b: a.to_bits(), lambda a, b: a.view(f"u{dtype.itemsize}")),
