@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import warpsimd as ws
+from benchmarks import formulas
 from examples.relu_dot import relu_dot
 from examples.softmax import softmax
 
@@ -32,18 +33,11 @@ class Case(NamedTuple):
         return np.random.default_rng(0).standard_normal((self.shape[0], rows, self.shape[2]), np.float32)
 
 
-def softmax_formula(x: Any) -> Any:
-    e = np.exp(x - x.max(axis=1, keepdims=True))
-    return e / e.sum(axis=1, keepdims=True)
-
-
-def relu_dot_formula(a: Any, b: Any) -> Any:
-    return np.maximum(a * b, 0).sum(axis=1)
-
-
 CASES = [
-    Case("emulator: softmax 1024x1024", 20, (1, 1024, 1024), softmax, softmax_formula, "softmax"),
-    Case("emulator: relu_dot 65536x32", 1000, (2, 65536, 32), ws.jit(relu_dot), relu_dot_formula, "relu_dot"),
+    Case("emulator: softmax 1024x1024", 20, (1, 1024, 1024), softmax, formulas.softmax, "softmax"),
+    Case(
+        "emulator: relu_dot 65536x32", 1000, (2, 65536, 32), ws.jit(relu_dot), formulas.relu_dot, "relu_dot"
+    ),
 ]
 
 

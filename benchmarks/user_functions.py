@@ -5,6 +5,7 @@ from typing import Any
 import cupy as cp
 
 import warpsimd as ws
+from benchmarks import formulas
 from benchmarks.gpu_timing import Case
 from examples.bias_relu import bias_relu
 from examples.relu_dot import relu_dot
@@ -18,11 +19,6 @@ def run_saxpy(x: Any, y: Any) -> Any:
     out = cp.empty_like(x)
     saxpy[ws.cdiv(len(x), 256)](2.0, x, y, out)
     return out
-
-
-def softmax_formula(x: Any) -> Any:
-    e = cp.exp(x - x.max(axis=1, keepdims=True))
-    return e / e.sum(axis=1, keepdims=True)
 
 
 CASES = [
@@ -41,7 +37,7 @@ CASES = [
         0.95,
         [(ELEMENTS // 32, 32)] * 2,
         ws.jit(relu_dot),
-        formula=lambda a, b: cp.maximum(a * b, 0).sum(axis=1),
+        formula=formulas.relu_dot,
         torch=lambda a, b: (a * b).relu().sum(1),
         triton="relu_dot",
     ),
@@ -51,7 +47,7 @@ CASES = [
             0.95,
             [(ELEMENTS // width, width)],
             softmax,
-            formula=softmax_formula,
+            formula=formulas.softmax,
             torch=lambda x: x.softmax(1),
             triton="softmax",
             spread=spread,
