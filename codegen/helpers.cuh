@@ -123,3 +123,24 @@ __device__ inline float odd_f32(unsigned x) { return odd_one(__uint2float_rd(x),
 
 // odd_fma
 __device__ inline float odd_fma(float a, float b, float c) { return odd_one(__fmaf_rd(a, b, c), __fmaf_ru(a, b, c)); }
+
+// approximate_exp2
+__device__ inline float approximate_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+
+// approximate_log2
+__device__ inline float approximate_log2(float x) { asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+
+// approximate_sin
+__device__ inline float approximate_sin(float x) { asm("sin.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+
+// approximate_cos
+__device__ inline float approximate_cos(float x) { asm("cos.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+
+// approximate_tanh
+__device__ inline float approximate_tanh(float x) { asm("tanh.approx.f32 %0, %0;" : "+f"(x)); return x; }
+
+// approximate_rsqrt
+__device__ inline float approximate_rsqrt(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+
+// approximate_rcp
+__device__ inline float approximate_rcp(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }

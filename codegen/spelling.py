@@ -122,6 +122,11 @@ def _leading_zeros(op: Op) -> str:
     return f"{NAMES[_dtype(op)]}({count or f'__clz({{0}}) - {32 - bit_width(_dtype(op))}'})"
 
 
+def _reverse_bits(op: Op) -> str:
+    bits = {U64: "__brevll({0})", U32: "__brev({0})"}.get(_dtype(op))
+    return bits or f"{NAMES[_dtype(op)]}(__brev({{0}}) >> {32 - bit_width(_dtype(op))})"
+
+
 SPELLINGS: dict[str, Spelling] = {
     "add": _wrapping("+"),
     "sub": _wrapping("-"),
@@ -135,6 +140,11 @@ SPELLINGS: dict[str, Spelling] = {
     "fma": _fma,
     "sqrt": "sqrt({0})",
     "floor": "floor({0})",
+    "ceil": "ceil({0})",
+    "trunc": "trunc({0})",
+    "round_ties_even": "rint({0})",
+    "libm": lambda op: op.attrs["function"] + "({0})",
+    "approximate": lambda op: f"approximate_{op.attrs['function']}({{0}})",
     "and": "{0} & {1}",
     "or": "{0} | {1}",
     "xor": "{0} ^ {1}",
@@ -143,6 +153,7 @@ SPELLINGS: dict[str, Spelling] = {
     "shr": _shift(">>"),
     "count_ones": _count_ones,
     "leading_zeros": _leading_zeros,
+    "reverse_bits": _reverse_bits,
     "eq": "{0} == {1}",
     "ne": "{0} != {1}",
     "lt": "{0} < {1}",

@@ -4,11 +4,12 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Hashable
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, overload
 
 from warpsimd.arguments import Call, Signature
 from warpsimd.captures import Captures
 from warpsimd.errors import Where, user_frame
+from warpsimd.tracing import Options
 
 _Traced = TypeVar("_Traced")
 
@@ -24,11 +25,12 @@ def remember(cache: dict[Hashable, Any], key: Hashable, entry: Any) -> None:
 
 
 class Decorated:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
         if not callable(function):
             raise TypeError(f"expected a function to decorate, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self._function = function
+        self._options = options
         self._name: str = getattr(function, "__name__", type(function).__name__)
         code = getattr(inspect.unwrap(function), "__code__", None)
         self._where = Where(code.co_filename, code.co_firstlineno) if code else Where.of(user_frame())
@@ -67,3 +69,28 @@ class Decorated:
 
     def __repr__(self) -> str:
         return f"<warpsimd.{type(self).__name__.lower()} {self._name} at {self._where}>"
+
+
+_Made = TypeVar("_Made", bound=Decorated)
+
+
+class Decorator(Generic[_Made]):
+    """Serves both as `@decorator` and as `@decorator(fast_math=True, checked=True)`."""
+
+    def __init__(self, made: type[_Made]) -> None:
+        self._made = made
+        self.__name__, self.__doc__ = made.__name__.lower(), made.__doc__
+
+    @overload
+    def __call__(
+        self, function: Callable[..., Any], *, fast_math: bool = ..., checked: bool = ...
+    ) -> _Made: ...
+
+    @overload
+    def __call__(
+        self, *, fast_math: bool = ..., checked: bool = ...
+    ) -> Callable[[Callable[..., Any]], _Made]: ...
+
+    def __call__(self, function: Any = ..., *, fast_math: bool = False, checked: bool = False) -> Any:
+        decorate = functools.partial(self._made, options=Options(bool(fast_math), bool(checked)))
+        return decorate if function is ... else decorate(function)

@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
@@ -11,8 +10,9 @@ import numpy as np
 from warpsimd.arguments import Call, facts
 from warpsimd.arrays import Array, moved
 from warpsimd.backends import choose_target
+from warpsimd.builder import Builder
 from warpsimd.captures import Captures
-from warpsimd.decorated import Decorated, remember
+from warpsimd.decorated import Decorated, Decorator, remember
 from warpsimd.errors import CompileError
 from warpsimd.ir import MAX_BLOCKS, MAX_WARPS, Constant, Grid
 from warpsimd.program import Compiled, Program, trace_kernel
@@ -24,6 +24,8 @@ MAX_WARPS_PER_BLOCK = 32
 
 
 class Kernel(Decorated):
+    """Makes `function[grid](*args)` run the function once in each warp of the grid."""
+
     def __getitem__(self, grid: Any) -> "Launch":
         """`[warps]` or `[blocks, warps_per_block]`, where `blocks` may be a tuple of up to 3."""
         if current():
@@ -49,9 +51,7 @@ class Kernel(Decorated):
         raise TypeError(f"a kernel needs a grid, as in {self._name}[warps].compile(...)")
 
 
-def kernel(function: Callable[..., None]) -> Kernel:
-    """Makes `function[grid](*args)` run the function once in each warp of the grid."""
-    return Kernel(function)
+kernel = Decorator(Kernel)
 
 
 def check_grid(blocks: tuple[int, ...], warps_per_block: int | None) -> None:
@@ -114,7 +114,8 @@ class Launch:
 
         def trace() -> Program:
             body = partial(self._run_body, call)
-            return trace_kernel(kernel._name, kernel._where, body, call.arguments, Grid.unknown(*grid_kind))
+            context = Context(Builder(kernel._where), Grid.unknown(*grid_kind), kernel._options)
+            return trace_kernel(kernel._name, context, body, call.arguments)
 
         return kernel._traced(call, (grid_kind, *map(facts, call.arguments)), trace)
 
@@ -127,5 +128,5 @@ class Launch:
             for *block, warp in np.ndindex(slowest_first):
                 block_id = tuple(map(Constant.scalar, block[::-1]))
                 grid = Grid(block_id, num_blocks, Constant.scalar(warp), self._warps_per_block)
-                with Context(grid=grid).entered():
+                with Context(None, grid, self._kernel._options).entered():
                     self._run_body(call, values)

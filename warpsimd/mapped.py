@@ -14,7 +14,7 @@ from warpsimd.arrays import Array, empty, is_array, moved
 from warpsimd.backends import choose_target
 from warpsimd.builder import Builder
 from warpsimd.captures import Captures
-from warpsimd.decorated import Decorated, remember
+from warpsimd.decorated import Decorated, Decorator, remember
 from warpsimd.dtypes import NAMES, Data, DType
 from warpsimd.errors import CompileError
 from warpsimd.ir import MAX_WIDTH, Constant, Function, Type, Value
@@ -23,15 +23,15 @@ from warpsimd.operands import Operand, unify, wrap
 from warpsimd.program import Compiled
 from warpsimd.replay import Replay, fingerprint
 from warpsimd.rows import Axes, RowFunction
-from warpsimd.tracing import Context, apply, current, require_in_scope
+from warpsimd.tracing import Context, Options, apply, current, require_in_scope
 from warpsimd.verify import verify
 
 
 class Mapped(Decorated):
     _is_elementwise: ClassVar[bool]
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        super().__init__(function, options)
         if "out" in inspect.signature(function).parameters:
             raise TypeError(f"{self._name}() cannot have a parameter `out`, which is where its results go")
 
@@ -54,21 +54,18 @@ class Mapped(Decorated):
 
 
 class Jit(Mapped):
+    """Maps a function of vectors over the rows of arrays. Their leading axes broadcast."""
+
     _is_elementwise = False
 
 
 class Elementwise(Mapped):
+    """Maps a function that treats each element alone over arrays of any shapes that broadcast."""
+
     _is_elementwise = True
 
 
-def jit(function: Callable[..., Any]) -> Jit:
-    """Maps a function of vectors over the rows of arrays. Their leading axes broadcast."""
-    return Jit(function)
-
-
-def elementwise(function: Callable[..., Any]) -> Elementwise:
-    """Maps a function that treats each element alone over arrays of any shapes that broadcast."""
-    return Elementwise(function)
+jit, elementwise = Decorator(Jit), Decorator(Elementwise)
 
 
 def _named_outs(out: Any) -> dict[str, Any]:
@@ -180,6 +177,9 @@ class _MappedCall:
         arguments = self._kernel_arguments(self._outputs(traced.result_types, None))
         return traced.program(arguments).compile(arguments, arch)
 
+    def _context(self, builder: Builder | None, params: Sequence[Value]) -> Context:
+        return Context(builder, None, self.mapped._options, lanewise_only=bool(self.chunk), values={*params})
+
     def _invoke(self, values: Sequence[Any]) -> tuple[list[Value], bool]:
         returned = self.call.invoke(self.mapped._function, values)
         results = returned if isinstance(returned, tuple) else (returned,)
@@ -210,7 +210,7 @@ class _MappedCall:
                 handles.append(wrap(params[-1]) if isinstance(x, Array) else x.handle(params[-1]))
             name, where = self.mapped._name, self.mapped._where
             builder = Builder(where)
-            with Context(builder, lanewise_only=bool(self.chunk), values=set(params)).entered():
+            with self._context(builder, params).entered():
                 results, returns_tuple = self._invoke(handles)
             function = verify(Function(name, where, tuple(params), builder.finish(results)))
             return RowFunction(function, returns_tuple, self.chunk)
@@ -256,7 +256,7 @@ class _MappedCall:
                     wrap(concrete[place]) if isinstance(x, Array) else x.handle()
                     for place, x in enumerate(self.call.arguments)
                 ]
-                with Context(lanewise_only=bool(self.chunk), values={*concrete.values()}).entered():
+                with self._context(None, [*concrete.values()]).entered():
                     results, returns_tuple = self._invoke(values)
                 rows.append(results)
         types = [result.type for result in rows[0]]

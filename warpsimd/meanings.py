@@ -3,6 +3,7 @@
 Data has the shape (warps, width). A scalar has width 1, and a value common to all warps has one row.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from warpsimd.dtypes import F32, FLOATS, HALVES, U64, Data, DType, bit_width, limits, unsigned
+from warpsimd.dtypes import F32, F64, FLOATS, HALVES, U8, U64, Data, DType, bit_width, limits, unsigned
 from warpsimd.ir import WARP_SIZE
 
 
@@ -63,6 +64,23 @@ def leading_zeros(x: Data) -> Data:
     for step in range(bit_width(x.dtype).bit_length() - 1):
         x = x | x >> 2**step
     return count_ones(~x)
+
+
+def reverse_bits(x: Data) -> Data:
+    bits = np.unpackbits(x.byteswap().ravel().view(U8))
+    return np.packbits(bits, bitorder="little").view(x.dtype).reshape(x.shape)
+
+
+MATH_FUNCTIONS: dict[str, Callable[[Data], Data]] = {
+    **{name: getattr(np, name) for name in ("exp2", "log", "log2", "log10", "sin", "cos", "tanh")},
+    "erf": np.vectorize(math.erf, otypes=[F64]),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "rcp": np.reciprocal,
+}
+
+
+def math_function(x: Data, *, function: str) -> Data:
+    return MATH_FUNCTIONS[function](x.astype(F64)).astype(x.dtype)
 
 
 def splat(x: Data, *, width: int) -> Data:

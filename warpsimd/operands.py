@@ -154,6 +154,11 @@ def fault_if(condition: Value, message: str, *details: Value) -> None:
     apply_all("fault", condition, *details, message=message)
 
 
+def rarely(condition: Any, compute: Callable[[], Any], usual: Any) -> Any:
+    """`condition.select(compute(), usual)`, where a warp with no such element skips the computing."""
+    return condition.select(compute(), usual)
+
+
 Operator = Callable[[Any, Any], Any]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpsimd import meanings, rounding
-from warpsimd.dtypes import BOOL, F32, FLOATS, HALVES, I32, I64, INTEGERS, NUMBERS, U64, UNSIGNED, DType
+from warpsimd.dtypes import BOOL, F32, F64, FLOATS, HALVES, I32, I64, INTEGERS, NUMBERS, U64, UNSIGNED, DType
 from warpsimd.errors import CompileError
 from warpsimd.ir import WARP_SIZE, WIDEST_ACCESS, Constant, Type, Value
 from warpsimd.meanings import through_f32
@@ -55,7 +55,7 @@ def common_type(*types: Type) -> Type:
 def _lanewise(
     arity: int, domain: frozenset[DType], meaning: Callable[..., Any], result: DType | None = None
 ) -> Definition:
-    def rule(*types: Type) -> Type:
+    def rule(*types: Type, **_: str) -> Type:
         _require(len(types) == arity, "wrong number of operands")
         common = common_type(*types)
         if common.dtype not in domain:
@@ -163,6 +163,12 @@ OPS: dict[str, Definition] = {
     "fma": _lanewise(3, FLOATS, rounding.fma),
     "sqrt": _lanewise(1, FLOATS, through_f32(np.sqrt)),
     "floor": _lanewise(1, FLOATS, through_f32(np.floor)),
+    "ceil": _lanewise(1, FLOATS, through_f32(np.ceil)),
+    "trunc": _lanewise(1, FLOATS, through_f32(np.trunc)),
+    "round_ties_even": _lanewise(1, FLOATS, through_f32(np.rint)),
+    # These two name a `function`, and are the only ops whose bits differ between the CPU and the GPU.
+    "libm": _lanewise(1, frozenset({F64}), meanings.math_function),
+    "approximate": _lanewise(1, frozenset({F32}), meanings.math_function),
     "and": _lanewise(2, BITS, np.bitwise_and),
     "or": _lanewise(2, BITS, np.bitwise_or),
     "xor": _lanewise(2, BITS, np.bitwise_xor),
@@ -171,6 +177,7 @@ OPS: dict[str, Definition] = {
     "shr": _lanewise(2, INTEGERS, meanings.shift_right),
     "count_ones": _lanewise(1, UNSIGNED, meanings.count_ones),
     "leading_zeros": _lanewise(1, UNSIGNED, meanings.leading_zeros),
+    "reverse_bits": _lanewise(1, UNSIGNED, meanings.reverse_bits),
     "eq": _lanewise(2, NUMBERS | {BOOL}, through_f32(np.equal), BOOL),
     "ne": _lanewise(2, NUMBERS | {BOOL}, through_f32(np.not_equal), BOOL),
     "lt": _lanewise(2, NUMBERS, through_f32(np.less), BOOL),

@@ -13,14 +13,12 @@ from warpsimd import gpu
 from warpsimd.arguments import NO_STRIDE, UNIT_STRIDE, Argument, ConstArgument, ScalarArgument, facts
 from warpsimd.arrays import Array, moved
 from warpsimd.backends import Target
-from warpsimd.builder import Builder
 from warpsimd.codegen.cuda import Source, to_cuda
 from warpsimd.codegen.lower import lower
 from warpsimd.codegen.nvrtc import Binary, compile_cuda
 from warpsimd.dtypes import I64, limits
 from warpsimd.emulator import Emulator
-from warpsimd.errors import Where
-from warpsimd.ir import Bounds, Constant, Function, Grid, Type, Value
+from warpsimd.ir import Bounds, Constant, Function, Type, Value
 from warpsimd.operands import wrap
 from warpsimd.scalars import i64
 from warpsimd.tracing import Context
@@ -51,20 +49,17 @@ class GpuLaunch(NamedTuple):
 
 
 def trace_kernel(
-    name: str,
-    where: Where,
-    body: Callable[[list[Any]], None],
-    arguments: Sequence[Argument],
-    grid: Grid,
-    maps_rows: bool = False,
+    name: str, context: Context, body: Callable[[list[Any]], None], arguments: Sequence[Argument]
 ) -> "Program":
     """Calls `body` with a stand-in for each argument."""
-    params: list[Value] = []
+    builder, grid = context.builder, context.grid
+    assert builder and grid
+    where, params = builder.where, list[Value]()
     handles = [_stand_in(argument, params) for argument in arguments]
-    builder = Builder(where)
-    values = {*params, *grid.values}
-    with Context(builder, grid, follows_user_lines=not maps_rows, values=values).entered():
+    context.values.update(params, grid.values)
+    with context.entered():
         body(handles)
+    maps_rows = not context.follows_user_lines
     function = verify(Function(name, where, tuple(params), builder.finish(), grid, maps_rows))
     written = [i for i, x in enumerate(handles) if isinstance(x, View) and x._buffer in function.written]
     return Program(function, written)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from warpsimd.arguments import Argument, facts
 from warpsimd.arrays import Array
+from warpsimd.builder import Builder
 from warpsimd.dtypes import BOOL
 from warpsimd.ir import Function, Grid, Type, Value
 from warpsimd.meanings import next_power_of_two
@@ -14,7 +15,7 @@ from warpsimd.operands import class_of, lanewise, wrap
 from warpsimd.ops import OPS, Kind
 from warpsimd.program import Program, trace_kernel
 from warpsimd.scalars import i64
-from warpsimd.tracing import apply, apply_all, current
+from warpsimd.tracing import Context, apply, apply_all, current
 from warpsimd.untyped import cdiv
 from warpsimd.views import View
 
@@ -84,7 +85,8 @@ class RowFunction:
         if key not in self._programs:
             function, grid = self.function, Grid.unknown(1, None)
             body = partial(self._visit_row, wrap(grid.block_id[0]))
-            self._programs[key] = trace_kernel(function.name, function.where, body, arguments, grid, True)
+            context = Context(Builder(function.where), grid, follows_user_lines=False)
+            self._programs[key] = trace_kernel(function.name, context, body, arguments)
         return self._programs[key]
 
     def _visit_row(self, warp: Any, handles: list[Any]) -> None:

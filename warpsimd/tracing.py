@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from warpsimd.builder import Builder
 from warpsimd.errors import CompileError, KernelFault, Where, user_frame
@@ -29,12 +29,20 @@ class Handle:
         return self  # immutable
 
 
+class Options(NamedTuple):
+    """What a decorator was given."""
+
+    fast_math: bool = False
+    checked: bool = False
+
+
 @dataclass
 class Context:
     """The function that is being traced, or with no builder run by the "python" backend."""
 
     builder: Builder | None = None
     grid: Grid | None = None
+    options: Options = field(default_factory=Options)
     lanewise_only: bool = False
     follows_user_lines: bool = True
     values: set[Value] = field(default_factory=set)  # those of this trace or elementwise call
@@ -53,6 +61,10 @@ class Context:
 
 _context = ContextVar[Context | None]("context", default=None)
 current = _context.get
+
+
+def options() -> Options:
+    return context.options if (context := current()) else Options()
 
 
 def apply(name: str, *operands: Value, **attrs: Any) -> Value:
