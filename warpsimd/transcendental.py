@@ -1,46 +1,52 @@
-"""Math functions built from exactly rounded ops, so that every backend gives the same bits."""
+"""Chooses how a math function is computed: from exact ops, by the hardware, or by the platform's library."""
 
 import math
-from fractions import Fraction
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from warpsimd.dtypes import F32, F64, HALVES
-
-LN_2 = Fraction("0.6931471805599453094172321214581765680755")
-
-
-class _ExpPlan(NamedTuple):
-    lowest: float  # exp rounds to 0 here
-    highest: float  # and to infinity here
-    degree: int  # of the Taylor polynomial on [-ln(2) / 2, ln(2) / 2]
+from warpsimd import exact_math
+from warpsimd.dtypes import F32, F64
+from warpsimd.operands import wrap
+from warpsimd.tracing import apply, options
 
 
-_EXP_PLANS: dict[Any, _ExpPlan] = {F32: _ExpPlan(-104.0, 89.0, 7), F64: _ExpPlan(-746.0, 710.0, 13)}
+def _call(op: str, function: str, x: Any) -> Any:
+    return wrap(apply(op, x._value, function=function))
 
 
-def exp(x: Any) -> Any:
-    """2**n * exp(r), where x = n * ln(2) + r."""
-    dtype = np.dtype(x.dtype)
-    if dtype in HALVES:
-        return exp(x.cast(F32)).cast(dtype)
-    plan, fraction_bits, bias = _EXP_PLANS[dtype], np.finfo(dtype).nmant, np.finfo(dtype).maxexp - 1
+def _hardware(function: str) -> Callable[[Any], Any]:
+    return partial(_call, "approximate", function)
 
-    x = (x < plan.lowest).select(plan.lowest, x)  # unlike simd_max, this keeps NaN
-    x = (x > plan.highest).select(plan.highest, x)
-    # Adding this rounds to a whole number, and leaves n + 2 * bias in the low bits.
-    rounder = 1.5 * 2.0**fraction_bits + 2 * bias
-    rounded = x.mul_add(float(1 / LN_2), rounder)
-    n = rounded - rounder
-    ln_2_high = float(dtype.type(LN_2))
-    r = n.mul_add(-float(LN_2 - Fraction(ln_2_high)), n.mul_add(-ln_2_high, x))
 
-    series = x.dtype(1 / math.factorial(plan.degree))
-    for power in reversed(range(plan.degree)):
-        series = series.mul_add(r, 1 / math.factorial(power))
+def _library(function: str) -> Callable[[Any], Any]:
+    return partial(_call, "libm", function)
 
-    # 2**n may be out of range where the result is not, so it is applied as two factors.
-    first_scale = rounded.to_bits() >> 1 << fraction_bits
-    second_scale = (rounded.to_bits() << fraction_bits) - first_scale
-    return series * type(x).from_bits(first_scale) * type(x).from_bits(second_scale)
+
+class _Forms(NamedTuple):
+    exact: Callable[[Any], Any]
+    fast: Callable[[Any], Any]
+    f64: Callable[[Any], Any]
+
+
+_FORMS = {
+    "exp": _Forms(exact_math.exp, lambda x: _hardware("exp2")(x * math.log2(math.e)), exact_math.exp),
+    "exp2": _Forms(exact_math.exp2, _hardware("exp2"), _library("exp2")),
+    "ln": _Forms(exact_math.ln, lambda x: _hardware("log2")(x) * math.log(2), _library("log")),
+    "log2": _Forms(exact_math.log2, _hardware("log2"), _library("log2")),
+    "log10": _Forms(exact_math.log10, lambda x: _hardware("log2")(x) * math.log10(2), _library("log10")),
+    "sin": _Forms(exact_math.sin, _hardware("sin"), _library("sin")),
+    "cos": _Forms(exact_math.cos, _hardware("cos"), _library("cos")),
+    "tanh": _Forms(exact_math.tanh, _hardware("tanh"), _library("tanh")),
+    "erf": _Forms(exact_math.erf, exact_math.erf, _library("erf")),
+    "rsqrt": _Forms(exact_math.rsqrt, _hardware("rsqrt"), _library("rsqrt")),
+}
+
+
+def compute(name: str, x: Any) -> Any:
+    """f16 and bf16 go through f32."""
+    forms = _FORMS[name]
+    if x._dtype == F64:
+        return forms.f64(x)
+    form = forms.fast if options().fast_math else forms.exact
+    return form(x.cast(F32)).cast(x._dtype)
