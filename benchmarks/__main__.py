@@ -30,7 +30,7 @@ def main() -> None:
         print(gpu_timing.describe_card())
         show([gpu_timing.measure(case) for case in user_functions.CASES if only in case.name])
         show([launch_cost.launch_cost()] if only in launch_cost.NAME else [])
-        show([accuracy.exp_error()] if only in accuracy.NAME else [])
+        show([accuracy.measure(name) for name in accuracy.REFERENCES if only in accuracy.NAME.format(name)])
     else:
         print("There is no GPU, so only the emulator is measured.")
     cases = [case for case in emulator.CASES if only in case.name]
