@@ -8,7 +8,21 @@ from pathlib import Path
 import warpsimd
 
 ROOT = Path(__file__).resolve().parent.parent
-IR = ["builder", "dtypes", "errors", "ir", "meanings", "ops", "rounding", "simplify", "verify"]
+IR = [
+    "builder",
+    "dtypes",
+    "errors",
+    "ir",
+    "meanings",
+    "memory",
+    "ops",
+    "prune",
+    "rebuild",
+    "rounding",
+    "simplify",
+    "steps",
+    "verify",
+]
 IR_MODULES = [f"warpsimd.{name}" for name in IR]
 PUBLIC = [f"warpsimd.{name}" for name in warpsimd.__all__]
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from warpsimd.codegen.lanes import Lanes, Registers
 from warpsimd.codegen.layout import Layout
-from warpsimd.dtypes import FLOATS, I32, U64, Data
-from warpsimd.ir import WARP_SIZE, Constant, Value
+from warpsimd.dtypes import F32, FLOATS, I32, INTEGERS, SIGNED, U32, U64, Data
+from warpsimd.ir import WARP_SIZE, Value
 from warpsimd.meanings import identity, next_power_of_two
 
 
@@ -33,6 +33,8 @@ def reduce(lanes: Lanes, layout: Layout, registers: Registers, fold: str) -> Val
     order_matters = registers[0].type.dtype in FLOATS and fold in ("add", "mul")
     registers = _pad(lanes, layout, registers, fold)
     registers = _fold_registers(lanes, registers, fold, keep=layout.run if order_matters else 1)
+    if lanes.count == WARP_SIZE and layout.width > 2 and (total := _in_hardware(lanes, registers[0], fold)):
+        return total
 
     busy_lanes = min(lanes.count, next_power_of_two(layout.width // layout.run))
     distances = [busy_lanes >> step for step in range(1, busy_lanes.bit_length())]
@@ -50,9 +52,42 @@ def reduce(lanes: Lanes, layout: Layout, registers: Registers, fold: str) -> Val
     for distance in distances[len(trades) :] + trades:
         registers = [lanes.emit(fold, x, lanes.shuffle_xor(x, distance)) for x in registers]
     (total,) = _fold_registers(lanes, registers, fold)
-    if busy_lanes < lanes.count:
-        total = lanes.shuffle(total, Constant.scalar(0, I32))
-    return lanes.uniform(total)
+    return lanes.from_first_lane(total) if busy_lanes < lanes.count else lanes.uniform(total)
+
+
+def _in_hardware(lanes: Lanes, register: Value, fold: str) -> Value | None:
+    """One instruction folds the 32-bit integers of a warp."""
+    dtype, emit = register.type.dtype, lanes.emit
+    if dtype in INTEGERS and dtype.itemsize <= 4 and fold != "mul":
+        wide = lanes.spread(lanes.cast(register, I32 if dtype in SIGNED else U32))
+        return lanes.cast(emit("reduce_warp", wide, fold=fold), dtype)
+    if dtype != F32 or fold not in ("min", "max"):
+        return None
+
+    def flip_negative(bits: Value) -> Value:  # its own inverse, and it orders floats as integers
+        return emit("xor", bits, emit("and", emit("shr", bits, 31), 2**31 - 1))
+
+    key = flip_negative(emit("bitcast", register, dtype=I32))
+    key = emit("select", emit("ne", register, register), identity(fold, I32), key)  # itself a NaN's key
+    return emit("bitcast", flip_negative(emit("reduce_warp", lanes.spread(key), fold=fold)), dtype=F32)
+
+
+def lookup(lanes: Lanes, source: Layout, registers: Registers, index: Value, is_uniform: bool) -> Value:
+    """The element at an index that is known only at run time."""
+    emit, run_bits = lanes.emit, source.run.bit_length() - 1
+    lane = emit("shr", index, run_bits)
+    if not is_uniform:
+        registers = [lanes.shuffle(register, lane) for register in registers]
+    start = emit("and", index, ~((source.lanes - 1) << run_bits))
+    chosen = registers[0]
+    for register, its_start in zip(registers[1:], source.starts[1:], strict=True):
+        chosen = emit("select", emit("eq", start, its_start), register, chosen)
+    return lanes.uniform(lanes.shuffle(chosen, lane)) if is_uniform else chosen
+
+
+def match_any(lanes: Lanes, layout: Layout, registers: Registers) -> Value:
+    peers = lanes.emit("match_any", lanes.spread(registers[0]))
+    return peers if layout.width == WARP_SIZE else lanes.emit("and", peers, 2**layout.width - 1)
 
 
 def swizzle(

@@ -144,3 +144,92 @@ __device__ inline float approximate_rsqrt(float x) { asm("rsqrt.approx.ftz.f32 %
 
 // approximate_rcp
 __device__ inline float approximate_rcp(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+
+// WARP_FOLD
+#if __CUDA_ARCH__ >= 800
+#define WARP_FOLD(name, folded) template <class T> __device__ T warp_##name(T x) { return __reduce_##name##_sync(ALL_LANES, x); }
+#else
+#define WARP_FOLD(name, folded) template <class T> __device__ T warp_##name(T x) { \
+  for (int distance = 16; distance; distance /= 2) { T y = __shfl_xor_sync(ALL_LANES, x, distance); x = folded; } return x; }
+#endif
+
+// warp_add
+WARP_FOLD(add, x + y)
+
+// warp_min
+WARP_FOLD(min, min(x, y))
+
+// warp_max
+WARP_FOLD(max, max(x, y))
+
+// warp_and
+WARP_FOLD(and, x & y)
+
+// warp_or
+WARP_FOLD(or, x | y)
+
+// warp_xor
+WARP_FOLD(xor, x ^ y)
+
+// store_shared_run
+template <class T, int N> __device__ void store_shared_run(T* to, Run<T, N> run) {
+  typename Words<sizeof run>::type words; memcpy(&words, &run, sizeof run);
+  *(decltype(words)*)to = words;
+}
+
+// as_bits
+template <class T> __device__ auto as_bits(T x) {
+  typename Unsigned<sizeof(T)>::type bits = 0; memcpy(&bits, &x, sizeof x); return bits;
+}
+
+// ON_BITS
+#define ON_BITS(function, ...) auto old = function((decltype(as_bits(x))*)at, __VA_ARGS__); memcpy(&x, &old, sizeof x); return x;
+
+// atomic_add
+template <class T> __device__ T atomic_add(T* at, T x) { return atomicAdd(at, x); }
+__device__ inline i64 atomic_add(i64* at, i64 x) { return atomicAdd((u64*)at, u64(x)); }
+
+// atomic_cas
+template <class T> __device__ T atomic_cas(T* at, T x, T expected) { ON_BITS(atomicCAS, as_bits(expected), as_bits(x)) }
+
+// float_atomic
+template <class T, class F> __device__ T float_atomic(T* at, F fold) {
+  for (T old = *(volatile T*)at, seen;; old = seen)
+    if (as_bits(seen = atomic_cas(at, fold(old), old)) == as_bits(old)) return old;
+}
+
+// atomic_min
+template <class T> __device__ T atomic_min(T* at, T x) {
+  if constexpr (T(0.5) == 0) return atomicMin(at, x);
+  else return float_atomic(at, [x](T old) { return fmin(old, x); });
+}
+
+// atomic_max
+template <class T> __device__ T atomic_max(T* at, T x) {
+  if constexpr (T(0.5) == 0) return atomicMax(at, x);
+  else return float_atomic(at, [x](T old) { return fmax(old, x); });
+}
+
+// atomic_and
+template <class T> __device__ T atomic_and(T* at, T x) { ON_BITS(atomicAnd, as_bits(x)) }
+
+// atomic_or
+template <class T> __device__ T atomic_or(T* at, T x) { ON_BITS(atomicOr, as_bits(x)) }
+
+// atomic_xor
+template <class T> __device__ T atomic_xor(T* at, T x) { ON_BITS(atomicXor, as_bits(x)) }
+
+// atomic_exchange
+template <class T> __device__ T atomic_exchange(T* at, T x) { ON_BITS(atomicExch, as_bits(x)) }
+
+// atomic_load
+template <class T> __device__ T atomic_load(const T* at, T) { return *(const volatile T*)at; }
+
+// atomic_store
+template <class T> __device__ T atomic_store(T* at, T x) { *(volatile T*)at = x; return x; }
+
+// report_fault
+// The first fault of a launch leaves its number, then the values for its message.
+template <class... T> __device__ void report_fault(u64* report, u64 number, T... details) {
+  if (atomicCAS(report, 0ull, number) == 0) ((*++report = as_bits(details)), ...);
+}

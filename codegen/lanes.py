@@ -62,6 +62,13 @@ class Lanes:
             if wanted.tolist() == [first + step * lane for lane in lanes.tolist()]:
                 slope, base = np.array([step % 2**64, first % 2**64], U64).astype(table.dtype)
                 return self.emit("add", self.emit("mul", self.cast(self.lane, table.dtype), slope), base)
+            # Or each bit is the lane's own, its opposite, or fixed.
+            lane_bits = [
+                bit for bit in (1, 2, 4, 8, 16) if len(np.unique((wanted.astype(I32) ^ lanes) & bit)) == 1
+            ]
+            if len(flips := np.unique(wanted ^ (lanes & sum(lane_bits)).astype(table.dtype))) == 1:
+                kept = self.cast(self.emit("and", self.lane, sum(lane_bits)), table.dtype)
+                return self.emit("xor", kept, flips[0])
         return Constant.vector(np.tile(table, WARP_SIZE // self.count))
 
     def shuffle_xor(self, value: Value, distance: int) -> Value:
@@ -70,6 +77,12 @@ class Lanes:
     def shuffle(self, value: Value, source: Value) -> Value:
         """The source lane is taken modulo the size of the group."""
         return self.builder.emit("shuffle", value, source, group=self.count) if value.type.width else value
+
+    def from_first_lane(self, value: Value) -> Value:
+        return self.uniform(self.shuffle(value, Constant.scalar(0, I32)))
+
+    def effect(self, name: str, **attrs: Any) -> None:
+        self.builder.emit_all(name, Constant.scalar(True, BOOL), **attrs)
 
     def uniform(self, value: Value) -> Value:
         """Marks a value that the group agrees on. Groups differ, so only a whole warp makes it a scalar."""

@@ -1,15 +1,19 @@
 """Which lane and register hold each element of a vector. No result depends on this choice, only speed."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from warpsimd.dtypes import Data
-from warpsimd.ir import WARP_SIZE, WIDEST_ACCESS, Function, Op
+from warpsimd.ir import CONTROL_FLOW, WARP_SIZE, WIDEST_ACCESS, Function, Op
 from warpsimd.meanings import next_power_of_two
 
 WARPS_PER_BLOCK = 4  # when the warps are independent; on an H100, 2 to 16 are as fast
+NEED_WHOLE_WARP = (*CONTROL_FLOW, "print", "match_any")
+MOST_LOOKUP_SHUFFLES = 16
+PORTABLE_SHARED_BYTES = 48 * 1024  # what every card gives a block
 
 
 @dataclass(frozen=True)
@@ -40,33 +44,49 @@ class Plan:
     """One layout for each width, so that lanewise ops never move data."""
 
     def __init__(self, function: Function) -> None:
-        ops = function.body.walk()
+        ops = list(function.body.walk())
         accesses = [op for op in ops if op.name in ("load", "store") and op.operands[-1].type.width]
-        self.lanes = _lanes_per_row(function.widest, accesses) if function.maps_rows else WARP_SIZE
+        shares_warps = function.maps_rows and not any(op.name in NEED_WHOLE_WARP for op in ops)
+        self.lanes = _lanes_per_row(function.widest, accesses) if shares_warps else WARP_SIZE
         runs: dict[int, int] = {}
         for access in accesses:
             width = access.operands[-1].type.width or 1
             fills_lanes = max(next_power_of_two(width) // self.lanes, 1)
             runs[width] = min(runs.get(width, fills_lanes), width & -width, _longest_run(access))
+        for op in ops:
+            if op.name == "scatter" and not op.attrs["unique"]:  # registers must be in the order of elements
+                runs[op.operands[-1].type.width or 1] = 1
         self._layouts = {width: Layout(width, self.lanes, run) for width, run in runs.items()}
+
+        staged = {op.operands[0].type for op in ops if op.name == "lookup" and self.stages_lookup(op)}
+        staged_bytes = sum((x.width or 1) * x.dtype.itemsize for x in staged)
+        packed = WARPS_PER_BLOCK if staged_bytes * WARPS_PER_BLOCK <= PORTABLE_SHARED_BYTES else 1
+        self.warps_per_block = (function.grid and function.grid.warps_per_block) or packed
 
     def __getitem__(self, width: int | None) -> Layout:
         assert width
         return self._layouts.setdefault(width, Layout(width, self.lanes, 1))
 
+    def stages_lookup(self, op: Op) -> bool:
+        """Whether it goes through shared memory. Otherwise each pair of registers takes a shuffle."""
+        source, index = (value.type.width for value in op.operands)
+        pairs = len(self[source].starts) * len(self[index].starts) if index else 0
+        return self.lanes == WARP_SIZE and pairs > MOST_LOOKUP_SHUFFLES
+
 
 def _longest_run(access: Op) -> int:
     """Runs that must be read one element at a time are slower than no runs, so every access has a veto."""
-    enabled, buffer, offset, stride, *_ = access.operands
+    enabled, buffer, offset, stride, _, *rows, payload = access.operands
     if enabled.type.width or not stride.is_always(1):
         return 1
-    return min(WIDEST_ACCESS // buffer.type.dtype.itemsize, buffer.bounds.multiple, offset.bounds.multiple)
+    longest = min(min(WIDEST_ACCESS, buffer.alignment) // payload.type.dtype.itemsize, offset.bounds.multiple)
+    return math.gcd(longest, access.attrs["columns"], rows[0].bounds.multiple) if rows else longest
 
 
 def _lanes_per_row(width: int, accesses: list[Op]) -> int:
     """Measured on an H100: 8 elements a lane, or one full-sized access each if that leaves no lane idle."""
     padded, run = next_power_of_two(width), min(map(_longest_run, accesses), default=1)
-    is_full = any(run * op.operands[1].type.dtype.itemsize == WIDEST_ACCESS for op in accesses)
+    is_full = any(run * op.operands[-1].type.dtype.itemsize == WIDEST_ACCESS for op in accesses)
     # With too few lanes on a short row, each access would waste most of the memory sectors that it touches.
     per_lane = 4 if (is_full and width == padded) or padded <= (32 if run == 1 else 8) else 8
     return min(max(padded // max(run, per_lane), 1), WARP_SIZE)

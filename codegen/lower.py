@@ -1,14 +1,23 @@
 """Lowering: from vectors of any width to the same IR with one element per lane in every value."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from warpsimd.builder import Builder
 from warpsimd.codegen import cross_lane, layout, memory
 from warpsimd.codegen.lanes import Lanes, Registers
-from warpsimd.dtypes import F64, I64
-from warpsimd.ir import WARP_SIZE, Constant, Function, Grid, Op, Value
+from warpsimd.dtypes import BOOL, F64, I64
+from warpsimd.ir import WARP_SIZE, Body, Constant, Function, Grid, Op, Shared, Type, Value
 from warpsimd.ops import OPS, Kind
+from warpsimd.rebuild import Rebuilder
 from warpsimd.verify import verify
+
+_ONE_REGISTER: dict[str, Callable[..., Value]] = {
+    "reduce": cross_lane.reduce,
+    "any": cross_lane.vote,
+    "bitmask": cross_lane.bitmask,
+    "match_any": cross_lane.match_any,
+}
 
 
 @dataclass(frozen=True)
@@ -22,14 +31,14 @@ class Lowered:
 def lower(function: Function, may_alias: bool) -> Lowered:
     assert function.grid
     lowering = _Lowering(function, may_alias)
+    params, packed_warps = function.params, None
     if function.grid.warps_per_block:
-        grid, params, packed_warps = function.grid, function.params, None
-        lowering.lower_body()
+        lowering.rebuild(function.body.ops)
     else:
-        grid, params = Grid.unknown(1, layout.WARPS_PER_BLOCK), function.params + function.grid.num_blocks
-        packed_warps = layout.WARPS_PER_BLOCK * WARP_SIZE // lowering.plan.lanes
-        lowering.lower_independent_warps(function.grid, grid)
-    lowered = Function(function.name, function.where, params, lowering.builder.finish(), grid)
+        params += function.grid.num_blocks
+        packed_warps = lowering.plan.warps_per_block * WARP_SIZE // lowering.plan.lanes
+        lowering.lower_independent_warps(function.grid)
+    lowered = replace(function, params=params, body=lowering.builder.finish(), grid=lowering.grid)
     return Lowered(verify(lowered, lowered=True), may_alias, packed_warps)
 
 
@@ -39,18 +48,24 @@ def _shares_divisor(op: Op, registers: int) -> bool:
     return op.name == "div" and divisor.type.dtype != F64 and is_variable_scalar and registers >= 4
 
 
-class _Lowering:
+class _Lowering(Rebuilder):
     def __init__(self, function: Function, may_alias: bool) -> None:
+        super().__init__(Builder(function.where))
+        assert function.grid
         self.function = function
         self.plan = layout.Plan(function)
-        self.builder = Builder(function.where)
+        self.grid = (
+            function.grid if function.grid.warps_per_block else Grid.unknown(1, self.plan.warps_per_block)
+        )
         self.lanes = Lanes(self.builder, self.plan.lanes)
         self.ordering = memory.Ordering(self.lanes, may_alias)
-        self.lowered: dict[Value, Registers] = {value: [value] for value in function.inputs}
+        self.staging: dict[Type, Shared] = {}
 
-    def lower_independent_warps(self, logical: Grid, physical: Grid) -> None:
+    def lower_independent_warps(self, logical: Grid) -> None:
         emit, (total,), groups = self.lanes.emit, logical.num_blocks, WARP_SIZE // self.plan.lanes
-        warp = emit("add", emit("mul", physical.block_id[0], layout.WARPS_PER_BLOCK), physical.warp_in_block)
+        warp = emit(
+            "add", emit("mul", self.grid.block_id[0], self.plan.warps_per_block), self.grid.warp_in_block
+        )
         first = emit("mul", warp, groups)
         warp.name = "warp"
 
@@ -61,61 +76,90 @@ class _Lowering:
                 group = emit("shr", self.lanes.lane_in_warp, self.plan.lanes.bit_length() - 1)
                 index = emit("min", emit("add", first, self.lanes.cast(group, I64)), emit("sub", total, 1))
                 index.name = "row"
-            self.lowered[logical.block_id[0]] = [index]
-            self.lowered[logical.warp_in_block] = [Constant.scalar(0)]
-            self.lower_body()
+            self.copies[logical.block_id[0]] = [index]
+            self.copies[logical.warp_in_block] = [Constant.scalar(0)]
+            self.rebuild(self.function.body.ops)
             self.builder.where = self.function.where
             return ()
 
         self.builder.branch(emit("lt", first, total), inside_grid, lambda: ())
 
-    def lower_body(self) -> None:
-        for op in self.function.body.ops:
-            self.builder.where = op.where
-            registers = self._lower(op)
-            for result in op.results:
-                self.lowered[result] = registers
-                for register in registers:
-                    if not isinstance(register, Constant):
-                        register.name = register.name or result.name
+    def parts(self, value: Value) -> Registers:
+        registers = self._registers(value)
+        return list(map(self.lanes.spread, registers)) if value.type.width else registers
+
+    def fresh_parts(self, value: Value) -> Sequence[Value]:
+        if value.type.width is None:
+            return super().fresh_parts(value)
+        return [Value(Type(value.type.dtype, WARP_SIZE)) for _ in self.plan[value.type.width].starts]
+
+    def rebuild_control_flow(self, op: Op) -> None:
+        if op.name == "loop":
+            self.ordering.assume(op.bodies[0].walk())
+        super().rebuild_control_flow(op)
+        self.ordering.assume(Body([op]).walk())
+
+    def rebuild_nested(self, body: Body) -> Body:
+        before = self.ordering.pending
+        copy = super().rebuild_nested(body)
+        self.ordering.pending = before
+        return copy
 
     def _registers(self, value: Value, width: int | None = None) -> Registers:
         """The registers of a value. A scalar is repeated to stand beside a vector of `width`."""
         if value.type.width is None:
-            scalar = value if isinstance(value, Constant) else self.lowered[value][0]
-            return [scalar] * (len(self.plan[width].starts) if width else 1)
+            return [self.copies.get(value, [value])[0]] * (len(self.plan[width].starts) if width else 1)
         if not isinstance(value, Constant):
-            return self.lowered[value]
+            return list(self.copies[value])
         held = self.plan[value.type.width]
         tables = map(held.elements, range(len(held.starts)))
         return [self.lanes.constant(value.data[0].take(x, mode="clip"), x < held.width) for x in tables]
 
-    def _lower(self, op: Op) -> Registers:
-        lanes = self.lanes
-        width = max(value.type.width or 0 for value in op.operands + op.results) or None
-        if op.name in ("load", "store"):
-            return self._access(op, width)
-        if OPS[op.name].kind is Kind.CROSS_LANE:
-            return self._cross_lane(op)
+    def rebuild_op(self, op: Op) -> Sequence[Sequence[Value]]:
+        width, kind = (
+            max(value.type.width or 0 for value in op.operands + op.results) or None,
+            OPS[op.name].kind,
+        )
+        if kind is Kind.CROSS_LANE:
+            return [self._cross_lane(op)]
+        if op.name in memory.ACCESSES:
+            self.ordering.before(op.operands[1], op.writes)
+        elif op.name == "barrier":
+            self.ordering.clear()
+        if op.name in memory.PER_LANE:
+            return [self._load_or_store(op, width)] * len(op.results)
         columns = list(zip(*(self._registers(operand, width) for operand in op.operands), strict=True))
+        if kind is not Kind.LANEWISE:
+            return self._guarded(op, width, columns)
         if op.name == "splat":
-            return [scalar for (scalar,) in columns]
-        if op.name == "fault":
-            for register, (enabled, *details) in enumerate(columns):
-                if width:
-                    enabled = lanes.emit("and", enabled, lanes.is_live(self.plan[width], register))
-                self.builder.emit_all("fault", enabled, *details, **op.attrs)
-            return []
+            return [[scalar for (scalar,) in columns]]
         name = "div_shared" if _shares_divisor(op, len(columns)) else op.name
-        return [lanes.emit(name, *operands, **op.attrs) for operands in columns]
+        return [[self.lanes.emit(name, *operands, **op.attrs) for operands in columns]]
 
-    def _access(self, op: Op, width: int | None) -> Registers:
+    def _guarded(self, op: Op, width: int | None, columns: list[tuple[Value, ...]]) -> list[Sequence[Value]]:
+        """Ops whose first operand enables them, which it must not do in idle lanes."""
+        lanes = self.lanes
+        if width:
+            live = [lanes.spread(lanes.is_live(self.plan[width], i)) for i in range(len(columns))]
+        else:
+            live = [lanes.emit("eq", lanes.lane, 0) if op.name == "atomic" else Constant.scalar(True, BOOL)]
+        columns = [
+            (lanes.emit("and", x[0], is_live), *x[1:]) for x, is_live in zip(columns, live, strict=True)
+        ]
+        if op.name == "scatter":
+            memory.scatter(lanes, columns, op.attrs["unique"])
+            return []
+        if op.name == "atomic":
+            old = memory.atomic(lanes, op, columns)
+            return [old if width else [lanes.from_first_lane(old[0])]]
+        return list(zip(*(self.builder.emit_all(op.name, *x, **op.attrs) for x in columns), strict=True))
+
+    def _load_or_store(self, op: Op, width: int | None) -> Registers:
         enabled, payload = (self._registers(op.operands[i], width) for i in (0, -1))
-        place = [self._registers(value)[0] for value in op.operands[1:-1]]
-        self.ordering.before(op.name, place[0])
+        place = list(self.flat(op.operands[1:-1]))
         if width is None:
             return memory.access_scalar(self.lanes, op.name, enabled[0], place, payload[0])
-        return memory.access_vector(self.lanes, self.plan[width], op.name, enabled, place, payload)
+        return memory.access_vector(self.lanes, self.plan[width], op, enabled, place, payload)
 
     def _cross_lane(self, op: Op) -> Registers:
         lanes, result = self.lanes, op.results[0].type
@@ -125,5 +169,28 @@ class _Lowering:
         source, vectors = self.plan[op.operands[0].type.width], [self._registers(x) for x in op.operands]
         if op.name == "swizzle":
             return cross_lane.swizzle(lanes, source, vectors, self.plan[result.width], op.attrs["indices"])
-        rule = {"reduce": cross_lane.reduce, "any": cross_lane.vote, "bitmask": cross_lane.bitmask}[op.name]
-        return [rule(lanes, source, vectors[0], **op.attrs)]  # type: ignore[operator]
+        if op.name == "lookup" and self.plan.stages_lookup(op):
+            return self._staged_lookup(op, *vectors)
+        if op.name == "lookup":
+            return [cross_lane.lookup(lanes, source, vectors[0], i, not result.width) for i in vectors[1]]
+        return [_ONE_REGISTER[op.name](lanes, source, vectors[0], **op.attrs)]
+
+    def _staged_lookup(self, op: Op, registers: Registers, indices: Registers) -> Registers:
+        lanes, vector = self.lanes, op.operands[0].type
+        source, target = self.plan[vector.width], self.plan[op.results[0].type.width]
+        length = source.width * self.plan.warps_per_block
+        buffer = self.staging.setdefault(vector, Shared(vector.dtype, length, op.where))
+        base = lanes.emit("mul", self.grid.warp_in_block, source.width)
+
+        def access(
+            name: str, held: layout.Layout, register: int, index: Value, x: Value
+        ) -> tuple[Value, ...]:
+            offset = lanes.emit("add", base, lanes.cast(index, I64))
+            return self.builder.emit_all(name, lanes.is_live(held, register), buffer, offset, x)
+
+        lanes.effect("sync_warp")
+        for i, register in enumerate(registers):
+            access("scatter", source, i, lanes.element(source, i), register)
+        lanes.effect("sync_warp")
+        zero = Constant.scalar(0, vector.dtype)
+        return [access("gather", target, i, index, zero)[0] for i, index in enumerate(indices)]

@@ -1,34 +1,59 @@
-"""Lowering of loads and stores into per-lane accesses, as wide as the layout allows."""
+"""Lowering of accesses to memory into per-lane ones, as wide as the layout allows."""
+
+from collections.abc import Iterable, Sequence
 
 from warpsimd.codegen.lanes import Lanes, Registers
 from warpsimd.codegen.layout import Layout
-from warpsimd.dtypes import BOOL, I32, I64
-from warpsimd.ir import Constant, Value
+from warpsimd.dtypes import I32, I64, U32, U64
+from warpsimd.ir import Op, Shared, Value
 
 PER_LANE = {"load": "gather", "store": "scatter"}
+ACCESSES = ("load", "store", "gather", "scatter", "atomic")
 
 
 def access_vector(
-    lanes: Lanes, layout: Layout, name: str, enabled: Registers, place: list[Value], payload: Registers
+    lanes: Lanes, layout: Layout, op: Op, enabled: Registers, place: list[Value], payload: Registers
 ) -> Registers:
     """`payload` is the fill of a load, or what a store writes."""
-    buffer, offset, stride, count = place
-    count = lanes.cast(lanes.emit("min", count, layout.width), I32)
-    first = lanes.cast(lanes.element(layout, 0), I64)
-    base = lanes.emit("add", offset, lanes.emit("mul", first, stride))
+    emit, (buffer, offset, stride, count, *rows) = lanes.emit, place
+    columns = op.attrs.get("columns") or layout.width
+    count = lanes.cast(emit("min", count, columns), I32)
+    row_count = lanes.cast(emit("min", rows[1], layout.width // columns), I32) if rows else count
+
+    def locate(register: int) -> tuple[Value, Value]:
+        """Whether the element is in the view, and its offset: one base plus a constant, if it can be."""
+        start, strip = layout.starts[register], layout.lanes * layout.run
+        if rows and columns % strip and strip % columns:
+            element, start = lanes.element(layout, register), 0
+        else:
+            element = lanes.element(layout, 0)
+        parts = [(element, start, stride, count)]
+        if rows:
+            parts = [
+                (emit("rem_trunc", element, columns), start % columns, stride, count),
+                (emit("div_trunc", element, columns), start // columns, rows[0], row_count),
+            ]
+        position, tests = offset, [enabled[register]]
+        for index, _, step, _ in parts:
+            position = emit("add", position, emit("mul", lanes.cast(index, I64), step))
+        for index, shift, step, limit in parts:
+            position = emit("add", position, emit("mul", step, shift))
+            tests.append(emit("and", emit("lt", emit("add", index, shift), limit), tests[-1]))
+        return tests[-1], position
 
     def in_runs_of(run: int) -> Registers:
         results: Registers = []
         for i in range(0, len(payload), run):
-            inside = lanes.emit("and", lanes.emit("lt", lanes.element(layout, i), count), enabled[i])
-            position = lanes.emit("add", base, lanes.emit("mul", stride, layout.starts[i]))
-            results += lanes.builder.emit_all(PER_LANE[name], inside, buffer, position, *payload[i : i + run])
+            inside, position = locate(i)
+            results += lanes.builder.emit_all(
+                PER_LANE[op.name], inside, buffer, position, *payload[i : i + run]
+            )
         return results
 
     # A view that ends inside a run is taken element by element. Only the last warp of a row meets one.
-    ragged = lanes.emit("ne", lanes.emit("and", count, layout.run - 1), 0)
+    ragged = emit("ne", emit("and", count, layout.run - 1), 0)
     if ragged.type.width:
-        ragged = lanes.emit("any", ragged)
+        ragged = emit("any", ragged)
     return list(lanes.builder.branch(ragged, lambda: in_runs_of(1), lambda: in_runs_of(layout.run)))
 
 
@@ -40,18 +65,54 @@ def access_scalar(lanes: Lanes, name: str, enabled: Value, place: list[Value], p
     return list(lanes.builder.emit_all(PER_LANE[name], enabled, buffer, offset, payload))
 
 
+def scatter(lanes: Lanes, registers: Iterable[Sequence[Value]], unique: bool) -> None:
+    """Each of `registers` has the operands of one. The hardware would let any duplicate win."""
+    for place, (enabled, buffer, offset, *values) in enumerate(registers):
+        if not unique:
+            key = lanes.spread(lanes.cast(offset, U32 if isinstance(buffer, Shared) else U64))
+            rivals = lanes.emit("and", lanes.emit("match_any", key), lanes.emit("bitmask", enabled))
+            from_mine_up = lanes.emit("shr", lanes.cast(rivals, U32), lanes.cast(lanes.lane, U32))
+            enabled = lanes.emit("eq", from_mine_up, 1)
+            if place:
+                lanes.effect("sync_warp")
+        lanes.builder.emit_all("scatter", enabled, buffer, offset, *values, unique=True)
+
+
+def atomic(lanes: Lanes, op: Op, registers: Iterable[Sequence[Value]]) -> Registers:
+    """Relaxed atomics between fences. Synchronising the warp extends their order to all its lanes."""
+    order, fold = op.attrs["order"], op.attrs["fold"]
+    scope = "cta" if isinstance(op.operands[1], Shared) else "gpu"
+    if order in ("release", "acq_rel", "seq_cst"):
+        lanes.effect("sync_warp")
+        lanes.effect("fence", order="sc" if order == "seq_cst" else "acq_rel", scope=scope)
+    results = [lanes.builder.emit("atomic", *operands, fold=fold) for operands in registers]
+    if order in ("acquire", "acq_rel", "seq_cst"):
+        lanes.effect("fence", order="acq_rel", scope=scope)
+        lanes.effect("sync_warp")
+    return results
+
+
 class Ordering:
     """Lanes may run apart, so the warp is synchronised between accesses that could touch one element."""
 
     def __init__(self, lanes: Lanes, may_alias: bool) -> None:
-        self.builder = lanes.builder
+        self.lanes = lanes
         self.may_alias = may_alias
-        self.read: set[Value] = set()
-        self.written: set[Value] = set()
+        self.pending = frozenset[tuple[Value | None, bool]]()  # since the last time: what, and if written
 
-    def before(self, name: str, buffer: Value) -> None:
-        rivals = self.written | self.read if name == "store" else self.written
-        if buffer in rivals or (self.may_alias and rivals):
-            self.builder.emit_all("sync_warp", Constant.scalar(True, BOOL))
-            self.read, self.written = set(), set()
-        (self.written if name == "store" else self.read).add(buffer)
+    def _access(self, buffer: Value, writes: bool) -> tuple[Value | None, bool]:
+        return None if self.may_alias and not isinstance(buffer, Shared) else buffer, writes
+
+    def before(self, buffer: Value, writes: bool) -> None:
+        access = target, _ = self._access(buffer, writes)
+        if (target, True) in self.pending or (writes and (target, False) in self.pending):
+            self.lanes.effect("sync_warp")
+            self.clear()
+        self.pending |= {access}
+
+    def clear(self) -> None:
+        self.pending = frozenset()
+
+    def assume(self, ops: Iterable[Op]) -> None:
+        """These may have run since the warp was last synchronised."""
+        self.pending |= {self._access(op.operands[1], op.writes) for op in ops if op.name in ACCESSES}

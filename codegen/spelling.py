@@ -127,6 +127,13 @@ def _reverse_bits(op: Op) -> str:
     return bits or f"{NAMES[_dtype(op)]}(__brev({{0}}) >> {32 - bit_width(_dtype(op))})"
 
 
+def _reduce_warp(op: Op) -> str:
+    fold = op.attrs["fold"]
+    return (
+        f"warp_{fold}({{0}})" if fold in ("min", "max") else f"{NAMES[_dtype(op)]}(warp_{fold}(u32({{0}})))"
+    )
+
+
 SPELLINGS: dict[str, Spelling] = {
     "add": _wrapping("+"),
     "sub": _wrapping("-"),
@@ -168,7 +175,11 @@ SPELLINGS: dict[str, Spelling] = {
     "bitmask": "__ballot_sync(ALL_LANES, {0})",
     "shuffle": lambda op: f"__shfl_sync(ALL_LANES, {{0}}, {{1}}, {op.attrs['group']})",
     "shuffle_xor": lambda op: f"__shfl_xor_sync(ALL_LANES, {{0}}, {op.attrs['distance']})",
+    "match_any": "__match_any_sync(ALL_LANES, {0})",
+    "reduce_warp": _reduce_warp,
     "sync_warp": "__syncwarp()",
+    "barrier": "__syncthreads()",
+    "fence": lambda op: f'asm volatile("fence.{op.attrs["order"]}.{op.attrs["scope"]};" ::: "memory")',
 }
 
 

@@ -10,7 +10,7 @@ from warpsimd.dtypes import BOOL, F32, I8, I32, I64, U8, U64, limits
 from warpsimd.emulator import Emulator
 from warpsimd.errors import KernelFault, Where
 from warpsimd.ir import Body, Bounds, Constant, Function, Grid, Op, Type, Value
-from warpsimd.meanings import Memory
+from warpsimd.memory import Memory
 from warpsimd.ops import OPS, compute
 from warpsimd.verify import InvalidIR, verify
 
@@ -40,7 +40,7 @@ def test_the_verifier_refuses_broken_ir():
         ("not defined", [replace(good, operands=(x, y))]),
         ("not defined", [branch(Body([good]), Body()), Op("sqrt", (y,), {}, (Value(y.type),), WHERE)]),
         ("yields a value", [branch(Body([], (y,)), Body([], (x,)), results=(y,))]),
-        ("two sides that agree", [branch(Body([], (x,)), Body([], (wide,)), results=(y,))]),
+        ("do not agree on their types", [branch(Body([], (x,)), Body([], (wide,)), results=(y,))]),
         ("defines a value again", [good, good]),
         ("breaks its type rule", [replace(good, operands=(x, wide))]),
         ("wrong type", [replace(good, name="lt")]),

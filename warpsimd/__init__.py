@@ -1,20 +1,40 @@
 """Portable SIMD in Python, with a GPU warp as the vector unit."""
 
+from warpsimd.access import scatter_run
 from warpsimd.annotations import Const
+from warpsimd.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_exchange,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_store,
+    atomic_xor,
+)
 from warpsimd.backends import backend
+from warpsimd.blocks import barrier, shared
+from warpsimd.control.ranges import rolled_range as range
 from warpsimd.errors import CompileError, Error, KernelFault
+from warpsimd.folds import reduce, scan
 from warpsimd.gpu import has_gpu
 from warpsimd.ids import block_id, num_blocks, num_warps, warp_id, warp_in_block, warps_per_block
 from warpsimd.launch import kernel
 from warpsimd.mapped import elementwise, jit
 from warpsimd.scalars import bf16, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
-from warpsimd.simd import Mask, Simd, concat_swizzle
+from warpsimd.simd import Mask, Simd
+from warpsimd.sorting import sort
+from warpsimd.swizzles import concat_swizzle
 from warpsimd.untyped import cdiv
 from warpsimd.views import View
 
 __all__ = [
     "CompileError", "Const", "Error", "KernelFault", "Mask", "Simd", "View",
-    "backend", "bf16", "block_id", "cdiv", "concat_swizzle", "elementwise", "f16", "f32", "f64", "has_gpu",
-    "i8", "i16", "i32", "i64", "jit", "kernel", "num_blocks", "num_warps", "u8", "u16", "u32", "u64",
-    "warp_id", "warp_in_block", "warps_per_block",
+    "atomic_add", "atomic_and", "atomic_cas", "atomic_exchange", "atomic_load", "atomic_max", "atomic_min",
+    "atomic_or", "atomic_store", "atomic_xor", "backend", "barrier", "bf16", "block_id", "cdiv",
+    "concat_swizzle", "elementwise", "f16", "f32", "f64", "has_gpu", "i8", "i16", "i32", "i64", "jit",
+    "kernel", "num_blocks", "num_warps", "range", "reduce", "scan", "scatter_run", "shared", "sort",
+    "u8", "u16", "u32", "u64", "warp_id", "warp_in_block", "warps_per_block",
 ]  # fmt: skip

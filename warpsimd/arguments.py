@@ -11,6 +11,7 @@ import numpy as np
 
 from warpsimd.annotations import Declared, declared_by
 from warpsimd.arrays import Array, is_array
+from warpsimd.control.calls import trace
 from warpsimd.dtypes import I64, limits
 from warpsimd.errors import CompileError
 from warpsimd.ir import WIDEST_ACCESS, Constant, Type, Value
@@ -53,7 +54,7 @@ def facts(argument: Argument) -> Any:
     strides = [UNIT_STRIDE if stride == 1 else math.gcd(stride, widest) for stride in argument.strides]
     if argument.strides and argument.strides[-1] == 0:
         strides[-1] = NO_STRIDE
-    return argument.dtype, math.gcd(argument.pointer // argument.dtype.itemsize, widest), tuple(strides)
+    return argument.dtype, argument.alignment, tuple(strides)
 
 
 class Call(NamedTuple):
@@ -65,7 +66,7 @@ class Call(NamedTuple):
 
     def invoke(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
         keywords = zip(self.names[self.positional :], values[self.positional :], strict=True)
-        return function(*values[: self.positional], **dict(keywords))
+        return trace(function, self.constants, lambda f: f(*values[: self.positional], **dict(keywords)))
 
     @property
     def constants(self) -> list[Any]:

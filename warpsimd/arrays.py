@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import sys
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ import numpy as np
 from warpsimd import gpu
 from warpsimd.dtypes import NAMES, U8, Data, DType
 from warpsimd.ir import WIDEST_ACCESS
-from warpsimd.meanings import Memory
+from warpsimd.memory import Memory
 
 
 def is_array(x: object) -> bool:
@@ -50,6 +51,11 @@ class Array(NamedTuple):
             return cls.of(x.copy(), name)._replace(read_only=read_only, original=x)
         strides = tuple(stride // size for stride in x.strides)
         return cls(name, x, pointer, x.dtype, x.shape, strides, None if on_host else x.device.id, read_only)
+
+    @property
+    def alignment(self) -> int:
+        """In elements, up to the widest access."""
+        return math.gcd(self.pointer, WIDEST_ACCESS) // self.dtype.itemsize
 
     def span(self) -> tuple[int, int]:
         """The lowest address, and the one after the highest."""

@@ -1,14 +1,15 @@
 """Building IR: ops are type-checked, simplified and shared as they are added."""
 
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from warpsimd.dtypes import FLOATS
 from warpsimd.errors import Where
 from warpsimd.ir import Body, Constant, Op, Type, Value
 from warpsimd.ops import OPS, Kind, evaluate, result_types
+from warpsimd.prune import prune
 from warpsimd.simplify import bounds_of, unchanged_operand
 
 
@@ -16,7 +17,9 @@ class Builder:
     def __init__(self, where: Where) -> None:
         self.where = where  # the line that new ops are credited to
         self.body = Body()
+        self.out_of_scope: set[Value] = set()
         self._computed = ChainMap[Hashable, Value]()
+        self._last_closed: tuple[Body | None, Mapping[Hashable, Value]] = None, {}
 
     def emit(self, name: str, *operands: Value, **attrs: Any) -> Value:
         (result,) = self.emit_all(name, *operands, **attrs)
@@ -26,12 +29,12 @@ class Builder:
         """Add an op with any number of results."""
         types, kind = result_types(name, operands, attrs), OPS[name].kind
         if kind not in (Kind.READ, Kind.EFFECT):
-            key = (name, *map(_identity, operands), *attrs.items())
+            key = (name, *map(value_key, operands), *attrs.items())
             if (result := self._computed.get(key)) is None:
                 result = self._computed[key] = self._pure(name, operands, attrs, types[0])
             return (result,)
         results = tuple(map(Value, types))
-        if kind is Kind.READ or not operands[0].is_always(0):
+        if results or not operands[0].is_always(0):
             self.body.ops.append(Op(name, operands, attrs, results, self.where))
         return results
 
@@ -50,45 +53,55 @@ class Builder:
         self.body.ops.append(Op(name, operands, attrs, (result,), self.where))
         return result
 
+    @contextmanager
+    def nested(self, *params: Value) -> Iterator[Body]:
+        """Ops go into a new body, which is for the caller to place."""
+        outer = self.body, self._computed
+        inner = self.body = Body(params=params)
+        self._computed = self._computed.new_child()
+        try:
+            yield inner
+        finally:
+            self._last_closed = inner, self._computed.maps[0]
+            self.body, self._computed = outer
+            self.out_of_scope.update(params, *(op.results for op in inner.ops))
+
+    def splice(self, body: Body) -> None:
+        """Places a nested body's ops here, as if it had not been nested."""
+        self.body.ops += body.ops
+        if body is self._last_closed[0]:
+            self._computed.update(self._last_closed[1])
+        self.out_of_scope.difference_update(*(op.results for op in body.ops))
+
+    def steer(
+        self,
+        name: str,
+        operands: Sequence[Value] = (),
+        bodies: Sequence[Body] = (),
+        results: Sequence[Value] = (),
+        **attrs: Any,
+    ) -> Op:
+        """Add an `if`, `loop`, `block` or `exit`."""
+        self.body.ops.append(Op(name, tuple(operands), attrs, tuple(results), self.where, tuple(bodies)))
+        return self.body.ops[-1]
+
     def branch(
         self, condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
     ) -> tuple[Value, ...]:
         """Add an `if` on a uniform condition. Each callback builds one side, and returns its results."""
         if isinstance(condition, Constant):
             return tuple(then() if condition.is_always(1) else otherwise())
-        bodies = (self._nested(then), self._nested(otherwise))
-        results = tuple(Value(result.type) for result in bodies[0].results)
-        self.body.ops.append(Op("if", (condition,), {}, results, self.where, bodies))
-        return results
-
-    def _nested(self, build: Callable[[], Sequence[Value]]) -> Body:
-        outer = self.body, self._computed
-        inner = self.body = Body()
-        self._computed = self._computed.new_child()
-        inner.results = tuple(build())
-        self.body, self._computed = outer
-        return inner
+        bodies = []
+        for build in (then, otherwise):
+            with self.nested() as body:
+                body.results = tuple(build())
+            bodies.append(body)
+        return self.steer("if", [condition], bodies, [Value(x.type) for x in body.results]).results
 
     def finish(self, results: Sequence[Value] = ()) -> Body:
         return prune(Body(self.body.ops, tuple(results)))
 
 
-def _identity(value: Value) -> Hashable:
+def value_key(value: Value) -> Hashable:
+    """Equal for two values that are surely the same."""
     return (value.type, value.data.tobytes()) if isinstance(value, Constant) else value
-
-
-def prune(body: Body, drop: str = "", used: set[Value] | None = None) -> Body:
-    """A copy without the ops that nothing needs, nor those named `drop`."""
-    used = set() if used is None else used
-    used.update(body.results)
-    kept = []
-    for op in reversed(body.ops):
-        if op.bodies:
-            op = replace(op, bodies=tuple(prune(nested, drop, used) for nested in op.bodies))
-            needed = any(nested.ops for nested in op.bodies)
-        else:
-            needed = OPS[op.name].kind is Kind.EFFECT and op.name != drop
-        if needed or not used.isdisjoint(op.results):
-            used.update(op.operands)
-            kept.append(op)
-    return Body(kept[::-1], body.results)

@@ -44,7 +44,7 @@ class Captures:
     """The variables that some functions, and every helper that they can reach, refer to."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        search = _Search(roots)
+        search = Search(roots)
         self.globals = [(scope, name, scope.get(name, _UNBOUND)) for scope, name in search.globals.values()]
         self.cells = [
             (cell, name, _contents(cell))
@@ -67,7 +67,7 @@ class Captures:
         return None
 
 
-class _Search:
+class Search:
     """Follows variables, containers, and those attributes whose name some reachable code mentions.
 
     It asks `type(x)`, never `isinstance`, since a proxy or a lazy module would run code to answer that.
@@ -78,14 +78,15 @@ class _Search:
         self.functions: list[FunctionType] = []
         self.mentioned = {"__wrapped__"}
         self.unmentioned = defaultdict[str, list[Any]](list)
-        pending, seen = list(roots), {}
+        self.objects: dict[int, Any] = {}
+        pending, seen = list(roots), self.objects
         while pending:
             x = pending.pop()
             if id(x) not in seen and not issubclass(type(x), Number | str | bytes | None):
                 seen[id(x)] = x
                 pending += self._referents(x)
         for scope in (_namespace(x) for x in seen.values() if issubclass(type(x), ModuleType)):
-            for name in () if _is_library(scope) else self.mentioned & scope.keys():
+            for name in () if is_library(scope) else self.mentioned & scope.keys():
                 self.globals[id(scope), name] = scope, name  # `config.SCALE` is a global too
 
     def _referents(self, x: Any) -> Iterator[Any]:
@@ -93,9 +94,9 @@ class _Search:
         yield from x.__mro__ if is_class else [type(x)]
         for base in _CONTENTS.keys() & type(x).__mro__:
             yield from _CONTENTS[base](x)
-        if type(x) is FunctionType and not _is_library(x.__globals__):
+        if type(x) is FunctionType and not is_library(x.__globals__):
             yield from self._variables(x)
-        for name, member in _members(x):
+        for name, member in members(x):
             # Python calls special methods without naming them. Those that only describe cannot matter.
             is_special = is_class and name.endswith("__") and name not in ("__repr__", "__str__")
             if is_special or name in self.mentioned:
@@ -111,14 +112,14 @@ class _Search:
                 continue
             self.mentioned.add(name)
             yield from self.unmentioned.pop(name, ())
-            if op.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            if op.opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"):
                 self.globals[id(scope), name] = scope, name
                 yield scope.get(name)
             elif op.opname == "IMPORT_NAME":
                 yield from map(sys.modules.get, (name, f"{scope.get('__package__')}.{name}".rstrip(".")))
 
 
-def _is_library(scope: dict[str, Any]) -> bool:
+def is_library(scope: dict[str, Any]) -> bool:
     """Nobody rebinds the variables of these modules. A user's own `wave.py` is not one of them."""
     package = str(scope.get("__name__")).partition(".")[0]
     if package in sys.stdlib_module_names:
@@ -130,18 +131,18 @@ def _namespace(x: Any) -> dict[str, Any]:
     return object.__getattribute__(x, "__dict__") if type(x).__dictoffset__ else {}
 
 
-def _members(x: Any) -> list[tuple[str, Any]]:
+def members(x: Any) -> list[tuple[str, Any]]:
     if issubclass(type(x), type):
-        return [] if _is_library(_namespace(sys.modules.get(x.__module__))) else list(vars(x).items())
-    if issubclass(type(x), ModuleType) and _is_library(_namespace(x)):
+        return [] if is_library(_namespace(sys.modules.get(x.__module__))) else list(vars(x).items())
+    if issubclass(type(x), ModuleType) and is_library(_namespace(x)):
         return []
-    members = list(dict.items(_namespace(x)))
+    found = list(dict.items(_namespace(x)))
     for base in type(x).__mro__:
         for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
             if type(slot) is MemberDescriptorType:
                 with suppress(AttributeError):  # the slot is empty
-                    members.append((name, slot.__get__(x)))
-    return members
+                    found.append((name, slot.__get__(x)))
+    return found
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -1,94 +1,190 @@
-"""Runs IR, before or after lowering, on batches of warps with NumPy."""
+"""Runs IR, before or after lowering, on batches of warps with NumPy.
+
+The warps of a batch that are at the same step form a group, and take it together. A branch splits a group.
+The group at the earliest step goes first, so the parts meet again where their paths do.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from warpsimd.dtypes import Data
-from warpsimd.errors import KernelFault
+from warpsimd.dtypes import Data, unsigned
+from warpsimd.errors import DEADLOCK, KernelFault, different_barriers
 from warpsimd.ir import Body, Constant, Function, Op, Value
 from warpsimd.meanings import Fault
+from warpsimd.memory import Memory
 from warpsimd.ops import OPS, Kind, compute
+from warpsimd.steps import Jump, Steps
 
 # Elements in one NumPy call: enough to hide its overhead, few enough to stay in the CPU's cache.
 BATCH_ELEMENTS = 2**16
 # Elements in all the live values of a batch, which bounds the memory of a kernel with many registers.
 LIVE_ELEMENTS = 2**22
+# A loop with atomics may be waiting for other warps, so they get a turn after this many iterations.
+TURN = 32
 
 
 class Emulator:
     def __init__(self, function: Function) -> None:
+        assert function.grid
         self.function = function
-        self.dead_after = _last_uses(function.body)
-        self.batch = max(1, min(BATCH_ELEMENTS // function.widest, LIVE_ELEMENTS // self._most_live()))
+        self.warps_per_block = function.grid.warps_per_block or 1
+        flat = Steps.of(function.body)
+        self.steps, self.last_use = flat.steps, flat.last_use
+        self.dead_after = defaultdict[int, list[Value]](list)
+        for value, step in flat.last_use.items():
+            self.dead_after[step].append(value)
+        atomics = {op: _atomic_folds(op.bodies[0]) for op in function.body.walk() if op.name == "loop"}
+        self.waiting_loops = {op for op, folds in atomics.items() if folds}
+        warps = min(BATCH_ELEMENTS // function.widest, LIVE_ELEMENTS // self._most_live())
+        # A GPU need not start a block until others end, so waiting for a later one must show as a deadlock.
+        polls = any("load" in folds for folds in atomics.values())
+        self.batch = self.warps_per_block * (1 if polls else max(warps // self.warps_per_block, 1))
 
     def _most_live(self) -> int:
-        live = most = 1
-        for op in self.function.body.walk():
-            live += sum(value.type.width or 1 for value in op.results)
-            most = max(most, live)
-            live -= sum(value.type.width or 1 for value in self.dead_after[op])
-        return most
+        live: dict[Value, int] = {}
+        total = most = 1
+        for place, step in enumerate(self.steps):
+            for value in step.results if isinstance(step, Op) else step.receivers:
+                total += 0 if value in live else live.setdefault(value, value.type.width or 1)
+            most = max(most, total)
+            total -= sum(live.pop(value, 0) for value in self.dead_after[place])
+        return most + sum(buffer.size for buffer in self.function.shared) // self.warps_per_block // 2
 
     @np.errstate(all="ignore")
     def run(self, blocks: tuple[int, ...], arguments: Sequence[Any]) -> None:
         """`arguments` holds a `Memory` or a NumPy scalar for each parameter."""
-        assert self.function.grid
-        warps_per_block = self.function.grid.warps_per_block or 1
         common = [np.array(x, ndmin=2) if isinstance(x, np.generic) else x for x in arguments]
         num_blocks = [np.array([[count]]) for count in blocks]
-        total = math.prod(blocks) * warps_per_block
+        total = math.prod(blocks) * self.warps_per_block
         for first in range(0, total, self.batch):
-            block, warp = np.divmod(np.arange(first, min(first + self.batch, total)), warps_per_block)
-            block_id = [axis[:, None] for axis in np.unravel_index(block, blocks, order="F")]
-            inputs = [*common, *block_id, *num_blocks, warp[:, None]]
-            self._run_body(self.function.body, dict(zip(self.function.inputs, inputs, strict=True)), None)
-
-    def _run_body(self, body: Body, values: dict[Value, Any], active: Data | None) -> list[Data]:
-        """Every warp of the batch computes every value. Only `active` ones touch memory or fault."""
-
-        def read(operands: Sequence[Value]) -> list[Any]:
-            return [x.data if isinstance(x, Constant) else values[x] for x in operands]
-
-        for op in body.ops:
-            operands = read(op.operands)
-            if op.name == "if":
-                results: Sequence[Data] = self._branch(op, operands[0], values, active)
-            else:
-                if active is not None and OPS[op.name].kind in (Kind.READ, Kind.EFFECT):
-                    operands[0] = operands[0] & active
-                try:
-                    results = compute(op.name, operands, op.attrs)
-                except Fault as fault:
-                    raise KernelFault(str(fault), op.where) from None
-            values.update(zip(op.results, results, strict=True))
-            for value in self.dead_after[op]:
-                del values[value]
-        return read(body.results)
-
-    def _branch(self, op: Op, condition: Data, values: dict[Value, Any], active: Data | None) -> list[Data]:
-        sides = [side if active is None else side & active for side in (condition, ~condition)]
-        if not (sides[0].any() and sides[1].any()):
-            return self._run_body(op.bodies[0 if sides[0].any() else 1], dict(values), active)
-        then, otherwise = (self._run_body(op.bodies[i], dict(values), sides[i]) for i in (0, 1))
-        return [np.where(condition, a, b) for a, b in zip(then, otherwise, strict=True)]
+            warps = np.arange(first, min(first + self.batch, total))[:, None]
+            block, warp = np.divmod(warps, self.warps_per_block)
+            inputs = [*common, *np.unravel_index(block, blocks, order="F"), *num_blocks, warp]
+            values: dict[Any, Any] = dict(zip(self.function.inputs, inputs, strict=True))
+            values.update((x, Memory.of_blocks(x, block - block[0])) for x in self.function.shared)
+            _Batch(self, values, len(warps)).run()
 
 
-def _last_uses(body: Body) -> dict[Op, list[Value]]:
-    """For each op, the values of its own body that nothing reads after it."""
-    dead_after = defaultdict[Op, list[Value]](list)
-    last_user: dict[Value, Op] = {}
-    for op in body.ops:
-        for inner in Body([op]).walk():
-            read = inner.operands + tuple(value for nested in inner.bodies for value in nested.results)
-            last_user.update((value, op) for value in read if value in last_user)
-        last_user.update((value, op) for value in op.results)
-        for nested in op.bodies:
-            dead_after.update(_last_uses(nested))
-    for value, op in last_user.items():
-        if value not in body.results:
-            dead_after[op].append(value)
-    return dead_after
+def _atomic_folds(body: Body) -> set[str]:
+    return {op.attrs["fold"] for op in body.walk() if op.name == "atomic"}
+
+
+@dataclass
+class _Group:
+    """Every value has a row for each warp of the batch, but only the `active` rows mean anything."""
+
+    active: Data
+    values: dict[Any, Any]  # and for each loop, the clock when this iteration began
+
+    def read(self, operands: Sequence[Value]) -> list[Any]:
+        return [x.data if isinstance(x, Constant) else self.values[x] for x in operands]
+
+    def part(self, chosen: Data) -> "_Group":
+        return _Group(self.active & chosen, dict(self.values))
+
+    def join(self, groups: dict[int, "_Group"], place: int) -> None:
+        if not self.active.any():
+            return
+        if other := groups.get(place):
+            theirs = other.values
+            self.values = {
+                key: mine if mine is theirs[key] else np.where(self.active, mine, theirs[key])
+                for key, mine in self.values.items()
+                if key in theirs
+            }
+            self.active = self.active | other.active
+        groups[place] = self
+
+
+class _Batch:
+    def __init__(self, emulator: Emulator, values: dict[Any, Any], warps: int) -> None:
+        self.emulator = emulator
+        self.memories = [x for x in values.values() if isinstance(x, Memory)]
+        self.ready = {0: _Group(np.ones((warps, 1), bool), values)}
+        self.at_barrier: dict[int, _Group] = {}
+        self.resting: dict[int, _Group] = {}  # at the head of a loop, until the others have had a turn
+        self.barriers_passed = self.iterations = 0
+        self.has_moved = False  # whether a loop has got anywhere since the resting warps were woken
+
+    def run(self) -> None:
+        woken_at = None
+        while self.ready:
+            place = min(self.ready)
+            self._advance(place, self.ready.pop(place))
+            if not self.ready:
+                self._release_barriers()
+            if self.resting and not self.ready:
+                if not self.has_moved and self._clock() == woken_at:
+                    raise KernelFault(DEADLOCK, self.emulator.steps[min(self.resting) - 1].where)
+                self.ready, self.resting, self.has_moved, woken_at = self.resting, {}, False, self._clock()
+
+    def _clock(self) -> int:
+        return self.barriers_passed + sum(memory.changes for memory in self.memories)
+
+    def _advance(self, place: int, group: _Group) -> None:
+        steps, dead_after, values = self.emulator.steps, self.emulator.dead_after, group.values
+        is_whole = group.active.all()
+        while place < len(steps):
+            if isinstance(step := steps[place], Jump):
+                return self._jump(place, step, group)
+            if step.name == "barrier":
+                return group.join(self.at_barrier, place)
+            operands, kind = group.read(step.operands), OPS[step.name].kind
+            if kind is Kind.EFFECT or (kind is Kind.READ and not is_whole):
+                operands[0] = operands[0] & group.active
+            try:
+                values.update(zip(step.results, compute(step.name, operands, step.attrs), strict=True))
+            except Fault as fault:
+                raise KernelFault(str(fault), step.where) from None
+            for value in dead_after[place]:
+                values.pop(value, None)
+            place += 1
+
+    def _jump(self, place: int, jump: Jump, group: _Group) -> None:
+        if jump.condition:
+            (condition,) = group.read([jump.condition])
+            group.part(condition).join(self.ready, place + 1)
+            return group.part(~condition).join(self.ready, jump.target)
+        passed: dict[Any, Any] = dict(zip(jump.receivers, group.read(jump.operands), strict=True))
+        destination = self.ready
+        if jump.loop:
+            passed[jump.loop] = np.array([[self._clock()]])
+            is_stuck = jump.target <= place and all(_is_same(group, key, x) for key, x in passed.items())
+            self.has_moved |= not is_stuck
+            self.iterations += 1
+            if is_stuck or (jump.loop in self.emulator.waiting_loops and self.iterations >= TURN):
+                destination, self.iterations = self.resting, 0
+        last_use = self.emulator.last_use
+        live = {key: x for key, x in group.values.items() if last_use.get(key, jump.target) >= jump.target}
+        _Group(group.active, live | passed).join(destination, jump.target)
+
+    def _release_barriers(self) -> None:
+        """A block goes on when each of its warps has arrived or ended."""
+        if not self.at_barrier:
+            return
+        count, steps = self.emulator.warps_per_block, self.emulator.steps
+
+        def whole_blocks(group: _Group) -> Data:
+            return group.active.reshape(-1, count).any(axis=1).repeat(count)[:, None]
+
+        waiting, self.at_barrier = self.at_barrier, {}
+        for place, group in waiting.items():
+            for other, rivals in waiting.items():
+                if steps[other].where != steps[place].where and (whole_blocks(group) & rivals.active).any():
+                    raise different_barriers(steps[place].where, steps[other].where)
+            held = np.logical_or.reduce(
+                [np.zeros_like(group.active), *map(whole_blocks, self.resting.values())]
+            )
+            group.part(held).join(self.at_barrier, place)
+            group.part(~held).join(self.ready, place + 1)
+        self.barriers_passed += bool(self.ready)
+
+
+def _is_same(group: _Group, key: Any, new: Data) -> bool:
+    bits = unsigned(new.dtype)
+    return not ((group.values[key].view(bits) != new.view(bits)) & group.active).any()

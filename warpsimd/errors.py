@@ -3,10 +3,11 @@
 import linecache
 import re
 import sys
+from traceback import walk_tb
 from types import FrameType
 from typing import NamedTuple
 
-_NOT_USER_CODE = re.compile(r"warpsimd(\.codegen)?|numpy(\..*)?")
+_NOT_USER_CODE = re.compile(r"warpsimd(\.codegen|\.control)?|numpy(\..*)?")
 
 
 class Where(NamedTuple):
@@ -30,9 +31,26 @@ class Where(NamedTuple):
 def user_frame() -> FrameType:
     """The innermost frame outside the compiler and NumPy. Library kernels count as user code."""
     frame = sys._getframe(1)
-    while frame.f_back and _NOT_USER_CODE.fullmatch(frame.f_globals.get("__package__") or ""):
+    while frame.f_back and not _is_users(frame):
         frame = frame.f_back
     return frame
+
+
+def _is_users(frame: FrameType) -> bool:
+    scope = frame.f_globals
+    return not (
+        _NOT_USER_CODE.fullmatch(scope.get("__package__") or "") or scope.get("__name__") == "contextlib"
+    )
+
+
+def raised_at(error: BaseException) -> Where | None:
+    """The innermost of the user's lines that an exception has passed."""
+    lines = [
+        Where(frame.f_code.co_filename, line)
+        for frame, line in walk_tb(error.__traceback__)
+        if _is_users(frame)
+    ]
+    return lines[-1] if lines else None
 
 
 class Error(Exception):
@@ -53,4 +71,19 @@ class CompileError(_ErrorAtLine):
 
 
 class KernelFault(_ErrorAtLine):
-    """A running kernel used a bad index, divided by zero or overflowed an untyped int."""
+    """A running kernel went wrong: a bad index, a division by zero, a failed assert or a deadlock."""
+
+
+def fault_message(error: BaseException) -> str:
+    """For a failed `assert` or a `raise`."""
+    text = str(error).partition("\n")[0]
+    return ": ".join(
+        filter(None, ["assertion failed" if type(error) is AssertionError else type(error).__name__, text])
+    )
+
+
+DEADLOCK = "deadlock: this repeats with nothing changing, and no other warp that has started can end it"
+
+
+def different_barriers(one: Where, other: Where) -> KernelFault:
+    return KernelFault(f"some warps of a block wait at this barrier, and others at the one at {other}", one)

@@ -43,6 +43,11 @@ def architecture(device: int) -> str:
     return f"sm_{cupy().cuda.Device(device).compute_capability}"
 
 
+def shared_limit(device: int) -> int:
+    """In bytes for each block."""
+    return cupy().cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
+
+
 def _on_device(device: int, function: Callable[..., Any], *args: Any) -> Any:
     if device == current_device():  # the usual case, on the path of every launch
         return function(*args)
@@ -52,6 +57,10 @@ def _on_device(device: int, function: Callable[..., Any], *args: Any) -> Any:
 
 def empty(shape: tuple[int, ...], dtype: Any, device: int) -> Any:
     return _on_device(device, cupy().ndarray, shape, dtype)
+
+
+def zeros(length: int, dtype: Any, device: int) -> Any:
+    return _on_device(device, cupy().zeros, length, dtype)
 
 
 def copy_bytes(target: int, source: int, count: int, device: int, *, wait: bool) -> None:
@@ -65,14 +74,19 @@ def copy_bytes(target: int, source: int, count: int, device: int, *, wait: bool)
 
 
 class LoadedKernel:
-    def __init__(self, cubin: bytes, entry: str, threads: int, device: int) -> None:
+    def __init__(self, cubin: bytes, entry: str, threads: int, shared_bytes: int, device: int) -> None:
         self.device = device
         self.block = (threads,)
+        self.shared_bytes = shared_bytes
         with cupy().cuda.Device(device):
             self.module = cupy().cuda.Module()
             self.module.load(cubin)
             self.function = self.module.get_function(entry)
+            if shared_bytes:
+                driver = cupy().cuda.driver
+                attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(self.function.ptr, attribute, shared_bytes)
 
     def launch(self, blocks: tuple[int, ...], arguments: Sequence[Any]) -> None:
         """On CuPy's current stream. CuPy checks nothing: each argument must have its parameter's type."""
-        _on_device(self.device, self.function, blocks, self.block, tuple(arguments))
+        _on_device(self.device, self.function, blocks, self.block, tuple(arguments), self.shared_bytes)

@@ -11,7 +11,7 @@ from warpsimd.tracing import current
 from warpsimd.untyped import untyped
 
 
-def _grid() -> Grid:
+def grid() -> Grid:
     context = current()
     if not (context and context.grid):
         raise CompileError("warps and blocks have ids only inside a launched ws.kernel")
@@ -25,20 +25,20 @@ def _along(axis: int, values: tuple[Value, ...], default: int) -> Any:
 
 
 def block_id(axis: int = 0) -> Any:
-    return _along(axis, _grid().block_id, 0)
+    return _along(axis, grid().block_id, 0)
 
 
 def num_blocks(axis: int = 0) -> Any:
-    return _along(axis, _grid().num_blocks, 1)
+    return _along(axis, grid().num_blocks, 1)
 
 
 def warp_in_block() -> Any:
-    return untyped(wrap(_grid().warp_in_block))
+    return untyped(wrap(grid().warp_in_block))
 
 
 def warps_per_block() -> int:
     """A constant, unlike the other ids."""
-    return _grid().warps_per_block or 1
+    return grid().warps_per_block or 1
 
 
 def _count(total: Any) -> Any:
@@ -48,11 +48,11 @@ def _count(total: Any) -> Any:
 
 def warp_id() -> Any:
     """Counts all the warps of the launch: within a block first, then along axes 0, 1 and 2."""
-    grid, block = _grid(), i64(0)
-    for index, count in reversed([*zip(grid.block_id, grid.num_blocks, strict=True)]):
+    place, block = grid(), i64(0)
+    for index, count in reversed([*zip(place.block_id, place.num_blocks, strict=True)]):
         block = block * wrap(count) + wrap(index)
-    return _count(block * warps_per_block() + wrap(grid.warp_in_block))
+    return _count(block * warps_per_block() + wrap(place.warp_in_block))
 
 
 def num_warps() -> Any:
-    return _count(math.prod(map(wrap, _grid().num_blocks), start=i64(warps_per_block())))
+    return _count(math.prod(map(wrap, grid().num_blocks), start=i64(warps_per_block())))

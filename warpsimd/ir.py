@@ -1,28 +1,36 @@
 """The IR's data structures and its printed form.
 
 The same IR serves before lowering, with vectors of any width, and after it, when every vector has one
-element per lane. `ops.py` says what each op means.
+element per lane. `ops.py` says what each op means, except for the four that steer a warp:
+
+- `if` runs one of its two bodies, and its results are what that body yields.
+- `loop` repeats its body, whose parameters are first its operands and then what the body yields.
+- `block` runs its body once, and its results are what the body yields, or the operands of an `exit`.
+- `exit` leaves the block around it that has its label. With no label it ends the warp.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from warpsimd.dtypes import BOOL, FLOATS, I64, NAMES, Data, DType, limits
-from warpsimd.errors import Where
+from warpsimd.errors import CompileError, Where
 
 WARP_SIZE = 32
 WIDEST_ACCESS = 16  # bytes that one lane can load or store at once
 MAX_WIDTH = 8192
 MAX_WARPS = 2**32
+MAX_SHARED_BYTES = 227 * 1024  # the most that any card gives a block
 MAX_BLOCKS = (2**31 - 1, 65535, 65535)
+CONTROL_FLOW = ("if", "loop", "block", "exit")
 
 
 class Type(NamedTuple):
@@ -69,6 +77,31 @@ class Value:
         """Whether the bounds are tighter than the type's, which proves that making it did not wrap."""
         return self.bounds[:2] != Bounds.of_type(self.type.dtype)[:2]
 
+    @property
+    def alignment(self) -> int:
+        """Of a buffer, in bytes."""
+        return self.bounds.multiple * self.type.dtype.itemsize
+
+
+class Shared(Value):
+    """A buffer that each block has a copy of. It is in scope everywhere."""
+
+    def __init__(self, dtype: DType, length: int, where: Where) -> None:
+        super().__init__(Type(dtype, is_buffer=True), "", Bounds(0, 2**64, WIDEST_ACCESS // dtype.itemsize))
+        self.size = -(-length * dtype.itemsize // WIDEST_ACCESS) * WIDEST_ACCESS  # in bytes
+        self.where = where
+
+
+def require_shared_fits(buffers: Sequence[Shared], limit: int = MAX_SHARED_BYTES) -> None:
+    for buffer, total in zip(buffers, accumulate(buffer.size for buffer in buffers), strict=True):
+        if total > limit:
+            message = f"with this, a block needs {total:,} bytes of shared memory, but the limit is {limit:,}"
+            raise CompileError(message, buffer.where)
+
+
+class Label:
+    """The name that an `exit` has for its `block`."""
+
 
 class Constant(Value):
     """A value that is known now. `data` has the shape (1, width), or is a buffer's `Memory`."""
@@ -108,6 +141,16 @@ class Op:
     where: Where
     bodies: tuple[Body, ...] = ()
 
+    @property
+    def writes(self) -> bool:
+        return self.name in ("store", "scatter") or (self.name == "atomic" and self.attrs["fold"] != "load")
+
+    @property
+    def exits(self) -> list[Op]:
+        """Those that leave this block."""
+        inside = self.bodies[0].walk() if self.name == "block" else ()
+        return [op for op in inside if op.name == "exit" and op.attrs["label"] is self.attrs["label"]]
+
 
 @dataclass(eq=False)
 class Body:
@@ -115,6 +158,14 @@ class Body:
 
     ops: list[Op] = field(default_factory=list)
     results: tuple[Value, ...] = ()
+    params: tuple[Value, ...] = ()
+
+    @property
+    def falls_through(self) -> bool:
+        """Whether a warp can reach the end. If not, there are no results."""
+        if not self.ops or (last := self.ops[-1]).name not in CONTROL_FLOW:
+            return True
+        return last.name != "loop" and (any(body.falls_through for body in last.bodies) or bool(last.exits))
 
     def walk(self) -> Iterator[Op]:
         for op in self.ops:
@@ -157,6 +208,7 @@ class Function:
     grid: Grid | None = None
     # Each warp maps one row of the inputs to one row of the outputs, so it may get fewer than 32 lanes.
     maps_rows: bool = False
+    checked: bool = False  # the GPU reports faults
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -169,7 +221,11 @@ class Function:
 
     @cached_property
     def written(self) -> frozenset[Value]:
-        return frozenset(op.operands[1] for op in self.body.walk() if op.name in ("store", "scatter"))
+        return frozenset(op.operands[1] for op in self.body.walk() if op.writes)
+
+    @cached_property
+    def shared(self) -> tuple[Shared, ...]:
+        return tuple({x: None for op in self.body.walk() for x in op.operands if isinstance(x, Shared)})
 
     def __str__(self) -> str:
         return "\n".join(_Printer().function(self))
@@ -179,23 +235,26 @@ class _Printer:
     def __init__(self) -> None:
         self.names: dict[Value, str] = {}
         self.taken = Counter[str]()
+        self.labels: dict[Label, str] = {}
 
     def function(self, function: Function) -> Iterator[str]:
         yield f"function {function.name}({self.declare(function.params)})"
         if function.grid:
             warps = function.grid.warps_per_block or "independent"
             yield f"grid of {warps} warps({self.declare(function.grid.values)})"
+        for buffer in function.shared:
+            yield f"shared {self.declare((buffer,))} of {buffer.size} bytes"
         yield from self.body(function.body, "  ")
 
     def body(self, body: Body, indent: str) -> Iterator[str]:
         for op in body.ops:
-            attrs = [f"{key}={_show(value)}" for key, value in op.attrs.items()]
+            attrs = [f"{key}={self.attr(value)}" for key, value in op.attrs.items()]
             text = f"{op.name}({', '.join([*map(self.use, op.operands), *attrs])})"
             if op.results:
                 text = f"{self.declare(op.results)} = {text}"
             yield f"{indent + text:<79} # {PurePath(op.where.file).name}:{op.where.line}"
             for nested in op.bodies:
-                yield indent + "{"
+                yield f"{indent}{{ {self.declare(nested.params)}".rstrip()
                 yield from self.body(nested, indent + "  ")
                 yield indent + "}"
         if body.results:
@@ -208,6 +267,11 @@ class _Printer:
             suffix = f".{count}" if count else ""
             self.names[value] = f"%{value.name}{suffix}" if value.name else f"%{count}"
         return ", ".join(f"{self.names[value]}: {value.type}" for value in values)
+
+    def attr(self, attr: Any) -> str:
+        return (
+            self.labels.setdefault(attr, f"@{len(self.labels)}") if isinstance(attr, Label) else _show(attr)
+        )
 
     def use(self, value: Value) -> str:
         if not isinstance(value, Constant):

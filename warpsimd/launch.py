@@ -2,6 +2,7 @@
 
 import math
 import operator
+from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
@@ -12,12 +13,14 @@ from warpsimd.arrays import Array, moved
 from warpsimd.backends import choose_target
 from warpsimd.builder import Builder
 from warpsimd.captures import Captures
+from warpsimd.control.flow import PathEnded
 from warpsimd.decorated import Decorated, Decorator, remember
 from warpsimd.errors import CompileError
 from warpsimd.ir import MAX_BLOCKS, MAX_WARPS, Constant, Grid
 from warpsimd.program import Compiled, Program, trace_kernel
 from warpsimd.replay import Replay, fingerprint
 from warpsimd.tracing import Context, current
+from warpsimd.turns import Block
 from warpsimd.views import View
 
 MAX_WARPS_PER_BLOCK = 32
@@ -105,9 +108,10 @@ class Launch:
         return call
 
     def _run_body(self, call: Call, values: list[Any]) -> None:
-        if call.invoke(self._kernel._function, values) is not None:
-            message = "a kernel returns nothing: store its results in an array, or use ws.jit"
-            raise CompileError(message, self._kernel._where)
+        with suppress(PathEnded):
+            if call.invoke(self._kernel._function, values) is not None:
+                message = "a kernel returns nothing: store its results in an array, or use ws.jit"
+                raise CompileError(message, self._kernel._where)
 
     def _program(self, call: Call) -> tuple[Program, Captures]:
         kernel, grid_kind = self._kernel, (len(self._blocks), self._warps_per_block)
@@ -122,11 +126,17 @@ class Launch:
     def _run_in_python(self, call: Call) -> None:
         writable = [i for i, x in enumerate(call.arguments) if isinstance(x, Array) and not x.read_only]
         num_blocks = tuple(map(Constant.scalar, self._blocks))
-        slowest_first = (*self._blocks[::-1], self._warps_per_block or 1)
         with moved(call.arguments, None, writable) as arguments:
             values = [View._of_array(x) if isinstance(x, Array) else x.handle() for x in arguments]
-            for *block, warp in np.ndindex(slowest_first):
-                block_id = tuple(map(Constant.scalar, block[::-1]))
+            memories = [
+                x._buffer.data for x in values if isinstance(x, View) and isinstance(x._buffer, Constant)
+            ]
+
+            def run_warp(index: tuple[int, ...], block: Block, warp: int) -> None:
+                block_id = tuple(map(Constant.scalar, index))
                 grid = Grid(block_id, num_blocks, Constant.scalar(warp), self._warps_per_block)
-                with Context(None, grid, self._kernel._options).entered():
+                with Context(None, grid, self._kernel._options, block=block).entered():
                     self._run_body(call, values)
+
+            for index in np.ndindex(self._blocks[::-1]):
+                Block(self._warps_per_block or 1, partial(run_warp, index[::-1]), memories).run()

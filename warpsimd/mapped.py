@@ -14,6 +14,8 @@ from warpsimd.arrays import Array, empty, is_array, moved
 from warpsimd.backends import choose_target
 from warpsimd.builder import Builder
 from warpsimd.captures import Captures
+from warpsimd.control.calls import callee
+from warpsimd.control.flow import PathEnded
 from warpsimd.decorated import Decorated, Decorator, remember
 from warpsimd.dtypes import NAMES, Data, DType
 from warpsimd.errors import CompileError
@@ -37,7 +39,7 @@ class Mapped(Decorated):
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if current() and out is None:  # inside a kernel it is a helper like any other
-            return self._function(*args, **kwargs)
+            return callee(self._function)(*args, **kwargs)
         if current():
             raise CompileError(f"inside a kernel, {self._name}() returns values and takes no out=")
         outs = _named_outs(out)
@@ -181,7 +183,10 @@ class _MappedCall:
         return Context(builder, None, self.mapped._options, lanewise_only=bool(self.chunk), values={*params})
 
     def _invoke(self, values: Sequence[Any]) -> tuple[list[Value], bool]:
-        returned = self.call.invoke(self.mapped._function, values)
+        try:
+            returned = self.call.invoke(self.mapped._function, values)
+        except PathEnded:
+            raise CompileError("no path through this function returns", self.mapped._where) from None
         results = returned if isinstance(returned, tuple) else (returned,)
         if not results or not all(isinstance(x, Operand | int | float | np.generic) for x in results):
             message = (
@@ -212,7 +217,8 @@ class _MappedCall:
             builder = Builder(where)
             with self._context(builder, params).entered():
                 results, returns_tuple = self._invoke(handles)
-            function = verify(Function(name, where, tuple(params), builder.finish(results)))
+            body, checked = builder.finish(results), self.mapped._options.checked
+            function = verify(Function(name, where, tuple(params), body, checked=checked))
             return RowFunction(function, returns_tuple, self.chunk)
 
         key = [self.types.get(place) or facts(x) for place, x in enumerate(self.call.arguments)]

@@ -5,11 +5,8 @@ Data has the shape (warps, width). A scalar has width 1, and a value common to a
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from warpsimd.dtypes import F32, F64, FLOATS, HALVES, U8, U64, Data, DType, bit_width, limits, unsigned
 from warpsimd.ir import WARP_SIZE
@@ -127,6 +124,14 @@ def swizzle(*sources: Data, indices: tuple[int, ...]) -> Data:
     return np.hstack([np.broadcast_to(x, (warps, x.shape[1])) for x in sources]).take(indices, axis=1)
 
 
+def lookup(x: Data, index: Data) -> Data:
+    return np.take_along_axis(x, index % x.shape[1], axis=1)
+
+
+def match_any(x: Data) -> Data:
+    return bitmask((x[:, :, None] == x[:, None, :]).reshape(-1, x.shape[1])).reshape(x.shape)
+
+
 def bitmask(mask: Data) -> Data:
     return (mask.astype(U64) << np.arange(mask.shape[1], dtype=U64)).sum(axis=1, keepdims=True)
 
@@ -145,7 +150,7 @@ def uniform(x: Data) -> Data:
 
 
 class Fault(Exception):
-    """A `fault` op fired. Whoever ran it knows the line, and turns this into a `KernelFault`."""
+    """An op faulted. Whoever ran it knows the line, and turns this into a `KernelFault`."""
 
 
 def fault(enabled: Data, *details: Data, message: str) -> None:
@@ -154,55 +159,7 @@ def fault(enabled: Data, *details: Data, message: str) -> None:
         raise Fault(message.format(*(detail[failed][0] for detail in spread)))
 
 
-@dataclass
-class Memory:
-    """All the elements that an array spans. Offsets count from `origin`, and can be negative."""
-
-    elements: Data
-    origin: int
-
-    def positions(self, offsets: Data, run: int) -> Data:
-        """Also checks the compiler: the GPU would crash on a stray or misaligned access."""
-        positions = offsets + self.origin
-        assert ((positions >= 0) & (positions <= len(self.elements) - run)).all(), "a stray access"
-        if run > 1:
-            first = self.elements.ctypes.data // self.elements.itemsize
-            assert not ((first + positions) % run).any(), "a misaligned wide access"
-        return positions
-
-
-def gather(enabled: Data, memory: Memory, offset: Data, *fills: Data) -> tuple[Data, ...]:
-    enabled, offset, *results = np.broadcast_arrays(enabled, offset, *fills)
-    positions = memory.positions(offset[enabled], len(fills))
-    results = [result.copy() for result in results]
-    for step, result in enumerate(results):
-        result[enabled] = memory.elements[positions + step]
-    return tuple(results)
-
-
-def scatter(enabled: Data, memory: Memory, offset: Data, *values: Data) -> None:
-    enabled, offset, *spread = np.broadcast_arrays(enabled, offset, *values)
-    positions = memory.positions(offset[enabled], len(values))
-    for step, value in enumerate(spread):
-        memory.elements[positions + step] = value[enabled]
-
-
-def _is_dense(enabled: Data, stride: Data, count: Data, width: int) -> Any:
-    return (stride == 1).all() and (count >= width).all() and enabled.all()
-
-
-def load(enabled: Data, memory: Memory, offset: Data, stride: Data, count: Data, fill: Data) -> Data:
-    width = fill.shape[1]
-    if _is_dense(enabled, stride, count, width):
-        return sliding_window_view(memory.elements, width)[memory.positions(offset[:, 0], 1)]
-    element = np.arange(width)
-    return gather(enabled & (element < count), memory, offset + element * stride, fill)[0]
-
-
-def store(enabled: Data, memory: Memory, offset: Data, stride: Data, count: Data, value: Data) -> None:
-    width = value.shape[1]
-    if len(offset) >= len(value) and _is_dense(enabled, stride, count, width):
-        sliding_window_view(memory.elements, width, writeable=True)[memory.positions(offset[:, 0], 1)] = value
-    else:
-        element = np.arange(width)
-        scatter(enabled & (element < count), memory, offset + element * stride, value)
+def print_once_per_warp(enabled: Data, *values: Data, text: str) -> None:
+    active, *spread = np.broadcast_arrays(enabled, *values)
+    for warp in np.flatnonzero(active):
+        print(text.format(*(value[warp, 0] for value in spread)), end="")

@@ -1,17 +1,24 @@
 """What all values share, and how Python numbers adapt to the type they meet."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, get_args, get_origin
 
 import numpy as np
 
 from warpsimd.dtypes import BOOL, F64, FLOATS, I64, INTEGERS, NAMES, U64, Data, DType, limits
 from warpsimd.errors import CompileError
-from warpsimd.ir import Constant, Type, Value
+from warpsimd.ir import MAX_WIDTH, Constant, Type, Value
 from warpsimd.ops import evaluate
-from warpsimd.tracing import Handle, apply, apply_all, current
+from warpsimd.printing import placeholder
+from warpsimd.tracing import Handle, apply, apply_all, branch, current, refuse, why_not_rewritten
+
+_REMEDY = (
+    "choose with `if` or select(), or annotate the parameter that it comes from with ws.Const. "
+    "Constructors, properties, operators and a comprehension's clauses take only constant conditions"
+)
 
 
 class Operand(Handle):
@@ -22,13 +29,11 @@ class Operand(Handle):
 
     def _concrete(self, use: str) -> Data:
         if not isinstance(self._value, Constant):
-            refusal = CompileError(
-                f"this value is known only when the kernel runs, so it cannot be {use}: choose between "
-                "values with select(), or annotate the parameter that it comes from with ws.Const"
+            raise refuse(
+                f"this value is known only when the kernel runs, so it cannot be {use}: {why_not_rewritten() or _REMEDY}"
             )
-            if context := current():
-                context.refusal = refusal
-            raise refusal
+        if (context := current()) and not context.builder:
+            context.has_branched = True
         data: Data = self._value.data
         return data[0] if self._value.type.width else data.reshape(())
 
@@ -60,9 +65,11 @@ class Uniform(Operand):
         return hash(self.item())
 
     def __str__(self) -> str:
-        return str(self._value.data[0, 0]) if isinstance(self._value, Constant) else "<traced>"
+        return str(self._value.data[0, 0]) if isinstance(self._value, Constant) else placeholder(self)
 
     def __format__(self, spec: str) -> str:
+        if not isinstance(self._value, Constant):
+            return placeholder(self, spec)
         return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
@@ -146,6 +153,21 @@ def unify(*operands: Any) -> list[Value]:
     return [adapt(operand, dtype) for operand in operands]
 
 
+def constant_int(number: Any, role: str) -> int:
+    """Run-time scalars are refused even where they happen to be known, so that all backends agree."""
+    if isinstance(number, Operand | bool) or not hasattr(number, "__index__"):
+        shown = "a run-time value" if isinstance(number, Operand) else repr(number)
+        raise CompileError(f"{role} must be a constant int (a parameter can be ws.Const), not {shown}")
+    return operator.index(number)
+
+
+def constant_width(number: Any) -> int:
+    width = constant_int(get_args(number)[0] if get_origin(number) is Literal else number, "a width")
+    if not 1 <= width <= MAX_WIDTH:
+        raise CompileError(f"a vector has from 1 to {MAX_WIDTH} elements, not {width}")
+    return width
+
+
 def lanewise(name: str, *operands: Any) -> Any:
     return wrap(apply(name, *unify(*operands)))
 
@@ -156,7 +178,9 @@ def fault_if(condition: Value, message: str, *details: Value) -> None:
 
 def rarely(condition: Any, compute: Callable[[], Any], usual: Any) -> Any:
     """`condition.select(compute(), usual)`, where a warp with no such element skips the computing."""
-    return condition.select(compute(), usual)
+    needed = apply("any", condition._value) if condition._value.type.width else condition._value
+    (result,) = branch(needed, lambda: [condition.select(compute(), usual)._value], lambda: [usual._value])
+    return wrap(result)
 
 
 Operator = Callable[[Any, Any], Any]

@@ -6,8 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpsimd import meanings, rounding
-from warpsimd.dtypes import BOOL, F32, F64, FLOATS, HALVES, I32, I64, INTEGERS, NUMBERS, U64, UNSIGNED, DType
+from warpsimd import meanings, memory, rounding
+from warpsimd.dtypes import (
+    BOOL,
+    F32,
+    F64,
+    FLOATS,
+    HALVES,
+    I32,
+    I64,
+    INTEGERS,
+    NUMBERS,
+    U32,
+    U64,
+    UNSIGNED,
+    DType,
+)
 from warpsimd.errors import CompileError
 from warpsimd.ir import WARP_SIZE, WIDEST_ACCESS, Constant, Type, Value
 from warpsimd.meanings import through_f32
@@ -100,6 +114,21 @@ def _swizzle(*sources: Type, indices: tuple[int, ...]) -> Type:
     return Type(dtype, len(indices))
 
 
+def _lookup(source: Type, index: Type) -> Type:
+    _require(source.width and index.dtype == I32, "a lookup takes a vector and i32 indices")
+    return Type(source.dtype, index.width)
+
+
+def _match_any(source: Type) -> Type:
+    _require(source.dtype in (U32, U64) and 0 < (source.width or 0) <= WARP_SIZE, "not a warp of bits")
+    return Type(U64, source.width)
+
+
+def _reduce_warp(source: Type, *, fold: str) -> Type:
+    _require(source.dtype in (I32, U32) and source.width == WARP_SIZE and fold != "mul", "not in hardware")
+    return _reduce(source, fold=fold)
+
+
 def _any(mask: Type) -> Type:
     _require(mask.dtype == BOOL and mask.width, "a vote takes a mask")
     return Type(BOOL)
@@ -120,19 +149,30 @@ def _shuffle(register: Type, source: Type | None = None, **_: int) -> Type:
 def _access(enabled: Type, buffer: Type, indices: Sequence[Type], payload: Sequence[Type]) -> Type:
     _require(enabled.dtype == BOOL and buffer.is_buffer, "an access starts with a mask and a buffer")
     _require(all(index.dtype == I64 for index in indices), "offsets are i64")
-    _require(common_type(*payload).dtype == buffer.dtype, "an access never converts")
-    return Type(buffer.dtype, _common_width(*payload, enabled, *indices))
+    return Type(common_type(*payload).dtype, _common_width(*payload, enabled, *indices))
 
 
-def _load(enabled: Type, buffer: Type, offset: Type, stride: Type, count: Type, fill: Type) -> Type:
-    _require(_common_width(offset, stride, count) is None, "a load's place is uniform")
-    _require(_access(enabled, buffer, (offset, stride, count), [fill]) == fill, "a scalar takes no mask")
+def _load(enabled: Type, buffer: Type, *place_and_fill: Type, columns: int | None = None) -> Type:
+    *place, fill = place_and_fill
+    _require(len(place) == (5 if columns else 3) and not _common_width(*place), "a load's place is uniform")
+    _require(_access(enabled, buffer, place, [fill]) == fill, "a scalar takes no mask")
     return fill
 
 
-def _gather(enabled: Type, buffer: Type, offset: Type, *fills: Type) -> tuple[Type, ...]:
-    _require(WIDEST_ACCESS % (len(fills) * buffer.dtype.itemsize) == 0, "no access has this size")
+def _gather(
+    enabled: Type, buffer: Type, offset: Type, *fills: Type, unique: bool = False
+) -> tuple[Type, ...]:
+    _require(WIDEST_ACCESS % (len(fills) * fills[0].dtype.itemsize) == 0, "no access has this size")
     return (_access(enabled, buffer, [offset], fills),) * len(fills)
+
+
+def _atomic(enabled: Type, buffer: Type, offset: Type, *values: Type, fold: str, order: str = "") -> Type:
+    _require(len(values) == 1 + (fold == "cas") and values[0].dtype.itemsize >= 4, "not an atomic")
+    return _access(enabled, buffer, [offset], values)
+
+
+def _print(enabled: Type, *values: Type, text: str) -> None:
+    _require(enabled == Type(BOOL) and not _common_width(*values), "this op happens once per warp")
 
 
 def _fault(enabled: Type, *details: Type, message: str) -> None:
@@ -147,6 +187,8 @@ def _effect(check: Callable[..., object], meaning: Callable[..., None]) -> Defin
 
     return Definition(Kind.EFFECT, rule, meaning)
 
+
+_synchronises = _effect(lambda enabled, **_: _print(enabled, text=""), lambda enabled, **_: None)
 
 BITS = INTEGERS | {BOOL}
 
@@ -192,19 +234,29 @@ OPS: dict[str, Definition] = {
     "bitmask": Definition(Kind.CROSS_LANE, _bitmask, meanings.bitmask),
     # Raises on the CPU backends where it is enabled. The other operands fill in the message.
     "fault": _effect(_fault, meanings.fault),
-    # Lowering replaces these. Element i < count of a load or store is at offset + i * stride.
+    "print": _effect(_print, meanings.print_once_per_warp),
+    # Offsets count elements of the type that is accessed, which need not be the buffer's. Several values
+    # are an aligned run of neighbours. Of lanes that scatter to one place the highest wins, unless `unique`.
+    "gather": Definition(Kind.READ, _gather, memory.gather),
+    "scatter": _effect(_gather, memory.scatter),
+    "atomic": Definition(Kind.EFFECT, _atomic, memory.atomic),
+    "barrier": _synchronises,  # whoever schedules the warps makes them wait
+    "match_any": Definition(Kind.CROSS_LANE, _match_any, meanings.match_any),
+    # Lowering replaces these. Element i < count of a load or store is at offset + i * stride. With `columns`
+    # that is one row of a tile, and a stride and a count of rows follow.
     "reduce": Definition(Kind.CROSS_LANE, _reduce, meanings.reduce),
     "swizzle": Definition(Kind.CROSS_LANE, _swizzle, meanings.swizzle),
-    "load": Definition(Kind.READ, _load, meanings.load),
-    "store": _effect(_load, meanings.store),
-    # Lowering makes these. A lane gathers or scatters an aligned run of neighbours in one access.
+    "lookup": Definition(Kind.CROSS_LANE, _lookup, meanings.lookup),  # its indices are in range
+    "load": Definition(Kind.READ, _load, memory.load),
+    "store": _effect(_load, memory.store),
+    # Lowering makes these.
     "div_shared": _lanewise(2, frozenset({F32}), np.divide),  # as div, by a divisor that many share
     "shuffle": Definition(Kind.CROSS_LANE, _shuffle, meanings.shuffle),
     "shuffle_xor": Definition(Kind.CROSS_LANE, _shuffle, meanings.shuffle_xor),
     "uniform": Definition(Kind.CROSS_LANE, lambda register: Type(register.dtype), meanings.uniform),
-    "gather": Definition(Kind.READ, _gather, meanings.gather),
-    "scatter": _effect(_gather, meanings.scatter),
-    "sync_warp": _effect(lambda enabled: None, lambda enabled: None),
+    "reduce_warp": Definition(Kind.CROSS_LANE, _reduce_warp, meanings.reduce),
+    "sync_warp": _synchronises,
+    "fence": _synchronises,
 }
 
 

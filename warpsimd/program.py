@@ -16,9 +16,10 @@ from warpsimd.backends import Target
 from warpsimd.codegen.cuda import Source, to_cuda
 from warpsimd.codegen.lower import lower
 from warpsimd.codegen.nvrtc import Binary, compile_cuda
-from warpsimd.dtypes import I64, limits
+from warpsimd.dtypes import I64, U64, Data, limits
 from warpsimd.emulator import Emulator
-from warpsimd.ir import Bounds, Constant, Function, Type, Value
+from warpsimd.errors import KernelFault
+from warpsimd.ir import Bounds, Constant, Function, Op, Type, Value, require_shared_fits
 from warpsimd.operands import wrap
 from warpsimd.scalars import i64
 from warpsimd.tracing import Context
@@ -60,7 +61,10 @@ def trace_kernel(
     with context.entered():
         body(handles)
     maps_rows = not context.follows_user_lines
-    function = verify(Function(name, where, tuple(params), builder.finish(), grid, maps_rows))
+    function = verify(
+        Function(name, where, tuple(params), builder.finish(), grid, maps_rows, context.options.checked)
+    )
+    require_shared_fits(function.shared)
     written = [i for i, x in enumerate(handles) if isinstance(x, View) and x._buffer in function.written]
     return Program(function, written)
 
@@ -87,7 +91,7 @@ def _stand_in(argument: Argument, params: list[Value]) -> Any:
         declare(f"stride{axis}", known.get(fact) or Bounds(*limits(I64), fact))
         for axis, fact in enumerate(stride_facts)
     )
-    return View(name, buffer, i64(0), sizes, strides)
+    return View(name, buffer, dtype, i64(0), sizes, strides)
 
 
 def _flatten(arguments: Sequence[Argument]) -> list[Any]:
@@ -127,7 +131,7 @@ class Program:
         return self._variants[may_alias]
 
     def run(self, target: Target, blocks: tuple[int, ...], arguments: Sequence[Any]) -> GpuLaunch | None:
-        """Returns the launch if it was on the GPU, and on the very arrays that were given."""
+        """Returns the launch if it can be repeated: on the GPU, unchecked, and on the very arrays given."""
         for place in self.written:
             arguments[place].require_writable()
         launch = None
@@ -139,8 +143,7 @@ class Program:
                 self._lowered(local).emulate(blocks, flat)
             else:
                 written = [arguments[place].name for place in self.written]
-                launch = GpuLaunch(*self._lowered(local).prepare(target.device, blocks, flat), written)
-                launch.kernel.launch(launch.blocks, list(map(as_parameter, launch.parameters)))
+                launch = self._lowered(local).launch(target.device, blocks, flat, written)
         return launch if all(map(operator.is_, local, arguments)) else None
 
     def compile(self, arguments: Sequence[Argument], arch: str) -> Compiled:
@@ -153,6 +156,7 @@ class Program:
 class _LoweredProgram:
     def __init__(self, function: Function, may_alias: bool) -> None:
         self.lowered = lower(function, may_alias)
+        require_shared_fits(self.lowered.function.shared)
         self._loaded: dict[int, gpu.LoadedKernel] = {}
 
     @cached_property
@@ -181,11 +185,28 @@ class _LoweredProgram:
         blocks, flat = self._packed(blocks, flat)
         self._emulator.run(blocks, list(map(as_parameter, flat)))
 
-    def prepare(
-        self, device: int, blocks: tuple[int, ...], flat: list[Any]
-    ) -> tuple[gpu.LoadedKernel, tuple[int, ...], list[Any]]:
+    def launch(
+        self, device: int, blocks: tuple[int, ...], flat: list[Any], written: list[str]
+    ) -> GpuLaunch | None:
         (blocks, flat), source = self._packed(blocks, flat), self.source
         if device not in self._loaded:
+            require_shared_fits(self.lowered.function.shared, gpu.shared_limit(device))
             cubin = self.binary(gpu.architecture(device)).cubin
-            self._loaded[device] = gpu.LoadedKernel(cubin, source.entry, source.threads, device)
-        return self._loaded[device], blocks, [flat[place] for place in source.params]
+            self._loaded[device] = gpu.LoadedKernel(
+                cubin, source.entry, source.threads, source.shared_bytes, device
+            )
+        kernel, parameters = self._loaded[device], [flat[place] for place in source.params]
+        if not source.faults:
+            kernel.launch(blocks, list(map(as_parameter, parameters)))
+            return GpuLaunch(kernel, blocks, parameters, written)
+        report = gpu.zeros(max(len(op.operands) for op in source.faults), U64, device)
+        kernel.launch(blocks, [*map(as_parameter, parameters), report])
+        _raise_reported(source.faults, report.get())
+        return None
+
+
+def _raise_reported(faults: Sequence[Op], report: Data) -> None:
+    if report[0]:
+        fault = faults[report[0] - 1]
+        details = [report[i : i + 1].view(x.type.dtype)[0] for i, x in enumerate(fault.operands[1:], 1)]
+        raise KernelFault(fault.attrs["message"].format(*details), fault.where)

@@ -9,13 +9,13 @@ from warpsimd.arguments import Argument, facts
 from warpsimd.arrays import Array
 from warpsimd.builder import Builder
 from warpsimd.dtypes import BOOL
-from warpsimd.ir import Function, Grid, Type, Value
+from warpsimd.ir import Function, Grid, Op, Type, Value
 from warpsimd.meanings import next_power_of_two
 from warpsimd.operands import class_of, lanewise, wrap
-from warpsimd.ops import OPS, Kind
 from warpsimd.program import Program, trace_kernel
+from warpsimd.rebuild import Rebuilder
 from warpsimd.scalars import i64
-from warpsimd.tracing import Context, apply, apply_all, current
+from warpsimd.tracing import Context, Options, current
 from warpsimd.untyped import cdiv
 from warpsimd.views import View
 
@@ -85,7 +85,9 @@ class RowFunction:
         if key not in self._programs:
             function, grid = self.function, Grid.unknown(1, None)
             body = partial(self._visit_row, wrap(grid.block_id[0]))
-            context = Context(Builder(function.where), grid, follows_user_lines=False)
+            context = Context(
+                Builder(function.where), grid, Options(checked=function.checked), follows_user_lines=False
+            )
             self._programs[key] = trace_kernel(function.name, context, body, arguments)
         return self._programs[key]
 
@@ -116,11 +118,14 @@ class RowFunction:
                 return handle
             if type.width and handle._strides[-1]._value.is_always(0):
                 return class_of(type).splat(load(handle, Type(type.dtype)))
-            return row(handle, type)._load(type)
+            return class_of(type).load(row(handle, type)) if type.width else row(handle, type)[()]
 
         arguments = [load(handle, param.type)._value for handle, param in zip(inputs, params, strict=True)]
         for view, result in zip(outputs, _inline(self.function, arguments, live), strict=True):
-            row(view, result.type)._store(result)
+            if result.type.width:
+                wrap(result).store(row(view, result.type))
+            else:
+                row(view, result.type)[()] = wrap(result)
 
 
 def _unravel(position: Any, sizes: list[Any]) -> list[Any]:
@@ -132,23 +137,27 @@ def _unravel(position: Any, sizes: list[Any]) -> list[Any]:
     return [position, *index[::-1]]
 
 
-def _inline(function: Function, arguments: list[Value], live: Value | None) -> list[Value]:
-    """Repeats a function's ops in the current trace. Lanes that are not `live` cannot fault."""
+class _Inliner(Rebuilder):
+    """Repeats a function's ops in the current trace. Lanes that are not `live` neither fault nor vote."""
+
+    def __init__(self, builder: Builder, live: Value | None) -> None:
+        super().__init__(builder)
+        self.live = live
+
+    def rebuild_op(self, op: Op) -> list[list[Value]]:
+        operands = list(self.flat(op.operands))
+        if self.live and op.name in ("fault", "any"):
+            operands[0] = self.builder.emit("and", operands[0], self.live)
+        return [[result] for result in self.builder.emit_all(op.name, *operands, **op.attrs)]
+
+
+def _inline(function: Function, arguments: list[Value], live: Value | None) -> tuple[Value, ...]:
     context = current()
     assert context and context.builder
-    values: dict[Value, Value] = {}
-
-    def bind(originals: Sequence[Value], copies: Sequence[Value]) -> None:
-        for original, copy in zip(originals, copies, strict=True):
-            values[original] = copy
-            copy.name = copy.name or original.name
-
-    bind(function.params, arguments)
-    for op in function.body.ops:
-        context.builder.where = op.where
-        operands = [values.get(operand, operand) for operand in op.operands]
-        if live and OPS[op.name].kind is Kind.EFFECT:
-            operands[0] = apply("and", operands[0], live)
-        bind(op.results, apply_all(op.name, *operands, **op.attrs))
+    inliner = _Inliner(context.builder, live)
+    inliner.bind(function.params, [[argument] for argument in arguments])
+    inliner.rebuild(function.body.ops)
     context.builder.where = function.where
-    return [values.get(result, result) for result in function.body.results]
+    results = inliner.flat(function.body.results)
+    context.values.update(results)
+    return results

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator
-from functools import cache
-from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Self, get_args, get_origin
+from collections.abc import Iterable
+from functools import cache, reduce
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self
 
 import numpy as np
 
-from warpsimd.dtypes import BOOL, F32, HALVES, I32, INTEGERS, U64, Data
+from warpsimd import access
+from warpsimd.blocks import across_block
+from warpsimd.dtypes import BOOL, I32, NAMES, U32, U64, Data, unsigned
 from warpsimd.errors import CompileError
-from warpsimd.ir import MAX_WIDTH, Constant, Type, Value
-from warpsimd.lanewise import Logical, Numeric, element_dtype, from_bits
-from warpsimd.operands import Operand, adapt, class_of, wrap
+from warpsimd.folds import Folds
+from warpsimd.ir import WARP_SIZE, Constant, Type
+from warpsimd.lanewise import Logical, element_dtype, from_bits
+from warpsimd.operands import class_of, constant_width, wrap
+from warpsimd.printing import placeholder, vector_text
 from warpsimd.scalars import i64, u64
+from warpsimd.swizzles import Swizzles
 from warpsimd.tracing import apply, refuse_in_elementwise
-from warpsimd.untyped import untyped
+from warpsimd.untyped import untyped, vote
 from warpsimd.views import as_index, as_view
 
 if TYPE_CHECKING:
@@ -31,31 +35,16 @@ else:
     T, N = TypeVar("T"), TypeVar("N")
 
 
-def _constant_int(number: Any, role: str) -> int:
-    """Run-time scalars are refused even where they happen to be known, so that all backends agree."""
-    if isinstance(number, Operand | bool) or not hasattr(number, "__index__"):
-        shown = "a run-time value" if isinstance(number, Operand) else repr(number)
-        raise CompileError(f"{role} must be a constant int (a parameter can be ws.Const), not {shown}")
-    return operator.index(number)
-
-
-def _width(number: Any) -> int:
-    width = _constant_int(get_args(number)[0] if get_origin(number) is Literal else number, "a width")
-    if not 1 <= width <= MAX_WIDTH:
-        raise CompileError(f"a vector has from 1 to {MAX_WIDTH} elements, not {width}")
-    return width
-
-
 @cache
 def vector_class(vector: Type) -> Any:
     base = Mask if vector.dtype == BOOL else Simd
-    return type(str(vector), (base,), {"_type": vector, "__module__": "warpsimd"})
+    return type(str(vector), (base,), {"_type": vector, "LEN": vector.width, "__module__": "warpsimd"})
 
 
-class Vector(Operand):
+class Vector(Swizzles):
     """What vectors of numbers and masks have in common."""
 
-    _type: ClassVar[Type]
+    LEN: ClassVar[int]
 
     def __init__(self, values: Iterable[Any]) -> None:
         self._value = self.from_array(values)._value
@@ -69,16 +58,14 @@ class Vector(Operand):
         return cls._type, cls._type.width
 
     @classmethod
-    def _scalar(cls, x: Any) -> Value:
-        vector, _ = cls._full_type()
-        value = adapt(x, vector.dtype)
-        if value.type != Type(vector.dtype):
-            raise CompileError(f"an element of {vector} cannot be {value.type}: convert it with .cast(T)")
-        return value
+    def splat(cls, scalar: Any) -> Self:
+        width = cls._full_type()[1]
+        return cls._of(apply("splat", cls._scalar(scalar), width=width))
 
     @classmethod
-    def splat(cls, scalar: Any) -> Self:
-        return cls._of(apply("splat", cls._scalar(scalar), width=cls._full_type()[1]))
+    def default(cls) -> Self:
+        """Zero, or false, in every lane."""
+        return cls.splat(False)
 
     @classmethod
     def from_array(cls, values: Iterable[Any]) -> Self:
@@ -107,9 +94,7 @@ class Vector(Operand):
     def to_array(self) -> Data:
         return np.asarray(self)
 
-    def __len__(self) -> int:
-        refuse_in_elementwise()
-        return self._full_type()[1]
+    as_array = to_array
 
     def __bool__(self) -> NoReturn:
         raise CompileError(
@@ -118,121 +103,62 @@ class Vector(Operand):
         )
 
     def __repr__(self) -> str:
-        if not isinstance(self._value, Constant):
-            return f"{self._type}(<traced>)"
-        prefix = f"{self._type}("
-        shown = np.array2string(self.to_array(), separator=", ", prefix=prefix, formatter={"all": str})
-        return f"{prefix}{shown})"
+        return vector_text(self) if isinstance(self._value, Constant) else placeholder(self)
 
     # Memory
 
     @classmethod
-    def load(cls, view: Any, fill: Any = False, mask: Any = None) -> Self:
-        """The first N elements of a 1-D view. Lanes past its end or outside `mask` take `fill`, or zero."""
-        return as_view(view)._load(cls._full_type()[0], fill, mask)
+    def load(
+        cls, view: Any, fill: Any = False, mask: Any = None, *, shape: Any = None, unchecked: bool = False
+    ) -> Self:
+        """The first N elements of a 1-D view, or with `shape` a row-major tile of a 2-D one.
 
-    def store(self, view: Any, mask: Any = None) -> None:
-        """To the first N elements of a 1-D view. Lanes past its end or outside `mask` are dropped."""
-        as_view(view)._store(self._value, mask)
+        Lanes past the end of the view or outside `mask` take `fill`, or zero.
+        """
+        return access.load(as_view(view), cls._full_type()[0], fill, mask, shape, unchecked)
+
+    def store(self, view: Any, mask: Any = None, *, shape: Any = None, unchecked: bool = False) -> None:
+        """The inverse of `load`. Lanes past the end of the view or outside `mask` are dropped."""
+        access.store(as_view(view), self._value, mask, shape, unchecked)
 
     @classmethod
     def from_slice(cls, view: Any) -> Self:
         """As `load`, but a view shorter than N is a fault."""
-        as_view(view)._require_length(cls._full_type()[1])
+        access.require_length(as_view(view), cls._full_type()[1])
         return cls.load(view)
 
     def copy_to_slice(self, view: Any) -> None:
         """As `store`, but a view shorter than N is a fault."""
-        as_view(view)._require_length(len(self))
+        access.require_length(as_view(view), len(self))
         self.store(view)
 
-    # Swizzles
+    @classmethod
+    def gather(
+        cls,
+        view: Any,
+        indices: Any,
+        fill: Any = False,
+        mask: Any = None,
+        *,
+        run: int | None = None,
+        unchecked: bool = False,
+    ) -> Any:
+        """An element for each lane, given an index for each axis. A negative index is out of range.
 
-    def _lanes(self) -> Any:
-        return class_of(Type(I32, len(self))).iota()
+        With `run`, that many vectors: the j-th is from `indices + j` along the last axis.
+        """
+        count = 1 if run is None else run
+        vectors = access.gather(as_view(view), cls._full_type()[0], indices, fill, mask, count, unchecked)
+        return vectors[0] if run is None else vectors
 
-    def swizzle(self, indices: Iterable[int]) -> Any:
-        """Element i of the result is element `indices[i]`. The indices are constants."""
-        return _swizzle(indices, self)
-
-    def __getitem__(self, index: int) -> Any:
-        lane = _constant_int(index, "a lane index")
-        if not -len(self) <= lane < len(self):
-            raise CompileError(f"{self._type} has no lane {lane}")
-        single = self.swizzle([lane % len(self)])
-        if self._type.dtype == BOOL:
-            return wrap(apply("any", single._value))
-        return single.dtype.from_bits(single.to_bits().reduce_or())
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[lane] for lane in range(len(self)))
-
-    def reverse(self) -> Any:
-        return self.swizzle(reversed(range(len(self))))
-
-    def rotate_elements_left(self, offset: int) -> Any:
-        """Element i of the result is element `(i + offset) % N`."""
-        offset = _constant_int(offset, "an offset")
-        return self.swizzle((lane + offset) % len(self) for lane in range(len(self)))
-
-    def rotate_elements_right(self, offset: int) -> Any:
-        return self.rotate_elements_left(-_constant_int(offset, "an offset"))
-
-    def shift_elements_left(self, offset: int, padding: Any) -> Any:
-        """Element i of the result is element `i + offset`, or `padding` past the end."""
-        return self._window(_constant_int(offset, "an offset"), len(self), padding)
-
-    def shift_elements_right(self, offset: int, padding: Any) -> Any:
-        return self._window(-_constant_int(offset, "an offset"), len(self), padding)
-
-    def resize(self, length: int, padding: Any) -> Any:
-        """Cuts off the high end, or extends it with `padding`."""
-        return self._window(0, _width(length), padding)
-
-    def _window(self, start: int, length: int, padding: Any) -> Any:
-        lanes = range(start, start + length)
-        inside = Constant.vector(np.array([0 <= lane < len(self) for lane in lanes]))
-        moved = self.swizzle(lane % len(self) for lane in lanes)
-        return wrap(apply("select", inside, moved._value, self._scalar(padding)))
-
-    def extract(self, start: int, length: int) -> Any:
-        start = _constant_int(start, "a start")
-        return self.swizzle(range(start, start + _width(length)))
-
-    def interleave(self, other: Self) -> tuple[Any, Any]:
-        """The sequence a0 b0 a1 b1 ..., cut into two vectors."""
-        order = np.arange(2 * len(self)).reshape(2, -1).T.reshape(2, -1)
-        return _swizzle(order[0], self, other), _swizzle(order[1], self, other)
-
-    def deinterleave(self, other: Self) -> tuple[Any, Any]:
-        """The even, then the odd positions of the two vectors laid end to end."""
-        evens, odds = (range(first, 2 * len(self), 2) for first in (0, 1))
-        return _swizzle(evens, self, other), _swizzle(odds, self, other)
-
-    def shuffle_xor(self, distance: int) -> Any:
-        """Element i of the result is element `i ^ distance`. One with no such partner keeps its value."""
-        if (distance := _constant_int(distance, "a distance")) < 0:
-            raise CompileError(f"shuffle_xor takes a distance of 0 or more, not {distance}")
-        lanes = range(len(self))
-        return self.swizzle(lane ^ distance if lane ^ distance in lanes else lane for lane in lanes)
+    def scatter(
+        self, view: Any, indices: Any, mask: Any = None, unique: bool = False, *, unchecked: bool = False
+    ) -> None:
+        """The inverse of `gather`. The highest lane wins a duplicate index; `unique` promises none."""
+        access.scatter_run([self], view, indices, mask, unique, unchecked=unchecked)
 
 
-def _swizzle(indices: Iterable[int], *sources: Any) -> Any:
-    if not all(isinstance(source, Vector) for source in sources):
-        raise CompileError("a swizzle takes vectors or masks")
-    if isinstance(indices, Operand) or not isinstance(indices, Iterable):
-        raise CompileError("swizzle indices are a sequence of constant ints, such as a list or a range")
-    lanes = tuple(_constant_int(index, "a swizzle index") for index in islice(indices, MAX_WIDTH + 1))
-    _width(len(lanes))
-    return wrap(apply("swizzle", *(source._value for source in sources), indices=lanes))
-
-
-def concat_swizzle(a: Vector, b: Vector, indices: Iterable[int]) -> Any:
-    """A swizzle of two vectors of one type, laid end to end."""
-    return _swizzle(indices, a, b)
-
-
-class Simd(Numeric, Vector, Generic[T, N]):
+class Simd(Folds, Vector, Generic[T, N]):
     """N numbers of type T, spread over the lanes of a warp."""
 
     def __class_getitem__(cls, parameters: Any) -> Any:
@@ -240,7 +166,7 @@ class Simd(Numeric, Vector, Generic[T, N]):
             raise CompileError("Simd takes an element type and a width, as in Simd[f32, 32]")
         if any(x is Any or isinstance(x, TypeVar) for x in parameters):
             return cls
-        return vector_class(Type(element_dtype(parameters[0]), _width(parameters[1])))
+        return vector_class(Type(element_dtype(parameters[0]), constant_width(parameters[1])))
 
     @classmethod
     def iota(cls) -> Self:
@@ -252,46 +178,40 @@ class Simd(Numeric, Vector, Generic[T, N]):
     def from_bits(cls, bits: Any) -> Self:
         return from_bits(bits, cls._full_type()[0])
 
-    def _reduce(self, fold: str) -> Any:
-        if self._dtype in HALVES:
-            return self.cast(F32)._reduce(fold).cast(self._dtype)
-        return wrap(apply("reduce", self._value, fold=fold))
+    def bitcast(self, T: Any) -> Any:
+        """The same bytes, little-endian, as elements of another type. N changes with their size."""
+        target, size = element_dtype(T), self._dtype.itemsize
+        bits, word, step = self.to_bits(), unsigned(target), 8 * min(size, target.itemsize)
+        if target.itemsize > size:
+            ratio = target.itemsize // size
+            if len(self) % ratio:
+                raise CompileError(f"the bytes of {self._type} do not make a whole number of {NAMES[target]}")
+            bits = reduce(operator.or_, (bits[i::ratio].cast(word) << i * step for i in range(ratio)))
+        elif target.itemsize < size:
+            ratio = size // target.itemsize
+            bits = bits.swizzle(i // ratio for i in range(len(self) * ratio))
+            bits = (bits >> type(bits).iota() % ratio * step).cast(word)
+        return wrap(apply("bitcast", bits._value, dtype=target))
 
-    def reduce_sum(self) -> Any:
-        """Pads to a power of two, then adds the halves until one element is left. Integers wrap."""
-        return self._reduce("add")
-
-    def reduce_product(self) -> Any:
-        """In the order of `reduce_sum`."""
-        return self._reduce("mul")
-
-    def reduce_min(self) -> Any:
-        """NaN is skipped, unless every element is NaN."""
-        return self._reduce("min")
-
-    def reduce_max(self) -> Any:
-        """NaN is skipped, unless every element is NaN."""
-        return self._reduce("max")
-
-    def _reduce_bits(self, fold: str) -> Any:
-        self._only(INTEGERS, f"reduce_{fold}()", "integers")
-        return self._reduce(fold)
-
-    def reduce_and(self) -> Any:
-        return self._reduce_bits("and")
-
-    def reduce_or(self) -> Any:
-        return self._reduce_bits("or")
-
-    def reduce_xor(self) -> Any:
-        return self._reduce_bits("xor")
+    def match_any(self) -> Any:
+        """For each lane, a u64 whose bit i says whether lane i holds the same bits. N is at most 64."""
+        if len(self) > 64:
+            raise CompileError(f"a bitmask holds 64 elements, too few for {self._type}: extract() a part")
+        bits = self.to_bits().cast(U64 if self._dtype.itemsize == 8 else U32)
+        if len(self) <= WARP_SIZE:
+            return wrap(apply("match_any", bits._value))
+        return reduce(operator.or_, ((bits == other).cast(U64) << i for i, other in enumerate(bits)))
 
 
 class Mask(Logical, Vector, Generic[N]):
     """N truth values: what comparing vectors gives."""
 
     def __class_getitem__(cls, width: Any) -> Any:
-        return cls if width is Any or isinstance(width, TypeVar) else vector_class(Type(BOOL, _width(width)))
+        return (
+            cls
+            if width is Any or isinstance(width, TypeVar)
+            else vector_class(Type(BOOL, constant_width(width)))
+        )
 
     @classmethod
     def first_n(cls, count: Any) -> Self:
@@ -312,16 +232,26 @@ class Mask(Logical, Vector, Generic[N]):
         """Bit i is lane i, for N up to 64."""
         return u64._of(apply("bitmask", self._value))
 
-    def any(self) -> Any:
-        return untyped(wrap(apply("any", self._value)))
+    def test(self, index: Any) -> Any:
+        """Rust's name for `mask[index]`."""
+        return self[index]
 
-    def all(self) -> Any:
-        return untyped(~wrap(apply("any", (~self)._value)))
+    def any(self, *, group: int | None = None, block: bool = False) -> Any:
+        if group is not None or block:
+            return self.count(group=group, block=block) != 0
+        return vote(wrap(apply("any", self._value)))
 
-    def count(self) -> Any:
+    def all(self, *, group: int | None = None, block: bool = False) -> Any:
+        if group is not None or block:
+            return (~self).count(group=group, block=block) == 0
+        return vote(~wrap(apply("any", (~self)._value)))
+
+    def count(self, *, group: int | None = None, block: bool = False) -> Any:
         """How many lanes are true."""
-        total = self.to_bitmask().count_ones() if len(self) <= 64 else self.cast(I32).reduce_sum()
-        return untyped(i64(total))
+        if group is not None:
+            return self.cast(I32).reduce_sum(group=group, block=block)
+        total = self.to_bitmask().count_ones().cast(I32) if len(self) <= 64 else self.cast(I32).reduce_sum()
+        return untyped(i64(across_block([total])[0].reduce_sum() if block else total))
 
     def first_set(self) -> Any:
         """The lowest true lane, or -1."""

@@ -24,6 +24,11 @@ def bounds_of(name: str, operands: Sequence[Value], attrs: Mapping[str, Any], dt
     return Bounds(low, high, min(multiple, 2**64))
 
 
+def union(bounds: Sequence[Bounds]) -> Bounds:
+    lows, highs, multiples = zip(*bounds, strict=True)
+    return Bounds(min(lows), max(highs), min(multiples))
+
+
 def _exact_bounds(name: str, operands: list[Bounds], dtype: DType) -> Bounds:
     match name, operands:
         case "cast" | "splat" | "uniform", [a]:
@@ -38,8 +43,8 @@ def _exact_bounds(name: str, operands: list[Bounds], dtype: DType) -> Bounds:
         case "min" | "max", [a, b]:
             pick = min if name == "min" else max
             return Bounds(pick(a.low, b.low), pick(a.high, b.high), min(a.multiple, b.multiple))
-        case "select", [_, a, b]:
-            return Bounds(min(a.low, b.low), max(a.high, b.high), min(a.multiple, b.multiple))
+        case "select", [_, *choices]:
+            return union(choices)
         case "div_trunc", [a, b] if a.low >= 0 and b.low >= 0:
             return Bounds(0, a.high // max(b.low, 1))
         case "rem_trunc", [a, b] if a.low >= 0 and b.low >= 0:
@@ -47,10 +52,12 @@ def _exact_bounds(name: str, operands: list[Bounds], dtype: DType) -> Bounds:
         case "shl", [a, b] if 0 <= b.low == b.high < bit_width(dtype):
             return Bounds(a.low << b.low, a.high << b.low, a.multiple << b.low)
         case "shr", [a, b] if 0 <= b.low == b.high < bit_width(dtype):
-            return Bounds(a.low >> b.low, a.high >> b.low)
+            return Bounds(a.low >> b.low, a.high >> b.low, max(a.multiple >> b.low, 1))
         case "and", [a, b] if a.low >= 0 or b.low >= 0:
             high, multiple = min(x.high for x in (a, b) if x.low >= 0), max(a.multiple, b.multiple)
             return Bounds(0, high - high % multiple, multiple)
+        case "lookup", [a, _]:
+            return a
         case "or", [a, b] if dtype == BOOL:
             return Bounds(a.low | b.low, a.high | b.high)
         case "not", [a] if dtype == BOOL:

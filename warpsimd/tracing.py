@@ -1,17 +1,21 @@
 """The one door between user code and the ops: `apply` records an op, or computes it at once."""
 
-from collections.abc import Iterator
+import dis
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import FrameType
+from traceback import walk_stack
+from types import CodeType, FrameType
 from typing import Any, NamedTuple, Self
 
 from warpsimd.builder import Builder
-from warpsimd.errors import CompileError, KernelFault, Where, user_frame
-from warpsimd.ir import Constant, Grid, Value
+from warpsimd.errors import CompileError, KernelFault, Where, fault_message, raised_at, user_frame
+from warpsimd.ir import Constant, Grid, Shared, Value
 from warpsimd.meanings import Fault
 from warpsimd.ops import OPS, Kind, evaluate
+
+MOST_OPS = 50_000
 
 
 class Handle:
@@ -47,16 +51,36 @@ class Context:
     follows_user_lines: bool = True
     values: set[Value] = field(default_factory=set)  # those of this trace or elementwise call
     refusal: CompileError | None = None  # stands even if the function catches it, as Python would not have
+    recorded: int = 0  # ops
+    has_branched: bool = False  # on the "python" backend, whether a run-time value has steered Python
+    block: Any = None  # on the "python" backend, the warps that this one takes turns with
+    flow: Any = None  # while tracing, the control flow around the current statement
+    not_rewritten: dict[CodeType, str] = field(default_factory=dict)  # and why
+    placeholders: list[tuple[Any, str]] = field(default_factory=list)  # values in text, and their formats
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         token = _context.set(self)
         try:
             yield
+        except Exception as error:
+            if self.has_branched and _is_from_raise_statement(error):
+                raise KernelFault(fault_message(error), raised_at(error)) from error
+            raise
         finally:
             _context.reset(token)
         if self.refusal:
             raise self.refusal
+
+
+def _is_from_raise_statement(error: Exception) -> bool:
+    """Or an `assert`, in the user's own code."""
+    innermost = error.__traceback__
+    while innermost and innermost.tb_next:
+        innermost = innermost.tb_next
+    assert innermost
+    is_raise = innermost.tb_frame.f_code.co_code[innermost.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    return is_raise and raised_at(error) == Where(innermost.tb_frame.f_code.co_filename, innermost.tb_lineno)
 
 
 _context = ContextVar[Context | None]("context", default=None)
@@ -73,7 +97,7 @@ def apply(name: str, *operands: Value, **attrs: Any) -> Value:
 
 
 def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
-    if OPS[name].kind is Kind.CROSS_LANE:
+    if OPS[name].kind is Kind.CROSS_LANE and name != "any":
         refuse_in_elementwise()
     require_in_scope(*operands)
     context = current()
@@ -89,15 +113,52 @@ def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
         frame = user_frame()
         context.builder.where = Where.of(frame)
         _name_after_variables(frame)
+    before = len(context.builder.body.ops)
     results = context.builder.emit_all(name, *operands, **attrs)
     context.values.update(results)
+    context.recorded += len(context.builder.body.ops) - before
+    if context.recorded > MOST_OPS:
+        raise refuse(f"this function unrolls to more than {MOST_OPS:,} operations: ws.range(n) stays a loop")
     return results
+
+
+def branch(
+    condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+) -> Sequence[Value]:
+    """An `if` for library code, whose sides change no Python object."""
+    if isinstance(condition, Constant):
+        return then() if condition.is_always(1) else otherwise()
+    context = current()
+    assert context and context.builder
+    results = context.builder.branch(condition, then, otherwise)
+    context.values.update(results)
+    return results
+
+
+def refuse(message: str, where: Where | None = None) -> CompileError:
+    """An error that Python itself would not raise, so that catching it must not hide it."""
+    refusal = CompileError(message, where)
+    if context := current():
+        context.refusal = context.refusal or refusal
+    return refusal
+
+
+def why_not_rewritten() -> str:
+    """If a running function could not be given run-time control flow, and so neither could its helpers."""
+    reasons = context.not_rewritten if (context := current()) else {}
+    codes = [frame.f_code for frame, _ in walk_stack(user_frame()) if frame.f_code in reasons]
+    return f"{codes[0].co_name}() runs as plain Python because {reasons[codes[0]]}" if codes else ""
 
 
 def require_in_scope(*values: Value) -> None:
     context = current()
     for value in values:
-        if context and value in context.values:
+        if context and context.builder and value in context.builder.out_of_scope:
+            raise refuse(
+                "this value was computed under run-time control flow that has ended: keep it in a variable, "
+                "a list, a dict or an attribute, not in a cache or a generator"
+            )
+        if (context and value in context.values) or isinstance(value, Shared):
             continue
         if not isinstance(value, Constant):
             raise CompileError(
@@ -118,5 +179,5 @@ def refuse_in_elementwise() -> None:
 
 def _name_after_variables(frame: FrameType) -> None:
     for name, handle in frame.f_locals.items():
-        if isinstance(handle, Handle) and not isinstance(handle._value, Constant):
+        if issubclass(type(handle), Handle) and not isinstance(handle._value, Constant):
             handle._value.name = handle._value.name or name

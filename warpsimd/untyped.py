@@ -30,6 +30,23 @@ def untyped(scalar: Any) -> Any:
     return Number._of(scalar._value) if current() else scalar.item()
 
 
+class Vote:
+    """What `any` and `all` give in an elementwise function, where they can only end a loop."""
+
+    def __init__(self, flag: Any) -> None:
+        self.flag = flag
+
+    def __bool__(self) -> bool:
+        return bool(self.flag)
+
+    def __repr__(self) -> str:
+        return "the any() or all() of an elementwise function, which sees each element alone"
+
+
+def vote(flag: Any) -> Any:
+    return Vote(untyped(flag)) if (context := current()) and context.lanewise_only else untyped(flag)
+
+
 def _promote(*numbers: Any) -> list[Any]:
     """As Python does for arithmetic: to f64 if any is a float, otherwise to i64."""
     dtype = F64 if F64 in map(natural_dtype, numbers) else I64

@@ -2,7 +2,7 @@
 
 from warpsimd.dtypes import BOOL
 from warpsimd.errors import CompileError
-from warpsimd.ir import WARP_SIZE, Body, Constant, Function, Op, Type, Value
+from warpsimd.ir import CONTROL_FLOW, WARP_SIZE, Body, Constant, Function, Label, Op, Type, Value
 from warpsimd.ops import OPS, result_types
 
 
@@ -11,7 +11,7 @@ class InvalidIR(AssertionError):
 
 
 def verify(function: Function, *, lowered: bool = False) -> Function:
-    _verify_body(function.body, set(function.inputs))
+    _verify_body(function.body, {*function.inputs, *function.shared}, {None: ()})
     if lowered:
         for op in function.body.walk():
             if any(value.type.width not in (None, WARP_SIZE) for value in op.operands + op.results):
@@ -19,8 +19,8 @@ def verify(function: Function, *, lowered: bool = False) -> Function:
     return function
 
 
-def _verify_body(body: Body, outer: set[Value]) -> None:
-    visible = set(outer)
+def _verify_body(body: Body, outer: set[Value], blocks: dict[Label | None, tuple[Value, ...]]) -> None:
+    visible = {*outer, *body.params}
 
     def all_visible(values: tuple[Value, ...]) -> bool:
         return all(isinstance(value, Constant) or value in visible for value in values)
@@ -29,8 +29,12 @@ def _verify_body(body: Body, outer: set[Value]) -> None:
         if not all_visible(op.operands):
             raise InvalidIR(f"{op.where}: {op.name} uses a value that is not defined there")
         for nested in op.bodies:
-            _verify_body(nested, visible)
-        if _types(op.results) != _expected_types(op):
+            _verify_body(nested, visible, {**blocks, op.attrs["label"]: op.results} if op.attrs else blocks)
+        if op.name in CONTROL_FLOW:
+            _verify_control_flow(op, blocks)
+            if op is not body.ops[-1] and not Body([op]).falls_through:
+                raise InvalidIR(f"{op.where}: the ops after this {op.name} cannot be reached")
+        elif _types(op.results) != _expected_types(op):
             raise InvalidIR(f"{op.where}: {op.name} has results of the wrong type")
         if not visible.isdisjoint(op.results):
             raise InvalidIR(f"{op.where}: {op.name} defines a value again")
@@ -39,12 +43,23 @@ def _verify_body(body: Body, outer: set[Value]) -> None:
         raise InvalidIR("a body yields a value that is not defined there")
 
 
+def _verify_control_flow(op: Op, blocks: dict[Label | None, tuple[Value, ...]]) -> None:
+    if len(op.bodies) != {"if": 2, "exit": 0}.get(op.name, 1):
+        raise InvalidIR(f"{op.where}: there is no op {op.name} of this form")
+    if op.name == "if" and _types(op.operands) != (Type(BOOL),):
+        raise InvalidIR(f"{op.where}: an if needs a uniform condition")
+    receivers, senders = op.results, [body.results for body in op.bodies if body.falls_through]
+    if op.name == "loop":
+        receivers, senders = op.bodies[0].params, [op.operands, *senders]
+    elif op.name == "exit":
+        if op.attrs["label"] not in blocks:
+            raise InvalidIR(f"{op.where}: an exit is outside its block")
+        receivers, senders = blocks[op.attrs["label"]], [op.operands]
+    if any(_types(sent) != _types(receivers) for sent in senders):
+        raise InvalidIR(f"{op.where}: the paths that meet at this {op.name} do not agree on their types")
+
+
 def _expected_types(op: Op) -> tuple[Type, ...]:
-    if op.name == "if":
-        yields = [_types(body.results) for body in op.bodies]
-        if _types(op.operands) != (Type(BOOL),) or len(yields) != 2 or yields[0] != yields[1]:
-            raise InvalidIR(f"{op.where}: an if needs a uniform condition and two sides that agree")
-        return yields[0]
     if op.name not in OPS or op.bodies:
         raise InvalidIR(f"{op.where}: there is no op {op.name} of this form")
     try:

@@ -1,21 +1,26 @@
-"""Views of arrays inside a kernel: NumPy's indexing with run-time integers, loads and stores."""
+"""Views of arrays inside a kernel: NumPy's indexing and reshaping, with run-time integers."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NoReturn
 
 import numpy as np
 
 from warpsimd.arrays import Array
-from warpsimd.dtypes import BOOL, I64, INTEGERS, NAMES, U64, limits
+from warpsimd.dtypes import BOOL, F64, I64, INTEGERS, NAMES, U64, DType, limits
 from warpsimd.errors import CompileError
-from warpsimd.ir import Constant, Type, Value
+from warpsimd.ir import Bounds, Constant, Type, Value
+from warpsimd.lanewise import element_dtype
 from warpsimd.operands import Operand, adapt, class_of, fault_if, is_operand, lanewise, unify, wrap
 from warpsimd.scalars import i64
-from warpsimd.tracing import apply, apply_all, current
+from warpsimd.tracing import apply_all, current
 from warpsimd.untyped import untyped
+
+OUT_OF_BOUNDS = "index {} is out of bounds for axis # of `$`, which has size {}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +29,7 @@ class View:
 
     _name: str
     _buffer: Value
+    _element: DType  # not the buffer's, after view()
     _offset: Any
     _sizes: tuple[Any, ...]
     _strides: tuple[Any, ...]
@@ -32,11 +38,14 @@ class View:
     @classmethod
     def _of_array(cls, array: Array) -> View:
         buffer = Constant(Type(array.dtype, is_buffer=True), array.memory())
+        buffer.bounds = Bounds(0, 2**64, array.alignment)
         sizes, strides = (tuple(map(i64, numbers)) for numbers in (array.shape, array.strides))
-        return cls(array.name, buffer, i64(0), sizes, strides, array)
+        return cls(array.name, buffer, array.dtype, i64(0), sizes, strides, array)
 
-    def _part(self, offset: Any, sizes: list[Any], strides: list[Any]) -> View:
-        return View(self._name, self._buffer, offset, tuple(sizes), tuple(strides), self._array)
+    def _part(self, offset: Any, sizes: list[Any], strides: list[Any], valid: Any = None) -> View:
+        """It is empty unless it is valid."""
+        sizes = sizes if valid is None else [valid.select(size.simd_max(0), 0) for size in sizes]
+        return replace(self, _offset=offset, _sizes=tuple(sizes), _strides=tuple(strides))
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -52,8 +61,7 @@ class View:
 
     @property
     def dtype(self) -> Any:
-        dtype = self._buffer.type.dtype
-        return dtype if dtype == BOOL else class_of(Type(dtype))
+        return BOOL if self._element == BOOL else class_of(Type(self._element))
 
     @property
     def T(self) -> View:
@@ -62,18 +70,22 @@ class View:
     def __getitem__(self, key: Any) -> Any:
         """A view, or one scalar when every axis is indexed."""
         view, valid = self._index(key)
-        return view if view.ndim else view._load(Type(self._buffer.type.dtype), mask=valid)
+        if view.ndim:
+            return view
+        return view._read("load", valid, view._offset, i64(0), i64(1), wrap(adapt(False, self._element)))[0]
 
     def __setitem__(self, key: Any, scalar: Any) -> None:
         view, valid = self._index(key)
-        value = adapt(scalar, self._buffer.type.dtype)
+        value = adapt(scalar, self._element)
         if view.ndim or value.type.width:
             raise CompileError(
                 "assignment writes one scalar to one element: write vectors with v.store(view)"
             )
-        view._store(value, mask=valid)
+        self._require_type(value.type.dtype)
+        view._write("store", valid, view._offset, i64(0), i64(1), wrap(value))
 
-    def _index(self, key: Any) -> tuple[View, Any]:
+    def _index(self, key: Any, enabled: Any = True) -> tuple[View, Any]:
+        """The part, and whether its indices were in range. That is a fault only where it is enabled."""
         offset, sizes, strides, valid = self._offset, [], [], wrap(Constant.scalar(True, BOOL))
         axes = enumerate(zip(self._sizes, self._strides, strict=True))
         for entry in self._one_per_axis(key if isinstance(key, tuple) else (key,)):
@@ -90,12 +102,10 @@ class View:
                 index = as_index(entry)
                 first = (index < 0).select(index + size, index)
                 inside = (first >= 0) & (first < size)
-                name = self._name.replace("{", "{{").replace("}", "}}")
-                message = f"index {{}} is out of bounds for axis {axis} of `{name}`, which has size {{}}"
-                fault_if((~inside)._value, message, index._value, size._value)
+                self._fault_if(~inside & enabled, OUT_OF_BOUNDS.replace("#", str(axis)), index, size)
                 valid &= inside
             offset += first * stride
-        return self._part(offset, [valid.select(size, 0) for size in sizes], strides), valid
+        return self._part(offset, sizes, strides, valid), valid
 
     def _one_per_axis(self, key: tuple[Any, ...]) -> tuple[Any, ...]:
         dots = [place for place, entry in enumerate(key) if entry is ...]
@@ -105,45 +115,72 @@ class View:
         place = dots[0] if dots else len(key)
         return (*key[:place], *[slice(None)] * missing, *key[place + 1 :])
 
-    def _place(self, type: Type, mask: Any) -> tuple[Value, ...]:
-        """The leading operands of a load or store of `type`."""
-        if type.dtype != self._buffer.type.dtype:
-            held = NAMES[self._buffer.type.dtype]
+    def reshape(self, *shape: Any) -> View:
+        """The same elements in row-major order. One size may be -1. If that needs a copy, it is a fault."""
+        shape = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+        unknown = [axis for axis, size in enumerate(shape) if type(size) is int and size == -1]
+        if len(unknown) > 1 or not shape:
             raise CompileError(
-                f"`{self._name}` holds {held}, not {NAMES[type.dtype]}, and loads and stores never convert: "
+                f"a new shape has at least one size, and at most one of them is -1, not {shape}"
+            )
+        sizes = [i64(1) if axis in unknown else as_index(size) for axis, size in enumerate(shape)]
+        total = math.prod(self._sizes, start=i64(1))
+        for axis in unknown:
+            sizes[axis] = lanewise("div_trunc", total, math.prod(sizes))
+        estimate = math.prod(size.cast(F64) for size in sizes)  # since the exact product may wrap
+        valid = (math.prod(sizes) == total) & (estimate < 2.0**63) & (reduce(i64.simd_min, sizes) >= 0)
+        fields = ", ".join(["{}"] * len(sizes))
+        self._fault_if(~valid, f"{{}} elements of `$` do not make the shape ({fields})", total, *sizes)
+        strides, possible = _reshaped_strides(self._sizes, self._strides, sizes)
+        possible |= total == 0
+        self._fault_if(~possible, "the strides of `$` do not allow this shape without a copy")
+        return self._part(self._offset, sizes, strides, valid & possible)
+
+    def view(self, T: Any) -> View:
+        """The same bytes as another type. If its size differs, the last axis must be contiguous."""
+        dtype = element_dtype(T)
+        old, new, retyped = self._element.itemsize, dtype.itemsize, replace(self, _element=dtype)
+        if old == new:
+            return retyped
+        if not self.ndim or self._buffer.alignment % new:
+            cause = f"its array is not aligned to {new} bytes" if self.ndim else "it has no axes"
+            raise CompileError(f"`{self._name}` cannot be viewed as {NAMES[dtype]}, since {cause}")
+        numbers, valid = [self._offset, *self._strides[:-1], self._sizes[-1]], self._strides[-1] == 1
+        if new < old:
+            offset, *strides, length = (number * (old // new) for number in numbers)
+        else:
+            valid = reduce(operator.and_, (number & new // old - 1 == 0 for number in numbers), valid)
+            offset, *strides, length = (number >> (new // old).bit_length() - 1 for number in numbers)
+        self._fault_if(
+            ~valid, f"the rows of `$` are not contiguous, aligned and a whole number of {NAMES[dtype]}"
+        )
+        return retyped._part(offset, [*self._sizes[:-1], length], [*strides, i64(1)], valid)
+
+    def _fault_if(self, condition: Any, message: str, *details: Any) -> None:
+        """`$` in the message stands for the array's name."""
+        name = self._name.replace("{", "{{").replace("}", "}}")
+        fault_if(condition._value, message.replace("$", name), *(detail._value for detail in details))
+
+    def _require_type(self, dtype: DType) -> None:
+        if dtype != self._element:
+            held = NAMES[self._element]
+            raise CompileError(
+                f"`{self._name}` holds {held}, not {NAMES[dtype]}, and loads and stores never convert: "
                 f"access it as {held} and use .cast(T)"
             )
-        if type.width and self.ndim != 1:
-            raise CompileError(
-                f"loads and stores take a 1-D view, but `{self._name}` has {self.ndim} axes here: "
-                f"index the others, as in {self._name}[row]"
-            )
-        (enabled,) = unify(True if mask is None else mask)
-        if enabled.type.dtype != BOOL:
-            raise CompileError(f"mask= takes a mask or a bool, not {enabled.type}")
-        stride, count = (self._strides[0], self._sizes[0]) if type.width else (i64(0), i64(1))
-        return enabled, self._buffer, self._offset._value, stride._value, count._value
 
-    def _load(self, type: Type, fill: Any = False, mask: Any = None) -> Any:
-        place = self._place(type, mask)
-        fills = adapt(fill, type.dtype)
-        if type.width and not fills.type.width:
-            fills = apply("splat", fills, width=type.width)
-        if fills.type != type:
-            raise CompileError(f"the fill of a load of {type} cannot be {fills.type}")
-        return wrap(apply("load", *place, fills))
+    def _read(self, name: str, enabled: Any, *operands: Any, **attrs: Any) -> list[Any]:
+        """Applies an op to the buffer."""
+        values = (operand._value for operand in operands)
+        return list(map(wrap, apply_all(name, enabled._value, self._buffer, *values, **attrs)))
 
-    def _store(self, value: Value, mask: Any = None) -> None:
+    def _write(self, name: str, enabled: Any, *operands: Any, **attrs: Any) -> list[Any]:
         if self._array:
             self._array.require_writable()
-        apply_all("store", *self._place(value.type, mask), value)
+        results = self._read(name, enabled, *operands, **attrs)
         if self._array and not current():  # a launch does this once, at its end
             self._array.write_back()
-
-    def _require_length(self, width: int) -> None:
-        if self.ndim == 1:  # the access reports any other rank
-            (size,) = self._sizes
-            fault_if((size < width)._value, f"a slice of {{}} elements is too short for {width}", size._value)
+        return results
 
     def __len__(self) -> NoReturn:
         raise CompileError(f"the length of `{self._name}` is known only at run time: use .shape[0]")
@@ -152,7 +189,7 @@ class View:
         raise CompileError(f"`{self._name}` cannot be iterated over: index it, or load it with V.load(view)")
 
     def __repr__(self) -> str:
-        return f"View({self._name}, {NAMES[self._buffer.type.dtype]}, shape={self.shape})"
+        return f"View({self._name}, {NAMES[self._element]}, shape={self.shape})"
 
 
 def as_view(source: Any) -> View:
@@ -174,6 +211,26 @@ def as_index(entry: Any) -> Any:
         shown = type or entry.__class__.__name__
         raise CompileError(f"an index or a count is an integer scalar, not {shown}")
     return i64(wrap(unify(entry)[0]).simd_min(limits(I64)[1]) if type.dtype == U64 else entry)
+
+
+def _reshaped_strides(
+    sizes: tuple[Any, ...], strides: tuple[Any, ...], new_sizes: list[Any]
+) -> tuple[list[Any], Any]:
+    """And whether they work: wherever the old strides break their rhythm, a new axis must begin."""
+    steps = [math.prod(new_sizes[axis + 1 :], start=i64(1)) for axis in range(len(new_sizes))]
+    inner, innermost = (sizes[-1], strides[-1]) if sizes else (i64(1), i64(1))
+    new_strides, expected = [step * innermost for step in steps], inner * innermost
+    # A last stride that is known to be 1 stays known, since wide accesses depend on it.
+    movable = range(len(steps) - innermost._value.is_always(1))
+    possible = wrap(Constant.scalar(True, BOOL))
+    for size, stride in zip(sizes[-2::-1], strides[-2::-1], strict=True):
+        breaks = (size != 1) & (stride != expected)
+        possible &= reduce(operator.or_, (steps[axis] == inner for axis in movable), ~breaks)
+        for axis in movable:
+            moved = stride * lanewise("div_trunc", steps[axis], inner)
+            new_strides[axis] = (breaks & (steps[axis] >= inner)).select(moved, new_strides[axis])
+        inner, expected = inner * size, (size == 1).select(expected, stride * size)
+    return new_strides, possible
 
 
 def _resolve_slice(entry: slice, size: Any) -> tuple[Any, Any, Any]:

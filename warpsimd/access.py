@@ -1,0 +1,193 @@
+"""Moving vectors to and from views: loads, stores, tiles, gathers and scatters."""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from warpsimd.dtypes import BOOL, I32, I64, INTEGERS
+from warpsimd.errors import CompileError
+from warpsimd.ir import WIDEST_ACCESS, Type, Value
+from warpsimd.operands import Operand, adapt, class_of, constant_int, unify, wrap
+from warpsimd.scalars import i64
+from warpsimd.tracing import apply, branch, options
+from warpsimd.views import OUT_OF_BOUNDS, View, as_index, as_view
+
+LONGEST_RUN = 64
+
+
+def as_mask(mask: Any) -> Any:
+    (enabled,) = unify(True if mask is None else mask)
+    if enabled.type.dtype != BOOL:
+        raise CompileError(f"mask= takes a mask or a bool, not {enabled.type}")
+    return wrap(enabled)
+
+
+def is_vector(x: Any) -> bool:
+    return isinstance(x, Operand) and x._value.type.width is not None
+
+
+def _fill(fill: Any, type: Type) -> Any:
+    fills = adapt(fill, type.dtype)
+    if not fills.type.width:
+        fills = apply("splat", fills, width=type.width)
+    if fills.type != type:
+        raise CompileError(f"the fill of a load of {type} cannot be {fills.type}")
+    return wrap(fills)
+
+
+def _trusts(view: View, unchecked: bool, enabled: Any, axis: int, index: Any, inside: Any) -> bool:
+    """Whether the GPU leaves out a range check. Being wrong about that is a fault."""
+    if unchecked:
+        view._fault_if(enabled & ~inside, OUT_OF_BOUNDS.replace("#", str(axis)), index, view._sizes[axis])
+    return unchecked and not options().checked
+
+
+def _place(
+    view: View, type: Type, enabled: Any, shape: Any, unchecked: bool
+) -> tuple[list[Any], dict[str, int]]:
+    """The operands and the attributes that say where a load or a store goes."""
+    view._require_type(type.dtype)
+    if shape is None:
+        extents = [type.width or 1]
+    elif isinstance(shape, tuple | list) and len(shape) == 2:
+        extents = [constant_int(size, "a tile's size") for size in shape]
+    else:
+        raise CompileError(f"a tile's shape is (rows, columns), not {shape!r}")
+    if math.prod(extents) != type.width or min(extents) < 1:
+        raise CompileError(f"a tile of shape {shape} does not have the {type.width} elements of {type}")
+    if view.ndim != len(extents):
+        raise CompileError(
+            f"loads and stores take a 1-D view, but `{view._name}` has {view.ndim} axes here: index the "
+            f"others, as in {view._name}[row], or give a 2-D view a tile's shape=(rows, columns)"
+            if shape is None
+            else f"a tile takes a 2-D view, but `{view._name}` has {view.ndim} axes here"
+        )
+    place = [view._offset]
+    for axis in reversed(range(view.ndim)):
+        size = view._sizes[axis]
+        if unchecked:
+            index = (class_of(Type(I32, type.width)).iota() // math.prod(extents[axis + 1 :])) % extents[axis]
+            if _trusts(view, True, enabled, axis, index, index.cast(I64) < size):
+                size = i64(extents[axis])
+        place += view._strides[axis], size
+    return place, {} if shape is None else {"columns": extents[1]}
+
+
+def load(view: View, type: Type, fill: Any, mask: Any, shape: Any, unchecked: bool) -> Any:
+    enabled = as_mask(mask)
+    place, attrs = _place(view, type, enabled, shape, unchecked)
+    return view._read("load", enabled, *place, _fill(fill, type), **attrs)[0]
+
+
+def store(view: View, value: Value, mask: Any, shape: Any, unchecked: bool) -> None:
+    enabled = as_mask(mask)
+    place, attrs = _place(view, value.type, enabled, shape, unchecked)
+    view._write("store", enabled, *place, wrap(value), **attrs)
+
+
+def require_length(view: View, width: int) -> None:
+    if view.ndim == 1:  # the access reports any other rank
+        (size,) = view._sizes
+        view._fault_if(size < width, f"a slice of {{}} elements is too short for {width}", size)
+
+
+class Elements:
+    """The element of a view that each lane names, and its neighbours along the last axis."""
+
+    def __init__(self, view: View, indices: Any, enabled: Any, unchecked: bool = False) -> None:
+        entries = indices if isinstance(indices, tuple) else (indices,)
+        if len(entries) != view.ndim or not entries:
+            raise CompileError(
+                f"`{view._name}` has {view.ndim} axes here, but this gives {len(entries)} indices: "
+                "pass one for each axis, as a tuple"
+            )
+        self.view, self.unchecked = view, unchecked
+        *outer, self.last = map(self._widened, entries)
+        self.first = view._offset
+        for axis, index in enumerate(outer):
+            enabled &= self._inside(axis, index, enabled)
+            self.first += index * view._strides[axis]
+        self.first += self.last * view._strides[-1]
+        self._enabled = enabled
+
+    @staticmethod
+    def _widened(index: Any) -> Any:
+        if not is_vector(index):
+            return as_index(index)
+        if index._value.type.dtype not in INTEGERS:
+            raise CompileError(f"indices are integers, not {index._value.type}: convert them with .cast(T)")
+        # A u64 that wraps must stay out of range when a run's step is added to it.
+        return (index.simd_min(2**62) if index._value.bounds.high >= 2**63 else index).cast(I64)
+
+    def _inside(self, axis: int, index: Any, enabled: Any) -> Any:
+        size = self.view._sizes[axis]
+        inside = index < size if index._value.bounds.low >= 0 else index.to_bits() < size.to_bits()
+        return _trusts(self.view, self.unchecked, enabled, axis, index, inside) or inside
+
+    def at(self, step: int) -> tuple[Any, Any]:
+        """Whether each lane reaches the element `step` places on, and its offset."""
+        enabled = self._enabled & self._inside(self.view.ndim - 1, self.last + step, self._enabled)
+        return enabled, self.first + step * self.view._strides[-1]
+
+    def in_runs(self, count: int, access: Any) -> Iterable[Any]:
+        """Calls `access(start, length)` for the widest pieces that turn out to be aligned and whole."""
+        view = self.view
+        widest = min(WIDEST_ACCESS, view._buffer.alignment) // view._element.itemsize
+        run = math.gcd(count, widest) if view._strides[-1]._value.is_always(1) else 1
+
+        def pieces(length: int) -> list[Value]:
+            return [x._value for start in range(0, count, length) for x in access(start, length)]
+
+        if run == 1:
+            return map(wrap, pieces(1))
+        irregular = self.first & run - 1 != 0
+        may_be_cut = (self.last & run - 1 != 0) | (view._sizes[-1] & run - 1 != 0)
+        for start in range(0, count, run):
+            irregular |= may_be_cut & (self.at(start)[0] != self.at(start + run - 1)[0])
+        needed = apply("any", irregular._value) if is_vector(irregular) else irregular._value
+        return map(wrap, branch(needed, partial(pieces, 1), partial(pieces, run)))
+
+
+def _run_length(count: Any) -> int:
+    if not 1 <= (count := constant_int(count, "a run")) <= LONGEST_RUN:
+        raise CompileError(f"a run has from 1 to {LONGEST_RUN} elements, not {count}")
+    return count
+
+
+def gather(
+    view: View, type: Type, indices: Any, fill: Any, mask: Any, run: int, unchecked: bool
+) -> tuple[Any, ...]:
+    view._require_type(type.dtype)
+    elements, fills = Elements(view, indices, as_mask(mask), unchecked), _fill(fill, type)
+
+    def read(start: int, length: int) -> list[Any]:
+        return view._read("gather", *elements.at(start), *[fills] * length)
+
+    return tuple(elements.in_runs(_run_length(run), read))
+
+
+def scatter_run(
+    vectors: Iterable[Any],
+    view: Any,
+    indices: Any,
+    mask: Any = None,
+    unique: bool = False,
+    *,
+    unchecked: bool = False,
+) -> None:
+    """Scatters the j-th vector to `indices + j` along the last axis, in one access a lane where aligned."""
+    run = [] if isinstance(vectors, Operand) or not isinstance(vectors, Iterable) else list(vectors)
+    if not (run and all(map(is_vector, run))):
+        raise CompileError("scatter_run takes a sequence of vectors, then the view and the indices")
+    target = as_view(view)
+    for vector in run:
+        target._require_type(vector._value.type.dtype)
+    elements = Elements(target, indices, as_mask(mask), unchecked)
+
+    def write(start: int, length: int) -> list[Any]:
+        return target._write(
+            "scatter", *elements.at(start), *run[start : start + length], unique=bool(unique)
+        )
+
+    elements.in_runs(_run_length(len(run)), write)

@@ -1,0 +1,67 @@
+"""What the warps of a block have in common: shared memory and barriers."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from warpsimd.dtypes import BOOL, DType
+from warpsimd.errors import CompileError, Where, user_frame
+from warpsimd.ids import warp_in_block, warps_per_block
+from warpsimd.ir import Constant, Shared, Type, require_shared_fits
+from warpsimd.lanewise import element_dtype
+from warpsimd.operands import class_of, constant_int
+from warpsimd.scalars import i64
+from warpsimd.tracing import Context, apply_all, current, refuse
+from warpsimd.views import View
+
+
+def _in_block(feature: str) -> Context:
+    context = current()
+    if not (context and context.grid and context.grid.warps_per_block):
+        raise CompileError(f"{feature} needs a block: launch a ws.kernel as kernel[blocks, warps_per_block]")
+    return context
+
+
+def shared(T: Any, shape: Any) -> View:
+    """An array that the warps of a block share. It holds nothing until it is written."""
+    context = _in_block("shared memory")
+    if context.flow and context.flow.is_inside("if", "loop"):
+        raise refuse(
+            "shared memory is set aside once for the block: call ws.shared() before this loop or branch"
+        )
+    sizes = [
+        constant_int(x, "a shared size") for x in (shape if isinstance(shape, tuple | list) else [shape])
+    ]
+    if min(sizes, default=1) < 1:
+        raise CompileError(f"every size of a shared array is at least 1, not {shape}")
+    return _allocate(context, BOOL if T is bool or T is BOOL else element_dtype(T), sizes)
+
+
+def _allocate(context: Context, dtype: DType, sizes: list[int]) -> View:
+    buffer = Shared(dtype, math.prod(sizes), Where.of(user_frame()))
+    require_shared_fits([buffer])
+    strides = tuple(i64(math.prod(sizes[axis + 1 :])) for axis in range(len(sizes)))
+    held = context.block.shared(buffer) if context.block else buffer
+    return View("shared", held, dtype, i64(0), tuple(map(i64, sizes)), strides)
+
+
+def barrier() -> None:
+    """Waits until each warp of the block has arrived here or returned. Their stores are then visible."""
+    context = _in_block("a barrier")
+    if context.block:
+        context.block.barrier(Where.of(user_frame()))
+    else:
+        apply_all("barrier", Constant.scalar(True, BOOL))
+
+
+def across_block(scalars: Sequence[Any]) -> list[Any]:
+    """Turns each scalar into a vector, whose element i is what warp i of the block holds."""
+    context, warps = _in_block("block=True"), warps_per_block()
+    slots = [_allocate(context, scalar._value.type.dtype, [warps]) for scalar in scalars]
+    for slot, scalar in zip(slots, scalars, strict=True):
+        slot[warp_in_block()] = scalar
+    barrier()
+    vectors = [class_of(Type(slot._element, warps)).load(slot) for slot in slots]
+    if context.flow and context.flow.is_inside("loop"):
+        barrier()  # the next iteration writes the same slots
+    return vectors

@@ -1,0 +1,193 @@
+"""What traced code really calls: users' functions rewritten, and builtins that take run-time values."""
+
+import builtins
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from warpsimd.captures import is_library
+from warpsimd.control.flow import Flow
+from warpsimd.control.ranges import traced_range
+from warpsimd.control.rewrite import rewritten_code
+from warpsimd.control.source import RUNTIME, NoSource, definition_of
+from warpsimd.dtypes import F64, FLOATS, I64, U64
+from warpsimd.errors import Where, raised_at, user_frame
+from warpsimd.ir import Constant
+from warpsimd.operands import Operand, Uniform, fault_if, wrap
+from warpsimd.printing import print_at_run_time
+from warpsimd.tracing import current, refuse
+from warpsimd.untyped import OVERFLOW, untyped
+
+# These change nothing but their arguments, which the tracer watches.
+_PURE = {
+    "abc", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "dataclasses", "enum",
+    "fractions", "functools", "heapq", "itertools", "math", "ml_dtypes", "numpy", "operator", "re",
+    "statistics", "string", "struct", "types", "typing", "warpsimd",
+}  # fmt: skip
+_IMPURE = (open, input)
+_NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_MOST_REMEMBERED = 4096
+_rewritten: dict[tuple[CodeType, str], CodeType | str] = {}  # or why it is not
+
+
+def trace(function: Callable[..., Any], captured: Sequence[Any], invoke: Callable[[Any], Any]) -> Any:
+    """Calls `invoke` with the function: rewritten, unless this is the "python" backend."""
+    context = current()
+    assert context
+    if not context.builder:
+        return invoke(function)
+    context.flow = Flow(context, [function, *captured])
+    try:
+        return invoke(callee(function))
+    except RecursionError as error:
+        raise refuse(
+            "calls and branches go too deep here: write a recursion as a loop", raised_at(error)
+        ) from None
+
+
+def callee(f: Any) -> Any:
+    context = current()
+    if not (context and context.flow):
+        return f
+    kind = type(f)
+    if kind is MethodType and type(f.__func__) is FunctionType and _is_users(f.__func__):
+        return MethodType(callee(f.__func__), f.__self__)
+    if kind is FunctionType and _is_users(f):
+        return _with_control_flow(f)
+    if kind is functools.partial:
+        return functools.partial(callee(f.func), *f.args, **f.keywords)
+    if type(call := inspect.getattr_static(kind, "__call__", None)) is FunctionType and _is_users(call):
+        return MethodType(callee(call), f)
+    if replacement := _REPLACEMENTS.get(id(f)):
+        return replacement
+    if any(scope.is_conditional for scope in context.flow.scopes):
+        _require_pure(f, context.flow)
+    return f
+
+
+def _is_users(function: FunctionType) -> bool:
+    scope = function.__globals__
+    return scope.get("__package__") == "warpsimd.kernels" or not is_library(scope)
+
+
+def _with_control_flow(function: Any) -> Any:
+    original = function.__code__
+    if (code := _rewritten.get(key := (original, original.co_filename))) is None:
+        try:
+            if original.co_flags & _NOT_PLAIN:
+                raise NoSource("it is a generator: return a list, or write the loop where it is used")
+            code = rewritten_code(definition_of(function), original)
+        except NoSource as reason:
+            code = str(reason)
+        if len(_rewritten) >= _MOST_REMEMBERED:
+            _rewritten.clear()
+        _rewritten[key] = code
+    if isinstance(code, str):
+        if context := current():
+            context.not_rewritten[original] = code
+        return function
+    cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
+    cells[RUNTIME] = CellType(import_module("warpsimd.control.hooks"))
+    closure = tuple(cells[name] for name in code.co_freevars)
+    copy = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
+    return copy
+
+
+def _require_pure(f: Any, flow: Flow) -> None:
+    owner = f.__self__ if type(f) in (BuiltinMethodType, MethodType) else None
+    if owner is not None and not isinstance(owner, ModuleType):
+        flow.last_touched[id(owner)] = Where.of(user_frame())
+        classes = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
+        maker: Any = next((base for base in classes if f.__name__ in vars(base)), classes[0])
+    else:
+        maker = f if isinstance(f, FunctionType | BuiltinMethodType | type) else type(f)
+    module = str(maker.__module__).lstrip("_")
+    is_users_class = isinstance(f, type) and not is_library(vars(inspect.getmodule(f) or ModuleType("user")))
+    is_pure = module.partition(".")[0] in _PURE and not module.startswith("numpy.random")
+    if callable(f) and not (is_users_class or (is_pure and not any(f is x for x in _IMPURE))):
+        raise refuse(
+            f"{getattr(f, '__name__', 'this')}() of the module {module} may have side effects, and run-time "
+            "control flow is traced only once: call it beforehand, or pass its result as an argument"
+        )
+
+
+def _any(items: Iterable[Any]) -> bool:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def _all(items: Iterable[Any]) -> bool:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def _bool(x: Any = False) -> bool:
+    return not not x  # noqa: SIM208
+
+
+def _best(items: list[Any], keys: list[Any], is_max: bool) -> Any:
+    best, best_key = items[0], keys[0]
+    for item, key in zip(items[1:], keys[1:], strict=True):
+        best, best_key = (item, key) if (key > best_key if is_max else key < best_key) else (best, best_key)
+    return best
+
+
+def _extremum(builtin: Any) -> Callable[..., Any]:
+    def pick(*args: Any, key: Any = None, **default: Any) -> Any:
+        items = list(args[0] if len(args) == 1 else args)
+        keys = items if key is None else list(map(callee(key), items))
+        if not any(isinstance(x, Operand) for x in keys):
+            return (
+                items[builtin(range(len(keys)), key=keys.__getitem__)] if items else builtin(items, **default)
+            )
+        return _with_control_flow(_best)(items, keys, builtin is max)
+
+    return pick
+
+
+def _converting(builtin: Any) -> Callable[..., Any]:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if not (len(args) == 1 and isinstance(args[0], Uniform)) or isinstance(args[0]._value, Constant):
+            return builtin(*args, **kwargs)
+        x = wrap(args[0]._value)
+        if builtin is int and (dtype := x._value.type.dtype) in (*FLOATS, U64):
+            fits = x < 2**63 if dtype == U64 else (x.cast(F64) >= -(2.0**63)) & (x.cast(F64) < 2.0**63)
+            fault_if((~fits)._value, OVERFLOW)
+        return untyped(x.cast(I64 if builtin is int else F64))
+
+    return convert
+
+
+def _next(*args: Any) -> Any:
+    if (context := current()) and context.flow.is_inside("if", "loop"):
+        raise refuse(
+            "next() cannot be under run-time control flow, which is traced only once: index an array"
+        )
+    return next(*args)
+
+
+def _passing_on(builtin: Any) -> Callable[..., Any]:
+    return lambda function, *args, **kwargs: builtin(callee(function), *args, **kwargs)
+
+
+def _rewriting(function: Any) -> Callable[..., Any]:
+    return lambda *args: _with_control_flow(function)(*args)
+
+
+_REPLACEMENTS: dict[int, Callable[..., Any]] = {
+    id(range): traced_range,
+    id(builtins.print): print_at_run_time,
+    id(next): _next,
+    **{id(f): _extremum(f) for f in (min, max)},
+    **{id(f): _converting(f) for f in (int, float)},
+    **{id(f): _passing_on(f) for f in (map, functools.reduce)},
+    **{id(f): _rewriting(ours) for f, ours in ((any, _any), (all, _all), (bool, _bool))},
+}

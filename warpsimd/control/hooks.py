@@ -1,0 +1,264 @@
+"""What rewritten statements and expressions call. Given constants, each does just as Python would."""
+
+import operator
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from warpsimd.control.calls import callee
+from warpsimd.control.flow import Flow, Frame, Jump, PathEnded, Run
+from warpsimd.control.ranges import RunTimeRange
+from warpsimd.control.source import RUNTIME
+from warpsimd.control.state import contents
+from warpsimd.dtypes import BOOL
+from warpsimd.errors import fault_message
+from warpsimd.ir import Constant, Value
+from warpsimd.operands import Operand, Uniform, fault_if, wrap
+from warpsimd.printing import as_template
+from warpsimd.tracing import current, refuse, require_in_scope
+from warpsimd.untyped import Number, Vote
+
+__all__ = ["Jump", "callee"]
+
+MOST_CALLS = 50  # inside one another
+MOST_ITERATIONS = 10_000  # of one unrolled loop
+# A `while` with a constant condition, which some warps have left, becomes a loop after this many iterations.
+MOST_ITERATIONS_WITH_EXITS = 32
+
+
+def _flow() -> Flow:
+    context = current()
+    assert context and context.flow
+    return context.flow
+
+
+def is_run_time(x: Any) -> bool:
+    return isinstance(x, Operand) and not isinstance(x._value, Constant)
+
+
+def truth(x: Any) -> Any:
+    """A Python bool, or an untyped run-time one."""
+    if isinstance(x, Vote):
+        if not _flow().is_inside("break"):
+            raise refuse(
+                "an elementwise function sees each element alone, so any() and all() can only end a loop"
+            )
+        x = x.flag
+    if not (isinstance(x, Uniform) and is_run_time(x)):
+        return bool(x)
+    require_in_scope(x._value)
+    flag = Number._of(x._value if x._value.type.dtype == BOOL else (wrap(x._value) != 0)._value)
+    return flag if is_run_time(flag) else bool(flag)
+
+
+def _nothing() -> None:
+    return None
+
+
+# Statements
+
+
+def call(body: Any) -> Any:
+    flow, variables = _flow(), list(zip(body.__code__.co_freevars, body.__closure__ or (), strict=True))
+    if len(flow.frames) >= MOST_CALLS:
+        raise refuse(
+            f"calls go more than {MOST_CALLS} deep here. Each is traced inline, so a recursion must end "
+            "by a constant condition: write it as a loop"
+        )
+    variables = [(name, cell) for name, cell in variables if name != RUNTIME]
+    arguments = [(name, x) for name, cell in variables for x in contents(cell).slots.values()]
+    flow.frames.append(Frame(variables, [(name, x) for name, x in arguments if not isinstance(x, Iterator)]))
+    try:
+        jump = flow.block("return", body)
+    finally:
+        flow.frames.pop()
+    return jump and jump.value
+
+
+def if_(flag: Any, then: Run | None, otherwise: Run | None) -> Jump | None:
+    if not is_run_time(flag):
+        return ((then if flag else otherwise) or _nothing)()
+    _flow().branch(flag._value, then or _nothing, otherwise or _nothing)
+    return None
+
+
+def _loop(run: Callable[[Run], Jump | None], otherwise: Run | None) -> Jump | None:
+    """`run` is given the way out that leads to the loop's `else`."""
+    flow = _flow()
+
+    def with_else(otherwise: Run) -> Jump | None:
+        if jump := flow.block("else", lambda: run(lambda: Jump("else"))):
+            return jump
+        flow.scopes[-1].kind = "finished"  # a `break` in the `else` belongs to the loop around this one
+        return otherwise()
+
+    return flow.block("break", lambda: with_else(otherwise) if otherwise else run(lambda: Jump("break")))
+
+
+def _require_unrollable(iterations: int) -> None:
+    if iterations > MOST_ITERATIONS:
+        raise refuse(
+            f"this loop would unroll to more than {MOST_ITERATIONS:,} iterations: ws.range(n) stays a loop, "
+            "as does a `while` on a run-time value such as ws.i32(0)"
+        )
+
+
+def for_(items: Any, body: Callable[[Any], Jump | None], otherwise: Run | None) -> Jump | None:
+    def unrolled(finish: Run) -> Jump | None:
+        _require_unrollable(len(items[: MOST_ITERATIONS + 1]) if isinstance(items, range) else 0)
+        for iterations, item in enumerate(items, 1):
+            _require_unrollable(iterations)
+            if jump := _flow().block("continue", lambda: body(item)):  # noqa: B023
+                return jump
+        return None
+
+    def counted(finish: Run) -> Jump | None:
+        if jump := if_(truth(items.has_items()), None, finish):
+            return jump
+        counter, following = items.counter(), list[Value]()
+
+        def iterate() -> Jump | None:
+            jump = _flow().block("continue", lambda: body(Number._of(counter)))
+            following[:] = [(wrap(counter) + items.step)._value]
+            return jump or if_(truth(items.goes_on_after(wrap(counter))), None, finish)
+
+        _flow().loop(iterate, [counter], [items.start._value], following)
+
+    return _loop(counted if isinstance(items, RunTimeRange) else unrolled, otherwise)
+
+
+def while_(test: Callable[[], Any], body: Run, otherwise: Run | None, is_endless: bool) -> Jump | None:
+    flow = _flow()
+
+    def unrolled() -> Jump | None:
+        def exits() -> int:
+            return sum(len(scope.paths) for scope in flow.scopes)
+
+        before = exits()
+        for iterations in count():
+            is_open_ended = exits() > before and (is_endless or iterations > MOST_ITERATIONS_WITH_EXITS)
+            if is_open_ended or is_run_time(flag := test()):
+                return Jump("retry")
+            if not flag:
+                break
+            _require_unrollable(iterations + 1)
+            if jump := _flow().block("continue", body):
+                return jump
+        return None
+
+    def run(finish: Run) -> Jump | None:
+        jump = flow.attempt(unrolled)
+        if jump and jump.kind == "retry":
+            flow.loop(lambda: if_(test(), None, finish) or _flow().block("continue", body))
+        return jump
+
+    return _loop(run, otherwise)
+
+
+def guarded(kind: str, body: Run) -> Jump | None:
+    if kind == "try" and _flow().is_inside("if", "loop"):
+        raise refuse(
+            "`try` cannot be under run-time control flow, since a GPU has no exceptions: test with `if`"
+        )
+    with _flow().entered(kind):
+        return body()
+
+
+def _fault_if_conditional(error: BaseException) -> bool:
+    """Whether it is a fault. Otherwise all the warps get here, and Python raises it now."""
+    scopes = [x for x in _flow().scopes if x.is_conditional or x.kind in ("try", "with")]
+    if not (scopes and scopes[-1].is_conditional):
+        return False
+    if not all(scope.is_conditional for scope in scopes):
+        raise refuse(
+            "this would raise at run time, where the `try` or `with` around it cannot see it: test with `if`"
+        )
+    message, values = as_template(fault_message(error))
+    fault_if(Constant.scalar(True, BOOL), message, *values)
+    return True
+
+
+def raising(error: Any) -> Any:
+    if _fault_if_conditional(error() if isinstance(error, type) else error):
+        _flow().builder.steer("exit", label=None)
+        raise PathEnded
+    return error
+
+
+def assertion_failed(*message: Any) -> None:
+    if not _fault_if_conditional(error := AssertionError(*message)):
+        raise error
+
+
+def after_statement() -> None:
+    _flow().unbind_spoiled()
+
+
+def subject(x: Any) -> Any:
+    if any(
+        isinstance(part, Uniform) and is_run_time(part)
+        for part in (x if isinstance(x, tuple | list) else [x])
+    ):
+        raise refuse("`match` takes only constants: compare a run-time value with `if` and `elif`")
+    return x
+
+
+# Expressions
+
+
+def choose(flag: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    if not is_run_time(flag):
+        return if_true() if flag else if_false()
+    return _flow().branch(flag._value, lambda: Jump("value", if_true()), lambda: Jump("value", if_false()))
+
+
+def and_(first: Any, *rest: Callable[[], Any]) -> Any:
+    return choose(truth(first), lambda: and_(rest[0](), *rest[1:]), lambda: first) if rest else first
+
+
+def or_(first: Any, *rest: Callable[[], Any]) -> Any:
+    return choose(truth(first), lambda: first, lambda: or_(rest[0](), *rest[1:])) if rest else first
+
+
+def not_(flag: Any) -> Any:
+    return Number._of((~wrap(flag._value))._value) if is_run_time(flag) else not flag
+
+
+def assign(variable: Any, value: Any) -> Any:
+    variable.__closure__[0].cell_contents = value
+    return value
+
+
+def _is(a: Any, b: Any) -> bool:
+    are_numbers = all(isinstance(x, Operand | int | float | np.generic) for x in (a, b))
+    may_be = (context := current()) and context.flow and id(b) in context.flow.aliases.of(a)
+    if a is not b and (may_be or (are_numbers and (is_run_time(a) or is_run_time(b)))):
+        raise refuse(
+            "whether these are one object is known only at run time: compare with ==, or keep a flag"
+        )
+    return a is b
+
+
+def _in(x: Any, items: Any) -> Any:
+    if type(items) in (tuple, list) and any(map(is_run_time, [x, *items])):
+        return callee(any)(item is x or item == x for item in items)
+    return x in items
+
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    **{name: getattr(operator, name.lower()) for name in ("Eq", "Lt", "Gt")},
+    "NotEq": operator.ne,
+    "LtE": operator.le,
+    "GtE": operator.ge,
+    "Is": _is,
+    "IsNot": lambda a, b: not _is(a, b),
+    "In": _in,
+    "NotIn": lambda x, items: not_(truth(_in(x, items))),
+}
+
+
+def compare(left: Any, comparison: str, evaluate_right: Callable[[], Any], *rest: Any) -> Any:
+    result = _COMPARISONS[comparison](left, right := evaluate_right())
+    return and_(result, lambda: compare(right, *rest)) if rest else result

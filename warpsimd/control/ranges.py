@@ -1,0 +1,65 @@
+"""A `range` that stays a loop."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from warpsimd.dtypes import I64, limits
+from warpsimd.ir import Bounds, Constant, Type, Value
+from warpsimd.operands import Operand, fault_if
+from warpsimd.tracing import current, refuse, why_not_rewritten
+from warpsimd.views import as_index
+
+
+class RunTimeRange:
+    def __init__(self, *bounds: Any) -> None:
+        range(*(1 if isinstance(x, Operand) else x for x in bounds))  # raises as Python would
+        self.start, self.stop, self.step = map(
+            as_index, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        )
+        fault_if((self.step == 0)._value, "the step of a range cannot be zero")
+
+    def __iter__(self) -> Iterator[int]:
+        if not all(isinstance(x._value, Constant) for x in (self.start, self.stop, self.step)):
+            raise refuse(
+                "the length of this range is known only at run time, so it must stand directly in a `for` "
+                f"statement, not in a comprehension, zip() or enumerate(). {why_not_rewritten()}".strip()
+            )
+        return iter(range(self.start, self.stop, self.step))
+
+    def __reversed__(self) -> "RunTimeRange":
+        is_forward, size = self.step > 0, self.step.abs().to_bits().simd_max(1)
+        slack = ((self._distance(self.start) - 1) % size + 1).cast(I64)
+        last = is_forward.select(self.stop - slack, self.stop + slack)
+        stop = is_forward.select(self.start - 1, self.start + 1)
+        return RunTimeRange(self.has_items().select(last, stop), stop, -self.step)
+
+    def has_items(self) -> Any:
+        return ((self.step > 0) & (self.start < self.stop)) | ((self.step < 0) & (self.start > self.stop))
+
+    def _distance(self, index: Any) -> Any:
+        return (self.step > 0).select(self.stop - index, index - self.stop).to_bits()
+
+    def goes_on_after(self, index: Any) -> Any:
+        if (following := index + self.step)._value.is_bounded:
+            return (self.step > 0).select(following < self.stop, following > self.stop)
+        return self._distance(index) > self.step.abs().to_bits()
+
+    def counter(self) -> Value:
+        """Its bounds are what lets `x[k:]` be known to be aligned in `for k in range(0, n, 256)`."""
+        start, stop, step = (x._value.bounds for x in (self.start, self.stop, self.step))
+        low = start.low if step.low >= 0 else min(stop.low + 1, start.high)
+        high = start.high if step.high <= 0 else max(stop.high - 1, start.low)
+        low, high = (min(low, start.low), max(high, start.high)) if step.low < 0 < step.high else (low, high)
+        return Value(
+            Type(I64), bounds=Bounds(max(low, limits(I64)[0]), high, min(start.multiple, step.multiple))
+        )
+
+
+def traced_range(*bounds: Any) -> Any:
+    is_known = all(not isinstance(x, Operand) or isinstance(x._value, Constant) for x in bounds)
+    return range(*bounds) if is_known else RunTimeRange(*bounds)
+
+
+def rolled_range(*bounds: Any) -> Any:
+    """As `range`, but a `for` over it stays a loop even if its bounds are constants."""
+    return RunTimeRange(*bounds) if (context := current()) and context.builder else range(*bounds)

@@ -1,0 +1,75 @@
+"""Run-time values in text, for `print` and the messages of faults.
+
+While tracing, such a value formats itself as a placeholder. So f-strings, `format` and the `repr` of a list
+all work, and the placeholders become operands when the text is printed.
+"""
+
+import re
+import sys
+from typing import Any
+
+from warpsimd.dtypes import BOOL, F64, FLOATS
+from warpsimd.errors import user_frame
+from warpsimd.ir import Constant, Value
+from warpsimd.tracing import apply, apply_all, current, refuse, why_not_rewritten
+
+MOST_SHOWN, SHOWN_AT_EACH_END = 128, 4
+_PLACEHOLDER = re.compile(r"<traced (\d+)>")
+_SPEC = re.compile(r"[<>]?[+ ]?#?0?\d*(\.\d+)?[deEfgGoxX]?")  # what the GPU's printf can do too
+
+
+def placeholder(value: Any, spec: str = "") -> str:
+    context = current()
+    if not (context and context.builder):
+        return "<traced>"
+    if user_frame().f_code in context.not_rewritten:
+        raise refuse(f"this value has no text until the kernel runs, but {why_not_rewritten()}")
+    context.placeholders.append((value, spec))
+    return f"<traced {len(context.placeholders) - 1}>"
+
+
+def vector_text(vector: Any) -> str:
+    lanes = range(vector._type.width)
+    elements = vector._value.data[0] if isinstance(vector._value, Constant) else vector
+    if len(lanes) <= MOST_SHOWN:
+        shown = [str(elements[lane]) for lane in lanes]
+    else:
+        shown = [str(elements[lane]) for lane in range(-SHOWN_AT_EACH_END, SHOWN_AT_EACH_END)]
+        shown = [*shown[SHOWN_AT_EACH_END:], "...", *shown[:SHOWN_AT_EACH_END]]
+    return f"{vector._type}([{', '.join(shown)}])"
+
+
+def as_template(text: str) -> tuple[str, list[Value]]:
+    """A format string, and the scalars that fill it in."""
+    context, template, values = current(), "", []
+    assert context
+    for place, piece in enumerate(_PLACEHOLDER.split(text)):
+        if place % 2 == 0 or int(piece) >= len(context.placeholders):
+            template += (f"<traced {piece}>" if place % 2 else piece).replace("{", "{{").replace("}", "}}")
+            continue
+        handle, spec = context.placeholders[int(piece)]
+        value = handle._value
+        if value.type.width:
+            field, scalars = as_template(vector_text(handle))
+        elif spec:
+            dtype = value.type.dtype
+            format(0.0 if dtype in FLOATS else 0, spec)  # raises as Python would
+            if not _SPEC.fullmatch(spec):
+                raise refuse(f"a run-time value takes only the formats that C's printf has, not {spec!r}")
+            field, scalars = f"{{:{spec}}}", [apply("cast", value, dtype=F64) if dtype in FLOATS else value]
+        else:
+            field, scalars = "{!s}", [value]
+        template += field
+        values += scalars
+    return template, values
+
+
+def print_at_run_time(
+    *objects: Any, sep: str | None = None, end: str | None = None, file: Any = None, flush: bool = False
+) -> None:
+    if file not in (None, sys.stdout):
+        raise refuse("a kernel prints only to the standard output")
+    text, values = as_template(
+        (" " if sep is None else sep).join(map(str, objects)) + ("\n" if end is None else end)
+    )
+    apply_all("print", Constant.scalar(True, BOOL), *values, text=text)

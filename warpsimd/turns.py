@@ -1,0 +1,116 @@
+"""Runs the warps of a block on the "python" backend, one at a time.
+
+A warp keeps its turn until it ends, waits at a barrier, or repeats an atomic to no effect. Only then does
+another thread start, so a kernel that never waits runs in the caller's own.
+"""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+
+from warpsimd.errors import DEADLOCK, KernelFault, Where, different_barriers
+from warpsimd.ir import Constant, Shared
+from warpsimd.memory import Memory
+
+# Plain Python does not show whether a loop has anything left to change, so waiting this long is a deadlock.
+MOST_POLLS = 10_000
+
+
+class _Abandoned(BaseException):
+    """Unwinds a waiting warp after another has failed."""
+
+
+class Block:
+    def __init__(
+        self, warps: int, run_warp: Callable[["Block", int], None], memories: Sequence[Memory]
+    ) -> None:
+        self._run_warp = run_warp
+        self._memories = list(memories)
+        self._ready = deque(range(warps))
+        self._at_barrier: dict[int, Where] = {}
+        self._started: set[int] = set()
+        self._running: int | None = None
+        self._failure: BaseException | None = None
+        self._changed = threading.Condition()
+        self._shared: dict[Hashable, Constant] = {}
+        self._allocations = Counter[Hashable]()
+        self._clock, self._attempts, self._polls = 0, set[Hashable](), 0
+
+    def run(self) -> None:
+        self._running = self._ready.popleft()
+        self._work()
+        try:
+            with self._changed:
+                self._changed.wait_for(lambda: self._running is None)
+        except BaseException as interrupt:
+            self._fail(interrupt)
+        if self._failure:
+            raise self._failure
+
+    def _work(self) -> None:
+        """Runs warps in this thread for as long as the next one has none of its own."""
+        try:
+            while (warp := self._running) is not None:
+                self._started.add(warp)
+                self._run_warp(self, warp)
+                if self._pass_turn():
+                    break
+        except BaseException as failure:
+            self._fail(failure)
+
+    def _fail(self, failure: BaseException) -> None:
+        with self._changed:
+            self._failure, self._running = self._failure or failure, None
+            self._changed.notify_all()
+
+    def _pass_turn(self) -> bool:
+        """Whether the next warp has a thread already."""
+        with self._changed:
+            if not self._ready and self._at_barrier:
+                first, *others = dict.fromkeys(self._at_barrier.values())
+                if others:
+                    raise different_barriers(first, others[0])
+                self._ready += sorted(self._at_barrier)
+                self._at_barrier.clear()
+                self._polls = 0
+            self._running = self._ready.popleft() if self._ready and not self._failure else None
+            self._changed.notify_all()
+            return self._running is None or self._running in self._started
+
+    def _wait(self, warp: int) -> None:
+        if not self._pass_turn():
+            threading.Thread(target=self._work, daemon=True).start()
+        with self._changed:
+            self._changed.wait_for(lambda: self._running in (warp, None))
+        if self._failure:
+            raise _Abandoned
+
+    def barrier(self, where: Where) -> None:
+        if (warp := self._running) is not None:
+            self._at_barrier[warp] = where
+            self._wait(warp)
+
+    def after_atomic(self, attempt: Hashable) -> None:
+        """A warp that tries the same thing again, with no change in memory, is waiting for another."""
+        if (clock := sum(memory.changes for memory in self._memories)) != self._clock:
+            self._clock, self._polls = clock, 0
+            self._attempts.clear()
+        self._polls = self._polls + 1 if (self._running, attempt) in self._attempts else 0
+        self._attempts.add((self._running, attempt))
+        if self._polls > MOST_POLLS:
+            raise KernelFault(DEADLOCK)
+        if self._polls and (warp := self._running) is not None:
+            self._ready.append(warp)
+            self._wait(warp)
+
+    def shared(self, buffer: Shared) -> Constant:
+        """The warps get one array for their first call from a line, another for their second, and so on."""
+        site = buffer.where, buffer.type, buffer.size
+        self._allocations[self._running, site] += 1
+        if (key := (site, self._allocations[self._running, site])) not in self._shared:
+            self._memories.append(Memory.of_blocks(buffer, np.zeros((1, 1), int)))
+            self._shared[key] = Constant(buffer.type, self._memories[-1])
+            self._shared[key].bounds = buffer.bounds
+        return self._shared[key]
