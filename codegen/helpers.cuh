@@ -142,9 +142,6 @@ __device__ inline float approximate_tanh(float x) { asm("tanh.approx.f32 %0, %0;
 // approximate_rsqrt
 __device__ inline float approximate_rsqrt(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 
-// approximate_rcp
-__device__ inline float approximate_rcp(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-
 // WARP_FOLD
 #if __CUDA_ARCH__ >= 800
 #define WARP_FOLD(name, folded) template <class T> __device__ T warp_##name(T x) { return __reduce_##name##_sync(ALL_LANES, x); }

@@ -1,4 +1,5 @@
 import contextlib
+import math
 import subprocess
 import sys
 import types
@@ -120,9 +121,9 @@ def test_elementwise_refuses_cross_lane_operations(backend, mistake):
 @pytest.mark.parametrize(
     "mistake",
     [
-        lambda x, n: x if n > 0 else -x,
+        lambda x, n: sum(x for i in range(3) if n > i),
         lambda x, n: sum(x for _ in range(n)),
-        lambda x, n: x * float(n),
+        lambda x, n: x * math.sqrt(n),
         lambda x, n: np.asarray(x),
         lambda x, n: np.sum(x),
     ],

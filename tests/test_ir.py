@@ -5,24 +5,32 @@ import numpy as np
 import pytest
 
 from warpsimd.builder import Builder
+from warpsimd.codegen.cuda import STATEMENTS
 from warpsimd.codegen.spelling import SPELLINGS
 from warpsimd.dtypes import BOOL, F32, I8, I32, I64, U8, U64, limits
 from warpsimd.emulator import Emulator
 from warpsimd.errors import KernelFault, Where
-from warpsimd.ir import Body, Bounds, Constant, Function, Grid, Op, Type, Value
+from warpsimd.ir import CONTROL_FLOW, Body, Bounds, Constant, Function, Grid, Op, Type, Value
 from warpsimd.memory import Memory
-from warpsimd.ops import OPS, compute
+from warpsimd.ops import LOWERED_AWAY, OPS, compute
 from warpsimd.verify import InvalidIR, verify
 
 WHERE = Where("example.py", 1)
 
 
-def test_every_op_is_spelled_in_cuda_or_lowered_away():
-    lowered_away, printed_as_statements = (
-        {"reduce", "swizzle", "load", "store", "fault"},
-        {"gather", "scatter"},
-    )
-    assert set(SPELLINGS) == set(OPS) - lowered_away - printed_as_statements
+@pytest.mark.parametrize("name", sorted({*OPS, *CONTROL_FLOW, *SPELLINGS, *STATEMENTS}))
+def test_every_op_has_a_type_rule_a_meaning_and_one_way_to_cuda(name):
+    if name not in CONTROL_FLOW:
+        assert callable(OPS[name].rule)
+        assert callable(OPS[name].meaning)
+    assert [name in table for table in (SPELLINGS, STATEMENTS, LOWERED_AWAY)].count(True) == 1
+
+
+def test_an_op_that_lowering_should_replace_cannot_be_left():
+    x, total = Value(Type(F32, 32)), Value(Type(F32))
+    function = Function("f", WHERE, (x,), Body([Op("reduce", (x,), {"fold": "add"}, (total,), WHERE)]))
+    with pytest.raises(InvalidIR, match="reduce is left"):
+        verify(function, lowered=True)
 
 
 def test_the_verifier_refuses_broken_ir():

@@ -62,11 +62,12 @@ class Emulator:
         num_blocks = [np.array([[count]]) for count in blocks]
         total = math.prod(blocks) * self.warps_per_block
         for first in range(0, total, self.batch):
-            warps = np.arange(first, min(first + self.batch, total))[:, None]
+            warps = np.arange(first, min(first + self.batch, total))
             block, warp = np.divmod(warps, self.warps_per_block)
-            inputs = [*common, *np.unravel_index(block, blocks, order="F"), *num_blocks, warp]
+            block_id = [axis[:, None] for axis in np.unravel_index(block, blocks, order="F")]
+            inputs = [*common, *block_id, *num_blocks, warp[:, None]]
             values: dict[Any, Any] = dict(zip(self.function.inputs, inputs, strict=True))
-            values.update((x, Memory.of_blocks(x, block - block[0])) for x in self.function.shared)
+            values.update((x, Memory.of_blocks(x, block[:, None] - block[0])) for x in self.function.shared)
             _Batch(self, values, len(warps)).run()
 
 

@@ -72,7 +72,6 @@ MATH_FUNCTIONS: dict[str, Callable[[Data], Data]] = {
     **{name: getattr(np, name) for name in ("exp2", "log", "log2", "log10", "sin", "cos", "tanh")},
     "erf": np.vectorize(math.erf, otypes=[F64]),
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "rcp": np.reciprocal,
 }
 
 

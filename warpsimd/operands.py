@@ -29,9 +29,8 @@ class Operand(Handle):
 
     def _concrete(self, use: str) -> Data:
         if not isinstance(self._value, Constant):
-            raise refuse(
-                f"this value is known only when the kernel runs, so it cannot be {use}: {why_not_rewritten() or _REMEDY}"
-            )
+            remedy = why_not_rewritten() or _REMEDY
+            raise refuse(f"this value is known only when the kernel runs, so it cannot be {use}: {remedy}")
         if (context := current()) and not context.builder:
             context.has_branched = True
         data: Data = self._value.data

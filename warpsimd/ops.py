@@ -260,6 +260,9 @@ OPS: dict[str, Definition] = {
 }
 
 
+LOWERED_AWAY = ("reduce", "swizzle", "lookup", "load", "store")
+
+
 def result_types(name: str, operands: Sequence[Value], attrs: Mapping[str, Any]) -> tuple[Type, ...]:
     types = OPS[name].rule(*(operand.type for operand in operands), **attrs)
     return (types,) if isinstance(types, Type) else types

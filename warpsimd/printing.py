@@ -13,7 +13,7 @@ from warpsimd.errors import user_frame
 from warpsimd.ir import Constant, Value
 from warpsimd.tracing import apply, apply_all, current, refuse, why_not_rewritten
 
-MOST_SHOWN, SHOWN_AT_EACH_END = 128, 4
+MOST_SHOWN, SHOWN_AT_EACH_END = 128, 3
 _PLACEHOLDER = re.compile(r"<traced (\d+)>")
 _SPEC = re.compile(r"[<>]?[+ ]?#?0?\d*(\.\d+)?[deEfgGoxX]?")  # what the GPU's printf can do too
 

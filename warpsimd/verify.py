@@ -3,7 +3,7 @@
 from warpsimd.dtypes import BOOL
 from warpsimd.errors import CompileError
 from warpsimd.ir import CONTROL_FLOW, WARP_SIZE, Body, Constant, Function, Label, Op, Type, Value
-from warpsimd.ops import OPS, result_types
+from warpsimd.ops import LOWERED_AWAY, OPS, result_types
 
 
 class InvalidIR(AssertionError):
@@ -16,6 +16,8 @@ def verify(function: Function, *, lowered: bool = False) -> Function:
         for op in function.body.walk():
             if any(value.type.width not in (None, WARP_SIZE) for value in op.operands + op.results):
                 raise InvalidIR(f"{op.where}: {op.name} has more or less than one element per lane")
+            if op.name in LOWERED_AWAY:
+                raise InvalidIR(f"{op.where}: {op.name} is left after lowering")
     return function
 
 

@@ -21,7 +21,7 @@ class RunTimeRange:
     def __iter__(self) -> Iterator[int]:
         if not all(isinstance(x._value, Constant) for x in (self.start, self.stop, self.step)):
             raise refuse(
-                "the length of this range is known only at run time, so it must stand directly in a `for` "
+                "this range is known only when the kernel runs, so it must stand directly in a `for` "
                 f"statement, not in a comprehension, zip() or enumerate(). {why_not_rewritten()}".strip()
             )
         return iter(range(self.start, self.stop, self.step))
