@@ -16,6 +16,7 @@ IR = [
     "meanings",
     "memory",
     "ops",
+    "packing",
     "prune",
     "rebuild",
     "rounding",

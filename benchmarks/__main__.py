@@ -25,10 +25,11 @@ def main() -> None:
     versions = sorted({f"{x.name} {x.version}" for x in distributions() if x.name in PACKAGES})
     print(", ".join([f"Python {platform.python_version()}", *versions]))
     if ws.has_gpu():
-        from benchmarks import accuracy, gpu_timing, launch_cost, user_functions
+        from benchmarks import accuracy, algorithms, gpu_timing, launch_cost, user_functions
 
         print(gpu_timing.describe_card())
         show([gpu_timing.measure(case) for case in user_functions.CASES if only in case.name])
+        show([algorithms.measure(name) for name in algorithms.WORKLOADS if only in name])
         show([launch_cost.launch_cost()] if only in launch_cost.NAME else [])
         show([accuracy.measure(name) for name in accuracy.REFERENCES if only in accuracy.NAME.format(name)])
     else:

@@ -9,7 +9,7 @@ import numpy as np
 from warpsimd.codegen.lanes import Lanes, Registers
 from warpsimd.codegen.layout import Layout
 from warpsimd.dtypes import F32, FLOATS, I32, INTEGERS, SIGNED, U32, U64, Data
-from warpsimd.ir import WARP_SIZE, Value
+from warpsimd.ir import WARP_SIZE, Constant, Value
 from warpsimd.meanings import identity, next_power_of_two
 
 
@@ -131,6 +131,26 @@ def _ballot(lanes: Lanes, predicate: Value) -> Value:
         return bits
     first_lane = lanes.cast(lanes.emit("and", lanes.lane_in_warp, WARP_SIZE - lanes.count), U64)
     return lanes.emit("and", lanes.emit("shr", bits, first_lane), 2**lanes.count - 1)
+
+
+def rank(lanes: Lanes, layout: Layout, flags: Registers) -> tuple[Registers, Value]:
+    """For each element, how many true ones come before it. Also how many there are in all."""
+    emit, flags = lanes.emit, _pad(lanes, layout, flags, "or")
+    lower_lanes = emit("sub", emit("shl", 1, lanes.cast(lanes.lane, U32)), 1)
+    ranks: Registers = []
+    total: Value = Constant.scalar(0, I32)
+
+    def plus_count(number: Value, bits: Value) -> Value:
+        return emit("add", number, lanes.cast(emit("count_ones", bits), I32))
+
+    for first in range(0, len(flags), layout.run):
+        strip, before = flags[first : first + layout.run], total
+        for ballot in (lanes.cast(_ballot(lanes, flag), U32) for flag in strip):
+            before, total = plus_count(before, emit("and", ballot, lower_lanes)), plus_count(total, ballot)
+        for flag in strip:
+            ranks.append(before)
+            before = emit("add", before, lanes.cast(flag, I32))
+    return ranks, total
 
 
 def vote(lanes: Lanes, layout: Layout, registers: Registers) -> Value:

@@ -7,6 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+import numpy as np
+
 from warpsimd.codegen.lower import Lowered
 from warpsimd.codegen.spelling import from_bits, literal, spell
 from warpsimd.codegen.text import comment, file_name, identifier, printf_calls
@@ -194,7 +196,10 @@ class _Printer:
 
     def branch(self, op: Op) -> None:
         targets, (then, otherwise) = self.declare_results(op), op.bodies
-        self.line(f"if ({self.text(op.operands[0])}) {{", op.where)
+        condition = self.text(op.operands[0])
+        if not (then.ops or then.results):
+            condition, then, otherwise = f"!{self.operand(op.operands[0])}", otherwise, then
+        self.line(f"if ({condition}) {{", op.where)
         self.indented(then, targets)
         if otherwise.ops or otherwise.results:
             self.line("} else {")
@@ -222,9 +227,10 @@ class _Printer:
 
     def element(self, op: Op) -> str:
         _, buffer, offset, payload, *_ = op.operands
-        pointer, dtype = self.text(buffer), payload.type.dtype
+        pointer, per_word = self.text(buffer), op.attrs.get("per_word")
+        dtype = np.dtype(f"u{4 // per_word}") if per_word else payload.type.dtype
         pointer = pointer if dtype == buffer.type.dtype else f"(({NAMES[dtype]}*){pointer})"
-        return f"{pointer}[{self.text(offset)}]"
+        return f"{'*(u32*)&' if per_word else ''}{pointer}[{self.text(offset)}]"
 
     def payload(self, op: Op) -> tuple[str, str]:
         """The type that an access moves, and its fill or stored value."""

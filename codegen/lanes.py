@@ -6,13 +6,16 @@ import numpy as np
 
 from warpsimd.builder import Builder
 from warpsimd.codegen.layout import Layout
-from warpsimd.dtypes import BOOL, F32, HALVES, I32, INTEGERS, U32, U64, Data, DType
+from warpsimd.dtypes import BOOL, F32, HALVES, I32, I64, INTEGERS, U32, U64, Data, DType
 from warpsimd.ir import WARP_SIZE, Constant, Value
+from warpsimd.simplify import bounds_of
 
 Registers = list[Value]
 
 # These take f16 and bf16 as they are. The GPU computes the other lanewise ops in f32.
 _KEEPS_HALVES = ("select", "bitcast", "fma")
+_COMPARISONS = ("eq", "ne", "lt", "le")
+_NARROWS = (*_COMPARISONS, "add", "sub", "mul", "div_trunc", "rem_trunc", "min", "max", "and", "select")
 
 
 class Lanes:
@@ -21,6 +24,7 @@ class Lanes:
     def __init__(self, builder: Builder, count: int) -> None:
         self.builder = builder
         self.count = count
+        self._narrow: dict[Value, Value] = {}
         self.lane_in_warp = builder.emit("iota", dtype=I32, width=WARP_SIZE)
         self.lane = self.emit("and", self.lane_in_warp, count - 1) if count < WARP_SIZE else self.lane_in_warp
         self.lane_in_warp.name = self.lane.name = "lane"
@@ -34,8 +38,26 @@ class Lanes:
         result = self.builder.emit(name, *(self.cast(value, F32) for value in values), **attrs)
         return self.cast(result, dtype) if result.type.dtype == F32 else result
 
+    def narrowed(self, name: str, *operands: Value, **attrs: Any) -> Value:
+        """As `emit`, but in 32 bits where that is enough. The GPU takes two instructions for most i64 ops."""
+        wide = [x for x in operands if x.type.dtype == I64]
+        if name == "cast" and operands[0].type.dtype in INTEGERS and attrs["dtype"] in INTEGERS:
+            return self.cast(operands[0], attrs["dtype"])
+        if name not in _NARROWS or not wide or not all(x.bounds.fit(I32) for x in wide):
+            return self.emit(name, *operands, **attrs)
+        narrow = [self.cast(x, I32) if x in wide else x for x in operands]
+        if name not in _COMPARISONS and not bounds_of(name, operands, attrs, I64).fit(I32):
+            return self.emit(name, *(self.cast(x, I64) for x in narrow))  # a product is then one instruction
+        result = self.builder.emit(name, *narrow)
+        return result if name in _COMPARISONS else self.cast(result, I64)
+
     def cast(self, value: Value, dtype: DType) -> Value:
-        return self.builder.emit("cast", value, dtype=dtype)
+        if dtype == I32 and value in self._narrow:
+            return self._narrow[value]
+        result = self.builder.emit("cast", value, dtype=dtype)
+        if (value.type.dtype, dtype) == (I32, I64):
+            self._narrow[result] = value
+        return result
 
     def spread(self, value: Value) -> Value:
         """With an element for each lane, even if it is uniform."""

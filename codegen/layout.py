@@ -58,8 +58,12 @@ class Plan:
                 runs[op.operands[-1].type.width or 1] = 1
         self._layouts = {width: Layout(width, self.lanes, run) for width, run in runs.items()}
 
-        staged = {op.operands[0].type for op in ops if op.name == "lookup" and self.stages_lookup(op)}
-        staged_bytes = sum((x.width or 1) * x.dtype.itemsize for x in staged)
+        staged = {
+            op.operands[0].type
+            for op in ops
+            if op.name == "compress" or (op.name == "lookup" and self.stages_lookup(op))
+        }
+        staged_bytes = sum((x.width or 1) * x.dtype.itemsize for x in staged) * WARP_SIZE // self.lanes
         packed = WARPS_PER_BLOCK if staged_bytes * WARPS_PER_BLOCK <= PORTABLE_SHARED_BYTES else 1
         self.warps_per_block = (function.grid and function.grid.warps_per_block) or packed
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from warpsimd.builder import Builder
-from warpsimd.codegen import cross_lane, layout, memory
+from warpsimd.codegen import cross_lane, layout, memory, staging
 from warpsimd.codegen.lanes import Lanes, Registers
-from warpsimd.dtypes import BOOL, F64, I64
-from warpsimd.ir import WARP_SIZE, Body, Constant, Function, Grid, Op, Shared, Type, Value
+from warpsimd.dtypes import BOOL, F64, I32, I64
+from warpsimd.ir import WARP_SIZE, Body, Constant, Function, Grid, Op, Type, Value
 from warpsimd.ops import OPS, Kind
 from warpsimd.rebuild import Rebuilder
 from warpsimd.verify import verify
@@ -59,13 +59,17 @@ class _Lowering(Rebuilder):
         )
         self.lanes = Lanes(self.builder, self.plan.lanes)
         self.ordering = memory.Ordering(self.lanes, may_alias)
-        self.staging: dict[Type, Shared] = {}
+        self.staging = staging.Staging(self.lanes, self.grid)
+        self.warp_in_block = self.grid.warp_in_block
+        if any(op.name == "loop" for op in function.body.walk()):
+            # The compiler knows that a shuffle's result is uniform, and so that the warp stays converged.
+            spread = self.lanes.spread(self.lanes.cast(self.warp_in_block, I32))
+            self.warp_in_block = self.lanes.cast(self.lanes.from_first_lane(spread), I64)
+        self.copies[self.grid.warp_in_block] = [self.warp_in_block]
 
     def lower_independent_warps(self, logical: Grid) -> None:
         emit, (total,), groups = self.lanes.emit, logical.num_blocks, WARP_SIZE // self.plan.lanes
-        warp = emit(
-            "add", emit("mul", self.grid.block_id[0], self.plan.warps_per_block), self.grid.warp_in_block
-        )
+        warp = emit("add", emit("mul", self.grid.block_id[0], self.plan.warps_per_block), self.warp_in_block)
         first = emit("mul", warp, groups)
         warp.name = "warp"
 
@@ -134,7 +138,7 @@ class _Lowering(Rebuilder):
         if op.name == "splat":
             return [[scalar for (scalar,) in columns]]
         name = "div_shared" if _shares_divisor(op, len(columns)) else op.name
-        return [[self.lanes.emit(name, *operands, **op.attrs) for operands in columns]]
+        return [[self.lanes.narrowed(name, *operands, **op.attrs) for operands in columns]]
 
     def _guarded(self, op: Op, width: int | None, columns: list[tuple[Value, ...]]) -> list[Sequence[Value]]:
         """Ops whose first operand enables them, which it must not do in idle lanes."""
@@ -170,27 +174,11 @@ class _Lowering(Rebuilder):
         if op.name == "swizzle":
             return cross_lane.swizzle(lanes, source, vectors, self.plan[result.width], op.attrs["indices"])
         if op.name == "lookup" and self.plan.stages_lookup(op):
-            return self._staged_lookup(op, *vectors)
+            return self.staging.lookup(source, vectors[0], self.plan[result.width], vectors[1])
+        if op.name == "compress":
+            return self.staging.compress(source, *vectors)
+        if op.name == "rank":
+            return cross_lane.rank(lanes, source, vectors[0])[0]
         if op.name == "lookup":
             return [cross_lane.lookup(lanes, source, vectors[0], i, not result.width) for i in vectors[1]]
         return [_ONE_REGISTER[op.name](lanes, source, vectors[0], **op.attrs)]
-
-    def _staged_lookup(self, op: Op, registers: Registers, indices: Registers) -> Registers:
-        lanes, vector = self.lanes, op.operands[0].type
-        source, target = self.plan[vector.width], self.plan[op.results[0].type.width]
-        length = source.width * self.plan.warps_per_block
-        buffer = self.staging.setdefault(vector, Shared(vector.dtype, length, op.where))
-        base = lanes.emit("mul", self.grid.warp_in_block, source.width)
-
-        def access(
-            name: str, held: layout.Layout, register: int, index: Value, x: Value
-        ) -> tuple[Value, ...]:
-            offset = lanes.emit("add", base, lanes.cast(index, I64))
-            return self.builder.emit_all(name, lanes.is_live(held, register), buffer, offset, x)
-
-        lanes.effect("sync_warp")
-        for i, register in enumerate(registers):
-            access("scatter", source, i, lanes.element(source, i), register)
-        lanes.effect("sync_warp")
-        zero = Constant.scalar(0, vector.dtype)
-        return [access("gather", target, i, index, zero)[0] for i, index in enumerate(indices)]

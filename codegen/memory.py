@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from warpsimd.codegen.lanes import Lanes, Registers
 from warpsimd.codegen.layout import Layout
 from warpsimd.dtypes import I32, I64, U32, U64
-from warpsimd.ir import Op, Shared, Value
+from warpsimd.ir import Constant, Op, Shared, Value
+from warpsimd.packing import Packing
 
 PER_LANE = {"load": "gather", "store": "scatter"}
 ACCESSES = ("load", "store", "gather", "scatter", "atomic")
@@ -16,9 +17,13 @@ def access_vector(
 ) -> Registers:
     """`payload` is the fill of a load, or what a store writes."""
     emit, (buffer, offset, stride, count, *rows) = lanes.emit, place
+
+    def at_most(size: Value, limit: int) -> Value:
+        return lanes.cast(lanes.narrowed("min", size, Constant.scalar(limit)), I32)
+
     columns = op.attrs.get("columns") or layout.width
-    count = lanes.cast(emit("min", count, columns), I32)
-    row_count = lanes.cast(emit("min", rows[1], layout.width // columns), I32) if rows else count
+    count = at_most(count, columns)
+    row_count = at_most(rows[1], layout.width // columns) if rows else count
 
     def locate(register: int) -> tuple[Value, Value]:
         """Whether the element is in the view, and its offset: one base plus a constant, if it can be."""
@@ -35,26 +40,32 @@ def access_vector(
             ]
         position, tests = offset, [enabled[register]]
         for index, _, step, _ in parts:
-            position = emit("add", position, emit("mul", lanes.cast(index, I64), step))
+            position = emit("add", position, lanes.narrowed("mul", lanes.cast(index, I64), step))
         for index, shift, step, limit in parts:
             position = emit("add", position, emit("mul", step, shift))
             tests.append(emit("and", emit("lt", emit("add", index, shift), limit), tests[-1]))
         return tests[-1], position
 
-    def in_runs_of(run: int) -> Registers:
-        results: Registers = []
-        for i in range(0, len(payload), run):
-            inside, position = locate(i)
-            results += lanes.builder.emit_all(
-                PER_LANE[op.name], inside, buffer, position, *payload[i : i + run]
-            )
-        return results
+    packing = Packing(lanes.builder.emit, payload[0].type.dtype, layout.run if op.name == "load" else 1)
+
+    def access(register: int, values: Registers, **attrs: int) -> tuple[Value, ...]:
+        inside, position = locate(register)
+        return lanes.builder.emit_all(PER_LANE[op.name], inside, buffer, position, *values, **attrs)
+
+    def singly() -> Registers:
+        return packing.pack([x for i, value in enumerate(payload) for x in access(i, [value])])
+
+    def in_runs() -> Registers:
+        starts = range(0, len(payload), layout.run)
+        return [
+            x for i in starts for x in access(i, packing.pack(payload[i : i + layout.run]), **packing.attrs)
+        ]
 
     # A view that ends inside a run is taken element by element. Only the last warp of a row meets one.
     ragged = emit("ne", emit("and", count, layout.run - 1), 0)
     if ragged.type.width:
         ragged = emit("any", ragged)
-    return list(lanes.builder.branch(ragged, lambda: in_runs_of(1), lambda: in_runs_of(layout.run)))
+    return packing.unpack(lanes.builder.branch(ragged, singly, in_runs))
 
 
 def access_scalar(lanes: Lanes, name: str, enabled: Value, place: list[Value], payload: Value) -> Registers:

@@ -11,7 +11,7 @@ WARPS, SOFTENING = 4, 0.01
 TILE = 32 * WARPS
 
 
-@ws.kernel
+@ws.kernel(fast_math=True)  # the hardware's rsqrt
 def accelerate(bodies: View, out: View) -> None:
     """A row of `bodies` is x, y, z and the mass."""
     V, lane = Simd[f32, Literal[32]], Simd[i32, Literal[32]].iota()

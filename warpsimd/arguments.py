@@ -20,6 +20,7 @@ from warpsimd.simd import Vector
 from warpsimd.untyped import Number
 
 UNIT_STRIDE, NO_STRIDE = -1, 0
+MAX_SMALL = 2**31 - 1  # sizes and strides up to this let most index arithmetic have 32 bits
 
 
 class ScalarArgument(NamedTuple):
@@ -54,7 +55,8 @@ def facts(argument: Argument) -> Any:
     strides = [UNIT_STRIDE if stride == 1 else math.gcd(stride, widest) for stride in argument.strides]
     if argument.strides and argument.strides[-1] == 0:
         strides[-1] = NO_STRIDE
-    return argument.dtype, argument.alignment, tuple(strides)
+    is_small = max(map(abs, argument.shape + argument.strides), default=0) <= MAX_SMALL
+    return argument.dtype, argument.alignment, tuple(strides), is_small
 
 
 class Call(NamedTuple):

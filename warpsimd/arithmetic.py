@@ -89,6 +89,9 @@ def floor_divmod(a: Any, b: Any) -> tuple[Any, Any]:
     if common_type(a._value.type, b._value.type).dtype in HALVES:
         quotient, modulus = floor_divmod(a.cast(F32), b.cast(F32))
         return quotient.cast(a.dtype), modulus.cast(a.dtype)
+    divisor = b._value.bounds.low
+    if b._value.is_always(divisor) and divisor > 0 and divisor.bit_count() == 1:
+        return a >> (b - 1).count_ones().cast(b.dtype), a & b - 1
     remainder = _truncated("rem_trunc", a, b)
     rounded_up = (remainder != 0) & ((remainder < 0) ^ (b < 0))
     modulus = rounded_up.select(remainder + b, remainder)

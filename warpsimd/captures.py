@@ -20,7 +20,7 @@ from types import (
 from typing import Any
 
 _UNBOUND = object()
-_LIBRARIES = ("cupy", "jax", "numpy", "torch", "warpsimd")
+_LIBRARIES = ("_pytest", "cupy", "jax", "numpy", "torch", "warpsimd")
 _STANDARD_LIBRARY = os.path.dirname(dis.__file__)
 
 # How to get at what these hold, without running any code of a subclass.

@@ -60,6 +60,9 @@ class Bounds(NamedTuple):
     def of_type(cls, dtype: DType) -> Bounds:
         return cls(-1, 1) if dtype in FLOATS else cls(*limits(dtype))
 
+    def fit(self, dtype: DType) -> bool:
+        return limits(dtype)[0] <= self.low and self.high <= limits(dtype)[1]
+
 
 class Value:
     """A parameter or an op's result. Values are compared by identity."""

@@ -127,6 +127,12 @@ def lookup(x: Data, index: Data) -> Data:
     return np.take_along_axis(x, index % x.shape[1], axis=1)
 
 
+def compress(x: Data, mask: Data) -> Data:
+    """The elements after the chosen ones are 0."""
+    chosen_first = np.argsort(~mask, axis=1, kind="stable")
+    return np.take_along_axis(np.where(mask, x, np.zeros_like(x)), chosen_first, axis=1)
+
+
 def match_any(x: Data) -> Data:
     return bitmask((x[:, :, None] == x[:, None, :]).reshape(-1, x.shape[1])).reshape(x.shape)
 

@@ -61,8 +61,11 @@ class Memory:
             self.unwritten[positions] = 0
 
 
-def gather(enabled: Data, memory: Memory, offset: Data, *fills: Data) -> tuple[Data, ...]:
+def gather(enabled: Data, memory: Memory, offset: Data, *fills: Data, per_word: int = 1) -> tuple[Data, ...]:
     typed = memory.as_type(fills[0].dtype)
+    if per_word > 1:
+        assert not (enabled & (offset % per_word != 0)).any(), "a misaligned word"
+        offset = offset // per_word
     enabled, position, *results = np.broadcast_arrays(enabled, offset + typed.origin, *fills)
     positions = typed.checked(position[enabled], len(fills))
     results = [result.copy() for result in results]

@@ -119,6 +119,16 @@ def _lookup(source: Type, index: Type) -> Type:
     return Type(source.dtype, index.width)
 
 
+def _rank(mask: Type) -> Type:
+    _any(mask)
+    return Type(I32, mask.width)
+
+
+def _compress(source: Type, mask: Type) -> Type:
+    _require(source.width and mask == Type(BOOL, source.width), "compress takes a vector and a mask as wide")
+    return source
+
+
 def _match_any(source: Type) -> Type:
     _require(source.dtype in (U32, U64) and 0 < (source.width or 0) <= WARP_SIZE, "not a warp of bits")
     return Type(U64, source.width)
@@ -159,9 +169,7 @@ def _load(enabled: Type, buffer: Type, *place_and_fill: Type, columns: int | Non
     return fill
 
 
-def _gather(
-    enabled: Type, buffer: Type, offset: Type, *fills: Type, unique: bool = False
-) -> tuple[Type, ...]:
+def _gather(enabled: Type, buffer: Type, offset: Type, *fills: Type, **_: int) -> tuple[Type, ...]:
     _require(WIDEST_ACCESS % (len(fills) * fills[0].dtype.itemsize) == 0, "no access has this size")
     return (_access(enabled, buffer, [offset], fills),) * len(fills)
 
@@ -237,6 +245,7 @@ OPS: dict[str, Definition] = {
     "print": _effect(_print, meanings.print_once_per_warp),
     # Offsets count elements of the type that is accessed, which need not be the buffer's. Several values
     # are an aligned run of neighbours. Of lanes that scatter to one place the highest wins, unless `unique`.
+    # With `per_word`, a gather gives u32 words but its offsets count the smaller elements in them.
     "gather": Definition(Kind.READ, _gather, memory.gather),
     "scatter": _effect(_gather, memory.scatter),
     "atomic": Definition(Kind.EFFECT, _atomic, memory.atomic),
@@ -247,6 +256,8 @@ OPS: dict[str, Definition] = {
     "reduce": Definition(Kind.CROSS_LANE, _reduce, meanings.reduce),
     "swizzle": Definition(Kind.CROSS_LANE, _swizzle, meanings.swizzle),
     "lookup": Definition(Kind.CROSS_LANE, _lookup, meanings.lookup),  # its indices are in range
+    "rank": Definition(Kind.CROSS_LANE, _rank, lambda mask: mask.cumsum(axis=1, dtype=I32) - mask),
+    "compress": Definition(Kind.CROSS_LANE, _compress, meanings.compress),
     "load": Definition(Kind.READ, _load, memory.load),
     "store": _effect(_load, memory.store),
     # Lowering makes these.
@@ -260,7 +271,7 @@ OPS: dict[str, Definition] = {
 }
 
 
-LOWERED_AWAY = ("reduce", "swizzle", "lookup", "load", "store")
+LOWERED_AWAY = ("reduce", "swizzle", "lookup", "rank", "compress", "load", "store")
 
 
 def result_types(name: str, operands: Sequence[Value], attrs: Mapping[str, Any]) -> tuple[Type, ...]:

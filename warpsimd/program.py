@@ -10,13 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpsimd import gpu
-from warpsimd.arguments import NO_STRIDE, UNIT_STRIDE, Argument, ConstArgument, ScalarArgument, facts
+from warpsimd.arguments import (
+    MAX_SMALL,
+    NO_STRIDE,
+    UNIT_STRIDE,
+    Argument,
+    ConstArgument,
+    ScalarArgument,
+    facts,
+)
 from warpsimd.arrays import Array, moved
 from warpsimd.backends import Target
 from warpsimd.codegen.cuda import Source, to_cuda
 from warpsimd.codegen.lower import lower
 from warpsimd.codegen.nvrtc import Binary, compile_cuda
-from warpsimd.dtypes import I64, U64, Data, limits
+from warpsimd.dtypes import I64, U64, Data
 from warpsimd.emulator import Emulator
 from warpsimd.errors import KernelFault
 from warpsimd.ir import Bounds, Constant, Function, Op, Type, Value, require_shared_fits
@@ -82,13 +90,14 @@ def _stand_in(argument: Argument, params: list[Value]) -> Any:
         params.append(Value(Type(I64), f"{name}.{role}", bounds))
         return wrap(Constant.scalar(bounds.low) if bounds.low == bounds.high else params[-1])
 
-    dtype, alignment, stride_facts = facts(argument)
+    dtype, alignment, stride_facts, is_small = facts(argument)
+    most = MAX_SMALL if is_small else MAX_SIZE
     buffer = Value(Type(dtype, is_buffer=True), name, Bounds(0, 2**64, alignment))
     params.append(buffer)
     known = {UNIT_STRIDE: Bounds(1, 1), NO_STRIDE: Bounds(0, 0)}
-    sizes = tuple(declare(f"size{axis}", Bounds(0, MAX_SIZE)) for axis in range(len(stride_facts)))
+    sizes = tuple(declare(f"size{axis}", Bounds(0, most)) for axis in range(len(stride_facts)))
     strides = tuple(
-        declare(f"stride{axis}", known.get(fact) or Bounds(*limits(I64), fact))
+        declare(f"stride{axis}", known.get(fact) or Bounds(-most, most, fact))
         for axis, fact in enumerate(stride_facts)
     )
     return View(name, buffer, dtype, i64(0), sizes, strides)

@@ -18,6 +18,8 @@ def bounds_of(name: str, operands: Sequence[Value], attrs: Mapping[str, Any], dt
     least, greatest = limits(dtype)
     if name == "iota":
         return Bounds(0, attrs["width"] - 1)
+    if name == "rank":
+        return Bounds(0, (operands[0].type.width or 1) - 1)
     low, high, multiple = _exact_bounds(name, [operand.bounds for operand in operands], dtype)
     if low < least or high > greatest:
         low, high = least, greatest
@@ -56,7 +58,7 @@ def _exact_bounds(name: str, operands: list[Bounds], dtype: DType) -> Bounds:
         case "and", [a, b] if a.low >= 0 or b.low >= 0:
             high, multiple = min(x.high for x in (a, b) if x.low >= 0), max(a.multiple, b.multiple)
             return Bounds(0, high - high % multiple, multiple)
-        case "lookup", [a, _]:
+        case "lookup" | "shuffle", [a, _]:
             return a
         case "or", [a, b] if dtype == BOOL:
             return Bounds(a.low | b.low, a.high | b.high)

@@ -64,7 +64,7 @@ class Context:
         try:
             yield
         except Exception as error:
-            if self.has_branched and _is_from_raise_statement(error):
+            if self.has_branched and _is_fault(error):
                 raise KernelFault(fault_message(error), raised_at(error)) from error
             raise
         finally:
@@ -73,14 +73,18 @@ class Context:
             raise self.refusal
 
 
-def _is_from_raise_statement(error: Exception) -> bool:
-    """Or an `assert`, in the user's own code."""
+def _is_fault(error: Exception) -> bool:
+    """Whether Python raised it in the user's own code, where a traced function has a fault."""
     innermost = error.__traceback__
     while innermost and innermost.tb_next:
         innermost = innermost.tb_next
     assert innermost
-    is_raise = innermost.tb_frame.f_code.co_code[innermost.tb_lasti] == dis.opmap["RAISE_VARARGS"]
-    return is_raise and raised_at(error) == Where(innermost.tb_frame.f_code.co_filename, innermost.tb_lineno)
+    code = innermost.tb_frame.f_code
+    is_raise = code.co_code[innermost.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    is_arithmetic = isinstance(error, ZeroDivisionError) or str(error).startswith(
+        ("range() arg 3", "negative shift")
+    )
+    return (is_raise or is_arithmetic) and raised_at(error) == Where(code.co_filename, innermost.tb_lineno)
 
 
 _context = ContextVar[Context | None]("context", default=None)

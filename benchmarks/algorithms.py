@@ -1,0 +1,104 @@
+"""Examples with loops, gathers, atomics and shared memory, against the same in hand-written CUDA."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cupy as cp
+import numpy as np
+
+from benchmarks.gpu_timing import time_in_turn
+from examples import compaction, int4_gemv, mandelbrot, nbody, spmv
+
+
+class Workload(NamedTuple):
+    """Each side writes to the array that it is given."""
+
+    ours: Callable[[Any], Any]
+    by_hand: Callable[[Any], Any]
+    out: Any
+    is_ordered: bool = True
+
+
+@cache
+def _by_hand(name: str, warps: int) -> Callable[..., None]:
+    source = Path(__file__).with_suffix(".cu").read_text()
+    kernel = cp.RawKernel(source, name, options=("--fmad=false",))
+    return lambda *args: kernel(
+        (warps // 4,), (128,), tuple(np.int32(x) if type(x) is int else x for x in args)
+    )
+
+
+def _mandelbrot(rng: Any, side: int = 4096) -> Workload:
+    real, imaginary = (cp.linspace(*ends, side, dtype=cp.float32) for ends in ((-2.2, 0.8), (-1.2, 1.2)))
+    column = imaginary[:, None]
+    return Workload(
+        lambda out: mandelbrot.escape_time(real, column, out=out),
+        lambda out: _by_hand("mandelbrot", side * side // 32)(real, imaginary, out, side),
+        cp.zeros((side, side), cp.int32),
+    )
+
+
+def _compaction(rng: Any, n: int = 2**27) -> Workload:
+    x = rng.standard_normal(n, cp.float32)
+    return Workload(
+        lambda out: compaction.keep_positive[n // 128](x, out, cp.zeros(1, cp.int64)),
+        lambda out: _by_hand("compaction", n // 128)(x, out, cp.zeros(1, cp.int64), n),
+        cp.zeros_like(x),
+        is_ordered=False,
+    )
+
+
+def _spmv(rng: Any, rows: int = 2**19) -> Workload:
+    lengths = rng.integers(0, 256, rows)
+    row_starts, entries = cp.pad(lengths.cumsum(), (1, 0)).astype(cp.int32), int(lengths.sum())
+    near_diagonal = cp.arange(entries) // 128 + rng.integers(0, 512, entries)
+    values, x = (rng.standard_normal(n, cp.float32) for n in (entries, rows))
+    inputs = row_starts, (near_diagonal % rows).astype(cp.int32), values, x
+    return Workload(
+        lambda out: spmv.spmv[rows](*inputs, out),
+        lambda out: _by_hand("spmv", rows)(*inputs, out),
+        cp.zeros_like(x),
+    )
+
+
+def _gemv(rng: Any, rows: int = 28672, columns: int = 8192) -> Workload:
+    packed = rng.integers(0, 256, (rows, columns // 2)).astype(cp.uint8)
+    inputs = packed, *(rng.random(shape).astype(cp.float16) for shape in ((rows, columns // 128), columns))
+    return Workload(
+        lambda out: int4_gemv.gemv[rows](*inputs, out),
+        lambda out: _by_hand("gemv", rows)(*inputs, out, columns // 8),
+        cp.zeros(rows, cp.float32),
+    )
+
+
+def _nbody(rng: Any, n: int = 2**16) -> Workload:
+    bodies = rng.random((n, 4), cp.float32)
+    return Workload(
+        lambda out: nbody.accelerate[n // nbody.TILE, nbody.WARPS](bodies, out),
+        lambda out: _by_hand("nbody", n // 32)(bodies, out, n),
+        cp.zeros((n, 3), cp.float32),
+    )
+
+
+WORKLOADS: dict[str, Callable[[Any], Workload]] = {
+    "mandelbrot, 4096x4096": _mandelbrot,
+    "compaction, 2**27, half kept": _compaction,
+    "spmv, 2**19 rows of 0 to 255": _spmv,
+    "int4_gemv, 28672x8192": _gemv,
+    "nbody, 65536 bodies": _nbody,
+}
+
+
+def measure(name: str) -> dict[str, str]:
+    ours, by_hand, out, is_ordered = WORKLOADS[name](cp.random.default_rng(0))
+    expected = out.copy()
+    ours(out)
+    by_hand(expected)
+    a, b = (x if is_ordered else cp.sort(x) for x in (out, expected))
+    if not (b.any() and cp.allclose(a, b, rtol=1e-5, atol=1e-5 * float(abs(b).max()))):
+        raise SystemExit(f"{name}: the two sides disagree")
+    seconds = time_in_turn({"warpsimd": lambda: ours(out), "CUDA": lambda: by_hand(expected)})
+    times = {f"{side} µs": f"{time * 1e6:.0f}" for side, time in seconds.items()}
+    return {"Workload": name, **times, "Ratio": f"{seconds['CUDA'] / seconds['warpsimd']:.2f}"}
