@@ -9,6 +9,7 @@ from warpsimd.dtypes import BOOL, I32, I64, INTEGERS
 from warpsimd.errors import CompileError
 from warpsimd.ir import WIDEST_ACCESS, Type, Value
 from warpsimd.operands import Operand, adapt, class_of, constant_int, unify, wrap
+from warpsimd.ops import common_type
 from warpsimd.scalars import i64
 from warpsimd.tracing import apply, branch, options
 from warpsimd.views import OUT_OF_BOUNDS, View, as_index, as_view
@@ -143,6 +144,7 @@ class Elements:
             return map(wrap, pieces(1))
         irregular = self.first & run - 1 != 0
         may_be_cut = (self.last & run - 1 != 0) | (view._sizes[-1] & run - 1 != 0)
+        irregular |= view._sizes[-1] < run  # both ends of a piece could be outside, and its middle inside
         for start in range(0, count, run):
             irregular |= may_be_cut & (self.at(start)[0] != self.at(start + run - 1)[0])
         needed = apply("any", irregular._value) if is_vector(irregular) else irregular._value
@@ -177,12 +179,11 @@ def scatter_run(
     unchecked: bool = False,
 ) -> None:
     """Scatters the j-th vector to `indices + j` along the last axis, in one access a lane where aligned."""
-    run = [] if isinstance(vectors, Operand) or not isinstance(vectors, Iterable) else list(vectors)
+    run = [] if isinstance(vectors, Operand | View) or not isinstance(vectors, Iterable) else list(vectors)
     if not (run and all(map(is_vector, run))):
         raise CompileError("scatter_run takes a sequence of vectors, then the view and the indices")
     target = as_view(view)
-    for vector in run:
-        target._require_type(vector._value.type.dtype)
+    target._require_type(common_type(*(vector._value.type for vector in run)).dtype)
     elements = Elements(target, indices, as_mask(mask), unchecked)
 
     def write(start: int, length: int) -> list[Any]:

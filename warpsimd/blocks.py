@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from warpsimd.dtypes import BOOL, DType
+import numpy as np
+
+from warpsimd.dtypes import BOOL
 from warpsimd.errors import CompileError, Where, user_frame
 from warpsimd.ids import warp_in_block, warps_per_block
 from warpsimd.ir import Constant, Shared, Type, require_shared_fits
@@ -29,20 +31,21 @@ def shared(T: Any, shape: Any) -> View:
         raise refuse(
             "shared memory is set aside once for the block: call ws.shared() before this loop or branch"
         )
+    dtype = BOOL if any(T is name for name in (bool, np.bool_, BOOL)) else element_dtype(T)
     sizes = [
         constant_int(x, "a shared size") for x in (shape if isinstance(shape, tuple | list) else [shape])
     ]
     if min(sizes, default=1) < 1:
         raise CompileError(f"every size of a shared array is at least 1, not {shape}")
-    return _allocate(context, BOOL if T is bool or T is BOOL else element_dtype(T), sizes)
-
-
-def _allocate(context: Context, dtype: DType, sizes: list[int]) -> View:
     buffer = Shared(dtype, math.prod(sizes), Where.of(user_frame()))
-    require_shared_fits([buffer])
+    require_shared_fits(context.block.declare(buffer) if context.block else [buffer])
+    return _view(context, buffer, sizes)
+
+
+def _view(context: Context, buffer: Shared, sizes: list[int]) -> View:
     strides = tuple(i64(math.prod(sizes[axis + 1 :])) for axis in range(len(sizes)))
     held = context.block.shared(buffer) if context.block else buffer
-    return View("shared", held, dtype, i64(0), tuple(map(i64, sizes)), strides)
+    return View("shared", held, buffer.type.dtype, i64(0), tuple(map(i64, sizes)), strides)
 
 
 def barrier() -> None:
@@ -57,7 +60,8 @@ def barrier() -> None:
 def across_block(scalars: Sequence[Any]) -> list[Any]:
     """Turns each scalar into a vector, whose element i is what warp i of the block holds."""
     context, warps = _in_block("block=True"), warps_per_block()
-    slots = [_allocate(context, scalar._value.type.dtype, [warps]) for scalar in scalars]
+    where = Where.of(user_frame())
+    slots = [_view(context, Shared(scalar._value.type.dtype, warps, where), [warps]) for scalar in scalars]
     for slot, scalar in zip(slots, scalars, strict=True):
         slot[warp_in_block()] = scalar
     barrier()

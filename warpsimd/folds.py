@@ -79,6 +79,8 @@ def _scan(
 def _as_parts(
     function: Callable[[Any, Any], Any], values: Any, identity: Any
 ) -> tuple[Combine, Parts, Parts]:
+    if not callable(function):
+        raise CompileError("a reduction or a scan takes a function first, then the values and the identity")
     is_tuple = isinstance(values, tuple | list)
     parts, neutral = (values, identity) if is_tuple else ([values], [identity])
     if not (parts and all(is_vector(x) and len(x) == len(parts[0]) for x in parts)):

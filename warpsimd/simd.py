@@ -16,7 +16,7 @@ from warpsimd.errors import CompileError
 from warpsimd.folds import Folds
 from warpsimd.ir import WARP_SIZE, Constant, Type
 from warpsimd.lanewise import Logical, element_dtype, from_bits
-from warpsimd.operands import class_of, constant_width, wrap
+from warpsimd.operands import adapt, class_of, constant_width, wrap
 from warpsimd.printing import placeholder, vector_text
 from warpsimd.scalars import i64, u64
 from warpsimd.swizzles import Swizzles
@@ -226,7 +226,9 @@ class Mask(Logical, Vector, Generic[N]):
         width = cls._full_type()[1]
         if width > 64:
             raise CompileError(f"a bitmask holds 64 elements, too few for {cls._type}")
-        return bits >> class_of(Type(U64, width)).iota() & 1 != 0
+        if (word := adapt(bits, U64)).type != Type(U64):
+            raise CompileError(f"from_bitmask takes a u64, not {word.type}")
+        return wrap(word) >> class_of(Type(U64, width)).iota() & 1 != 0
 
     def to_bitmask(self) -> u64:
         """Bit i is lane i, for N up to 64."""

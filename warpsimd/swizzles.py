@@ -68,10 +68,12 @@ class Swizzles(Operand):
     def __getitem__(self, index: Any) -> Any:
         """One lane, chosen at run time, or a slice with constant bounds."""
         if isinstance(index, slice):
-            bounds = (
+            start, stop, step = (
                 x if x is None else constant_int(x, "a bound") for x in (index.start, index.stop, index.step)
             )
-            return self.swizzle(range(len(self))[slice(*bounds)])
+            if step == 0:
+                raise CompileError("slice step cannot be zero")
+            return self.swizzle(range(len(self))[start:stop:step])
         return self._lookup(*self._lane(index))
 
     def __setitem__(self, index: Any, scalar: Any) -> None:

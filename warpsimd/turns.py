@@ -1,11 +1,11 @@
 """Runs the warps of a block on the "python" backend, one at a time.
 
-A warp keeps its turn until it ends, waits at a barrier, or repeats an atomic to no effect. Only then does
-another thread start, so a kernel that never waits runs in the caller's own.
+A warp keeps its turn until it ends, waits at a barrier, repeats an atomic to no effect, or has made many.
+Only then does another thread start, so a kernel that never waits usually runs in the caller's own.
 """
 
 import threading
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
@@ -16,6 +16,8 @@ from warpsimd.memory import Memory
 
 # Plain Python does not show whether a loop has anything left to change, so waiting this long is a deadlock.
 MOST_POLLS = 10_000
+# A warp may be waiting even though it changes memory, so the others get a turn after this many atomics.
+TURN = 64
 
 
 class _Abandoned(BaseException):
@@ -36,7 +38,9 @@ class Block:
         self._changed = threading.Condition()
         self._shared: dict[Hashable, Constant] = {}
         self._allocations = Counter[Hashable]()
+        self._declared = defaultdict[int | None, list[Shared]](list)
         self._clock, self._attempts, self._polls = 0, set[Hashable](), 0
+        self._atomics = 0  # in this turn
 
     def run(self) -> None:
         self._running = self._ready.popleft()
@@ -76,6 +80,7 @@ class Block:
                 self._at_barrier.clear()
                 self._polls = 0
             self._running = self._ready.popleft() if self._ready and not self._failure else None
+            self._atomics = 0
             self._changed.notify_all()
             return self._running is None or self._running in self._started
 
@@ -101,9 +106,15 @@ class Block:
         self._attempts.add((self._running, attempt))
         if self._polls > MOST_POLLS:
             raise KernelFault(DEADLOCK)
-        if self._polls and (warp := self._running) is not None:
+        self._atomics += 1
+        if (self._polls or self._atomics >= TURN) and (warp := self._running) is not None:
             self._ready.append(warp)
             self._wait(warp)
+
+    def declare(self, buffer: Shared) -> list[Shared]:
+        """Gives all the arrays that this warp has asked for."""
+        self._declared[self._running].append(buffer)
+        return self._declared[self._running]
 
     def shared(self, buffer: Shared) -> Constant:
         """The warps get one array for their first call from a line, another for their second, and so on."""

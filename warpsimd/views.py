@@ -118,7 +118,7 @@ class View:
     def reshape(self, *shape: Any) -> View:
         """The same elements in row-major order. One size may be -1. If that needs a copy, it is a fault."""
         shape = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
-        unknown = [axis for axis, size in enumerate(shape) if type(size) is int and size == -1]
+        unknown = [axis for axis, size in enumerate(shape) if _is_minus_one(size)]
         if len(unknown) > 1 or not shape:
             raise CompileError(
                 f"a new shape has at least one size, and at most one of them is -1, not {shape}"
@@ -126,7 +126,8 @@ class View:
         sizes = [i64(1) if axis in unknown else as_index(size) for axis, size in enumerate(shape)]
         total = math.prod(self._sizes, start=i64(1))
         for axis in unknown:
-            sizes[axis] = lanewise("div_trunc", total, math.prod(sizes))
+            others = math.prod(sizes, start=i64(1))
+            sizes[axis] = (others > 0).select(lanewise("div_trunc", total, others), -1)
         estimate = math.prod(size.cast(F64) for size in sizes)  # since the exact product may wrap
         valid = (math.prod(sizes) == total) & (estimate < 2.0**63) & (reduce(i64.simd_min, sizes) >= 0)
         fields = ", ".join(["{}"] * len(sizes))
@@ -145,11 +146,15 @@ class View:
         if not self.ndim or self._buffer.alignment % new:
             cause = f"its array is not aligned to {new} bytes" if self.ndim else "it has no axes"
             raise CompileError(f"`{self._name}` cannot be viewed as {NAMES[dtype]}, since {cause}")
-        numbers, valid = [self._offset, *self._strides[:-1], self._sizes[-1]], self._strides[-1] == 1
+        numbers = [self._offset, *self._strides[:-1], self._sizes[-1]]
+        is_empty = reduce(operator.or_, (size == 0 for size in self._sizes))
+        valid = (self._strides[-1] == 1) | (self._sizes[-1] == 1) | is_empty
         if new < old:
             offset, *strides, length = (number * (old // new) for number in numbers)
         else:
-            valid = reduce(operator.and_, (number & new // old - 1 == 0 for number in numbers), valid)
+            matters = [~is_empty, *(~is_empty & (size > 1) for size in self._sizes[:-1]), True]
+            for number, must_divide in zip(numbers, matters, strict=True):
+                valid &= ~((number & new // old - 1 != 0) & must_divide)
             offset, *strides, length = (number >> (new // old).bit_length() - 1 for number in numbers)
         self._fault_if(
             ~valid, f"the rows of `$` are not contiguous, aligned and a whole number of {NAMES[dtype]}"
@@ -213,6 +218,11 @@ def as_index(entry: Any) -> Any:
     return i64(wrap(unify(entry)[0]).simd_min(limits(I64)[1]) if type.dtype == U64 else entry)
 
 
+def _is_minus_one(size: Any) -> bool:
+    """As a constant. At run time it is a size like any other, and so a fault."""
+    return not isinstance(size, Operand) and isinstance(size, int | np.integer) and bool(size == -1)
+
+
 def _reshaped_strides(
     sizes: tuple[Any, ...], strides: tuple[Any, ...], new_sizes: list[Any]
 ) -> tuple[list[Any], Any]:
@@ -220,15 +230,13 @@ def _reshaped_strides(
     steps = [math.prod(new_sizes[axis + 1 :], start=i64(1)) for axis in range(len(new_sizes))]
     inner, innermost = (sizes[-1], strides[-1]) if sizes else (i64(1), i64(1))
     new_strides, expected = [step * innermost for step in steps], inner * innermost
-    # A last stride that is known to be 1 stays known, since wide accesses depend on it.
-    movable = range(len(steps) - innermost._value.is_always(1))
     possible = wrap(Constant.scalar(True, BOOL))
     for size, stride in zip(sizes[-2::-1], strides[-2::-1], strict=True):
         breaks = (size != 1) & (stride != expected)
-        possible &= reduce(operator.or_, (steps[axis] == inner for axis in movable), ~breaks)
-        for axis in movable:
-            moved = stride * lanewise("div_trunc", steps[axis], inner)
-            new_strides[axis] = (breaks & (steps[axis] >= inner)).select(moved, new_strides[axis])
+        possible &= reduce(operator.or_, (step == inner for step in steps), ~breaks)
+        for axis, step in enumerate(steps):
+            moved = stride * lanewise("div_trunc", step, inner)
+            new_strides[axis] = (breaks & (step >= inner)).select(moved, new_strides[axis])
         inner, expected = inner * size, (size == 1).select(expected, stride * size)
     return new_strides, possible
 
