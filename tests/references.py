@@ -97,3 +97,88 @@ def tree(combine, array):
         return x[:, 0] if x.shape[1] == 1 else combine(fold(x[:, ::2]), fold(x[:, 1::2]))
 
     return fold(array.astype(np.float32) if array.itemsize == 2 else array).astype(array.dtype)
+
+
+def halves(combine, parts, identity):
+    """Folds the rows of a tuple of arrays, which together make up each element."""
+    rows, width = parts[0].shape
+    padding = 2 ** math.ceil(math.log2(width)) - width
+    parts = [
+        np.hstack([x, np.full((rows, padding), n, x.dtype)]) for x, n in zip(parts, identity, strict=True)
+    ]
+    while half := parts[0].shape[1] // 2:
+        parts = combine([x[:, :half] for x in parts], [x[:, half:] for x in parts])
+    return [x[:, 0] for x in parts]
+
+
+def scan(combine, array):
+    """Scans each half of each row, then combines the left one's last element into all of the right one."""
+    if array.shape[1] == 1:
+        return array
+    half = 2 ** math.ceil(math.log2(array.shape[1])) // 2
+    left, right = scan(combine, array[:, :half]), scan(combine, array[:, half:])
+    return np.hstack([left, combine(np.broadcast_to(left[:, -1:], right.shape), right)])
+
+
+def scan_rules(dtype):
+    """For each of the built-in scans, how it combines and what an exclusive one starts with."""
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype in INTEGERS else (-np.inf, np.inf)
+    return {"scan_sum": (np.add, 0), "scan_min": (minimum, high), "scan_max": (maximum, low)}
+
+
+def accumulated(array):
+    """In the type that its sums and scans are computed in."""
+    return array.astype(np.float32) if array.itemsize == 2 and array.dtype not in INTEGERS else array
+
+
+def shifted(array, first):
+    return np.hstack([np.full((len(array), 1), first, array.dtype), array[:, :-1]])
+
+
+def position(pick, array):
+    """Where each row first has the value that Python's min or max picks from its numbers."""
+    rows = (array if array.dtype in INTEGERS else array.astype(np.float64)).tolist()
+    numbers = [[x for x in row if x == x] for row in rows]
+    return np.array([row.index(pick(xs)) if xs else 0 for row, xs in zip(rows, numbers, strict=True)])
+
+
+def in_groups(size, reference):
+    """Applies a reference to each run of `size` elements. A single result fills its run."""
+
+    def grouped(*arrays):
+        runs = [x.reshape(-1, size) for x in arrays]
+        return np.broadcast_to(reference(*runs).reshape(len(runs[0]), -1), runs[0].shape).reshape(
+            arrays[0].shape
+        )
+
+    return grouped
+
+
+def sorted_order(keys, descending=False):
+    """Python's sort is stable, and its two zeros are equal."""
+
+    def order(row):
+        return sorted(range(len(row)), key=lambda i: (1, 0) if row[i] != row[i] else (0, sign * row[i]))
+
+    sign = -1 if descending else 1
+    return np.array([order(row) for row in (keys if keys.dtype in INTEGERS else keys.astype(float)).tolist()])
+
+
+def gather(array, indices, fill, mask=True):
+    """One element for each lane, or the fill. `indices` has a sequence of Python ints for each axis."""
+    result = np.array(np.broadcast_to(fill, len(indices[0])), array.dtype)
+    for lane, index in _reached(array, indices, mask):
+        result[lane] = array[index]
+    return result
+
+
+def scatter(array, indices, values, mask=True):
+    for lane, index in _reached(array, indices, mask):
+        array[index] = values[lane]
+
+
+def _reached(array, indices, mask):
+    for lane, index in enumerate(zip(*indices, strict=True)):
+        inside = all(0 <= i < size for i, size in zip(index, array.shape, strict=True))
+        if inside and np.broadcast_to(mask, len(indices[0]))[lane]:
+            yield lane, index

@@ -103,7 +103,7 @@ def as_jit(function, inputs, expected):
     return ws.jit(function)(*map(placed, inputs))
 
 
-def as_kernel(function, inputs, expected):
+def as_kernel(function, inputs, expected, warps_per_block=None):
     """Each row has all 32 lanes, and a length that is known only at run time."""
 
     @ws.kernel
@@ -118,7 +118,8 @@ def as_kernel(function, inputs, expected):
                 result.store(out[row])
 
     outputs = [placed(np.full_like(x, 77)) for x in expected]
-    each_row[len(inputs[0])](*map(placed, inputs), *outputs)
+    grid = (len(inputs[0]) // warps_per_block, warps_per_block) if warps_per_block else len(inputs[0])
+    each_row[grid](*map(placed, inputs), *outputs)
     return outputs
 
 

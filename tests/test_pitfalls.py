@@ -5,7 +5,7 @@ from math import inf, nan
 
 import numpy as np
 import pytest
-from support import assert_same_bits, each_dtype
+from support import INTEGERS, assert_same_bits, each_dtype
 
 import warpsimd as ws
 from warpsimd import Mask, Simd, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
@@ -187,6 +187,48 @@ def test_bit_counts_see_the_width_of_the_type():
         of(u8, 0, 8, 0),
         of(i8, -1, 0, -128),
     )
+
+
+@each_dtype(INTEGERS)
+def test_a_bad_gather_index_takes_the_fill(dtype):
+    @ws.kernel
+    def look_up(table, indices, out):
+        Simd[i32, len(numbers)].gather(table, Simd[dtype, len(numbers)].load(indices), fill=-1).store(out)
+
+    # Cut to fewer bits, or counted from the end, most of these would be in range.
+    numbers = [
+        2,
+        3,
+        -1,
+        -3,
+        1 - 2**7,
+        1 - 2**31,
+        1 - 2**63,
+        *(2**bit + 1 for bit in (7, 8, 16, 31, 32, 62, 63)),
+    ]
+    numbers = [x for x in numbers if np.iinfo(dtype).min <= x <= np.iinfo(dtype).max]
+    out = np.zeros(len(numbers), i32)
+    look_up[1](of(i32, 10, 11, 12), of(dtype, *numbers), out)
+    assert out.tolist() == [12] + [-1] * (len(numbers) - 1)
+
+
+@pytest.mark.parametrize("width", [5, 32, 128])
+def test_the_highest_enabled_lane_wins_a_scatter(width):
+    @ws.kernel
+    def write(values, indices, out):
+        v, index = Simd[i32, width].load(values), Simd[i64, width].load(indices)
+        v.scatter(out[0], index)
+        v.scatter(out[1], index, mask=v < width - 2)
+
+    lanes, out = np.arange(width), np.zeros((2, 2), i32)
+    indices = np.where(lanes == width - 1, 2**32 + 1, lanes % 2)  # no duplicate, but for its high bits
+    write[1](lanes.astype(i32), indices, out)
+    assert out.tolist() == [[max(range(first, width - cut, 2)) for first in (0, 1)] for cut in (1, 2)]
+
+
+def test_a_scan_pairs_halves_and_argmax_skips_nan():
+    expect(lambda x: x.scan_sum(), [of(f32, 2**24, 0, 1, 1)], of(f32, 2**24, 2**24, 2**24, 2**24 + 2))
+    expect(lambda x: (x.reduce_argmax(), x.reduce_argmin()), [of(f32, nan, -0.0, 0.0)], i64(1), i64(1))
 
 
 def test_lane_0_is_bit_0_and_idle_lanes_stay_clear():
