@@ -205,9 +205,9 @@ def test_warps_that_have_returned_count_as_arrived(backend):
         V.load(x[ws.block_id(), warp]).store(sums[warp])
         half = 4
         while half:
+            ws.barrier()
             if warp >= half:
                 return
-            ws.barrier()
             (V.load(sums[warp]) + V.load(sums[warp + half])).store(sums[warp])
             half //= 2
         V.load(sums[0]).store(out[ws.block_id()])

@@ -49,7 +49,7 @@ def _view(context: Context, buffer: Shared, sizes: list[int]) -> View:
 
 
 def barrier() -> None:
-    """Waits until each warp of the block has arrived here or returned. Their stores are then visible."""
+    """Waits until each warp of the block has arrived or returned. Those here then see each other's stores."""
     context = _in_block("a barrier")
     if context.block:
         context.block.barrier(Where.of(user_frame()))
