@@ -1,7 +1,9 @@
 """Each function runs on plain Python numbers for the reference, and then with one warp for each input."""
 
+import copy
 import functools
 import itertools
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -386,6 +388,70 @@ def constant_statements_keep_their_meaning(a, b):
     return seen + maths.isqrt(16) + sum(squares) + i
 
 
+@case
+def a_comprehension_has_its_own_variables(a, b):
+    listed = [a if a > b else b for a in range(3)]
+    named = {b: b if b > a else 0 for b in range(3)}
+    return a + 10 * b + 100 * listed[1] + 1000 * named[2] + len({a % 2 or 5 for a in range(3)})
+
+
+@case
+def an_object_that_only_a_comprehension_holds(a, b):
+    def fresh():
+        return [Tally(), Tally()]
+
+    return sum([(tally.add(1) if a > b else None, tally.count)[1] for tally in fresh()])
+
+
+@case
+def the_sides_of_a_condition_mix_types(a, b):
+    return 1 if (a if b > 0 else a > 1) else 0
+
+
+class Ring(list):
+    def __setitem__(self, place, x):
+        super().__setitem__(place % len(self), x)
+
+
+@case
+def attributes_of_containers_and_functions(a, b):
+    def step(*, total=[0]):  # noqa: B006
+        step.calls += 1
+        total[0] += b
+        return total[0]
+
+    ring, ring.top, step.calls = Ring([0, 0]), 0, 0
+    for i in range(a):
+        ring[3] = step()
+        ring.top += i
+    return step() + 100 * ring[1] + 10_000 * ring.top + 10**6 * step.calls
+
+
+@case
+def a_dict_changes_while_a_loop_goes_over_it(a, b):
+    plain, ordered = {"gone": 0, "x": 1, "y": 2, "z": 3}, OrderedDict(x=1, y=2)
+    del plain["gone"]
+    for table in (plain, ordered):
+        for key in table:
+            if a > table[key]:
+                table[key] += b
+    return sum(x * 20**place for place, x in enumerate([*plain.values(), *ordered.values()]))
+
+
+@dataclass
+class NeverCopiedBefore:
+    x: int
+
+
+@case
+def the_first_copy_leaves_a_cache_in_the_class(a, b):
+    box = NeverCopiedBefore(0)
+    for i in range(a):
+        if i > b:
+            box = copy.copy(NeverCopiedBefore(i))
+    return box.x
+
+
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_against_plain_python(backend, function):
     @ws.kernel
@@ -396,6 +462,18 @@ def test_against_plain_python(backend, function):
     out = np.zeros(len(INPUTS), np.int64)
     each[len(INPUTS)](np.array(INPUTS), out)
     assert out.tolist() == [function(a, b) for a, b in INPUTS]
+
+
+def test_a_long_window_takes_a_pass_for_each_item():
+    @ws.kernel
+    def delay(x):
+        window = [0] * 104
+        for i in range(x.shape[0]):
+            window = [i, *window[:-1]]
+        x[0] = window[-1]
+
+    delay[1](x := np.zeros(110, np.int64))
+    assert x[0] == 6
 
 
 def test_a_short_circuit_guards_a_load(backend):
@@ -494,8 +572,8 @@ def test_which_loops_unroll():
 
 def test_a_loop_counter_keeps_its_alignment():
     @ws.kernel
-    def copy(x, out):
+    def move(x, out):
         for start in range(ws.warp_id() * 128, x.shape[0], ws.num_warps() * 128):
             Simd[f32, 128].load(x[start:]).store(out[start:])
 
-    assert "load_run<4>" in copy[1].compile(*np.zeros((2, 8), np.float32)).cuda
+    assert "load_run<4>" in move[1].compile(*np.zeros((2, 8), np.float32)).cuda

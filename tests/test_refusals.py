@@ -1,10 +1,11 @@
 """What a trace cannot keep faithful. Each function marks the line that its error must name."""
 
+import array
 import contextlib
 import functools
 import itertools
 import random
-from collections import deque
+from collections import OrderedDict, deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -139,6 +140,39 @@ def a_numpy_array_changes(x, n):
         counts[0] += 1
 
 
+@refused("array is changed")
+def a_typed_array_changes(x, n):
+    counts = array.array("i", [0])
+    if n:  # here
+        counts[0] += 1
+
+
+@refused("reorders its keys")
+def an_ordered_dict_is_reordered(x, n):
+    recent = OrderedDict(a=1, b=2)
+    if n:
+        recent.move_to_end("a")  # here
+
+
+@refused("a class is changed")
+def a_local_class_changes(x, n):
+    class Totals:
+        count = 0
+
+    for _ in range(n):  # here
+        Totals.count += 1
+
+
+@refused("an iterator is changed")
+def a_cycle_goes_on_after_a_break(x, n):
+    colours = itertools.cycle([1, 2, 3])
+    list(itertools.islice(colours, 4))
+    for i in range(2):  # here
+        if i == n:
+            break
+        next(colours)
+
+
 @refused(r"next\(\) cannot be under run-time control flow")
 def next_in_a_loop(x, n):
     colours = itertools.cycle([1, 2])
@@ -239,6 +273,23 @@ def a_raise_would_be_caught(x, n):
             raise ValueError  # here
 
 
+@refused("the `try` or `with` around it cannot see it")
+def a_division_by_zero_would_be_caught(x, n):
+    try:
+        x[0] = 6 // n  # here
+    except ZeroDivisionError:
+        x[0] = 0
+
+
+@refused("the `try` or `with` around it cannot see it")
+def a_bad_index_would_be_caught(x, n):
+    try:
+        first = x[n]  # here
+    except (KeyError, ws.KernelFault):
+        first = f32(0)
+    V.splat(first).store(x)
+
+
 @refused("IndexError: list index out of range")
 def python_raises_on_one_side(x, n):
     with contextlib.suppress(Exception):
@@ -273,6 +324,54 @@ def an_alias_on_one_path(x, n):
     chosen = first if n else second
     chosen[0] = 5
     x[0] = first[0]  # here
+
+
+@refused("`first` may or may not be what line .* changes")
+def an_alias_changes_within_an_expression(x, n):
+    first, second = [1, 1], [2, 2]
+    x[0] = (first if n else second).pop() + len(first)  # here
+
+
+@refused("what this loop goes over may or may not be")
+def an_alias_changes_under_a_loop_over_it(x, n):
+    first, second = [1, 1], [2, 2]
+    chosen = first if n else second
+    for item in first:
+        chosen[1] = item + 5  # here
+
+
+@refused("`values` may or may not be")
+def an_alias_changes_behind_a_view(x, n):
+    first, second = {"key": 1}, {"key": 2}
+    values = first.values()
+    (first if n else second)["key"] = 5
+    x[0] = sum(values)  # here
+
+
+@refused("directly in a `for` statement")
+def a_run_time_range_as_a_condition(x, n):
+    if range(n):  # here
+        x[0] = 1
+
+
+@refused("use isinstance")
+def the_type_of_a_number(x, n):
+    x[0] = type(n) is int  # here
+
+
+@refused("this text is known only when the kernel runs")
+def counting_digits(x, n):
+    x[0] = len(str(n))  # here
+
+
+@refused("this text is known only when the kernel runs")
+def counting_bits(x, n):
+    x[0] = f"{n:b}".count("1")  # here
+
+
+@refused("this text is known only when the kernel runs")
+def comparing_text(x, n):
+    x[0] = str(n) == "2"  # here
 
 
 @dataclass
@@ -355,6 +454,15 @@ def an_endless_constant_loop(x, n):
 @refused("more than 50,000 operations")
 def too_many_operations(x, n):
     functools.reduce(V.__mul__, itertools.repeat(V.load(x)))  # here
+
+
+@refused("more than 50,000 operations")
+def too_many_branches(x, n):
+    flag = n > 0
+    for _ in range(9_000):
+        for _ in range(9_000):
+            if flag:  # here
+                pass
 
 
 @refused("only the formats that C's printf has")

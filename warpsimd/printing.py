@@ -28,6 +28,14 @@ def placeholder(value: Any, spec: str = "") -> str:
     return f"<traced {len(context.placeholders) - 1}>"
 
 
+def require_known_text(*objects: Any) -> None:
+    if any(type(x) is str and _PLACEHOLDER.search(x) for x in objects):
+        raise refuse(
+            "this text is known only when the kernel runs, so it can only be joined to others and printed: "
+            "compute with the numbers, and pad them with a format"
+        )
+
+
 def vector_text(vector: Any) -> str:
     lanes = range(vector._type.width)
     elements = vector._value.data[0] if isinstance(vector._value, Constant) else vector

@@ -3,6 +3,7 @@
 import builtins
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -17,9 +18,9 @@ from warpsimd.dtypes import F64, FLOATS, I64, U64
 from warpsimd.errors import Where, raised_at, user_frame
 from warpsimd.ir import Constant
 from warpsimd.operands import Operand, Uniform, fault_if, wrap
-from warpsimd.printing import print_at_run_time
+from warpsimd.printing import print_at_run_time, require_known_text
 from warpsimd.tracing import current, refuse
-from warpsimd.untyped import OVERFLOW, untyped
+from warpsimd.untyped import OVERFLOW, Number, untyped
 
 # These change nothing but their arguments, which the tracer watches.
 _PURE = {
@@ -61,6 +62,8 @@ def callee(f: Any) -> Any:
         return functools.partial(callee(f.func), *f.args, **f.keywords)
     if type(call := inspect.getattr_static(kind, "__call__", None)) is FunctionType and _is_users(call):
         return MethodType(callee(call), f)
+    if kind is BuiltinMethodType:
+        require_known_text(f.__self__)
     if replacement := _REPLACEMENTS.get(id(f)):
         return replacement
     if any(scope.is_conditional for scope in context.flow.scopes):
@@ -174,6 +177,23 @@ def _next(*args: Any) -> Any:
     return next(*args)
 
 
+def _len(x: Any) -> int:
+    require_known_text(x)
+    return len(x)
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and type(args[0]) is Number:
+        raise refuse("type() cannot tell that a run-time number is an int or a float: use isinstance()")
+    return type(*args, **kwargs)
+
+
+def _cycle(items: Iterable[Any]) -> Iterable[Any]:
+    """Unlike the real one, this shows how far it has got."""
+    items = tuple(items)
+    return itertools.chain.from_iterable(itertools.repeat(items) if items else ())
+
+
 def _passing_on(builtin: Any) -> Callable[..., Any]:
     return lambda function, *args, **kwargs: builtin(callee(function), *args, **kwargs)
 
@@ -186,6 +206,9 @@ _REPLACEMENTS: dict[int, Callable[..., Any]] = {
     id(range): traced_range,
     id(builtins.print): print_at_run_time,
     id(next): _next,
+    id(len): _len,
+    id(type): _type,
+    id(itertools.cycle): _cycle,
     **{id(f): _extremum(f) for f in (min, max)},
     **{id(f): _converting(f) for f in (int, float)},
     **{id(f): _passing_on(f) for f in (map, functools.reduce)},

@@ -4,18 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from types import CellType
 from typing import Any, NamedTuple, NoReturn
 
-from warpsimd.control.merge import UNBOUND_ON_SOME_PATHS, Aliases, Merge, Mismatch, variables_holding
+from warpsimd.control.merge import UNBOUND_ON_SOME_PATHS, Aliases, Merge, Mismatch, holds, variables_holding
 from warpsimd.control.state import Outside, Snapshot, overwrite
 from warpsimd.errors import CompileError, Where, raised_at, user_frame
 from warpsimd.ir import Body, Label, Op, Value
 from warpsimd.ops import OPS, Kind
 from warpsimd.simplify import union
-from warpsimd.tracing import Context, refuse
+from warpsimd.tracing import MOST_OPS, Context, refuse
 
-MOST_PASSES = 100
+MOST_PASSES = 100  # over a loop, and one more for each value that it carries
+BRANCH_OPS = 5  # what a branch counts for in MOST_OPS, since it is slow to trace even if it records nothing
 # A side of a branch with at most this many instructions is always computed, and its results selected.
 CHEAP = 24
 _COSTLY = ("div", "div_trunc", "rem_trunc", "sqrt", "libm")
@@ -55,6 +57,7 @@ class Scope:
     kind: str
     label: Label = field(default_factory=Label)
     paths: list[_Path] = field(default_factory=list)
+    items: Any = None  # what a `for` goes over, which no variable need hold
 
     @property
     def is_conditional(self) -> bool:
@@ -74,6 +77,14 @@ class Flow:
     @cached_property
     def outside(self) -> Outside:
         return Outside(self.captured)
+
+    @contextmanager
+    def running(self, frame: Frame) -> Iterator[None]:
+        self.frames.append(frame)
+        try:
+            yield
+        finally:
+            self.frames.pop()
 
     def is_inside(self, *kinds: str) -> bool:
         return any(scope.kind in kinds for scope in self.scopes)
@@ -117,10 +128,8 @@ class Flow:
                 what = f"the global `{x}`" if isinstance(x, str) else f"a captured {_noun(x)}"
                 remedy = "keep the state in a local variable, or in an array"
             else:
-                what, remedy = (
-                    f"a {_noun(x)}",
-                    "use a list or a dict of fixed shape, or make it afresh inside",
-                )
+                what = "an iterator" if isinstance(x, Iterator) else f"a {_noun(x)}"
+                remedy = "use a list or a dict of fixed shape, or make it afresh inside"
             message = f"{what} is changed under run-time control flow, which is traced only once: {remedy}"
             raise refuse(message, self.last_touched.get(id(x), where))
 
@@ -155,6 +164,8 @@ class Flow:
             )
             if any(x in self.outside for x in spoiled.values()):
                 raise refuse(f"a captured container {reason}")
+            if holds([scope.items for scope in self.scopes], spoiled, self.outside):
+                raise refuse(f"what this loop goes over {reason}")
             for name, cell in variables_holding(spoiled, self.snapshot(), self.outside):
                 overwrite(cell, {})
                 self.unbound[id(cell)] = cell, f"`{name}` {reason}"
@@ -204,6 +215,11 @@ class Flow:
     def branch(self, condition: Value, then: Run, otherwise: Run) -> Any:
         """Gives the value of a conditional expression."""
         where, before, bodies, paths = Where.of(user_frame()), self.snapshot(), [], []
+        self.context.recorded += BRANCH_OPS
+        if self.context.recorded > MOST_OPS:
+            raise refuse(
+                f"this function unrolls to more than {MOST_OPS:,} operations: ws.range(n) stays a loop"
+            )
         for side in (then, otherwise):
             self._restore(before)
             with self.entered("if"), self.builder.nested() as body:
@@ -271,7 +287,7 @@ class Flow:
         """
         where, entry, undo = Where.of(user_frame()), self.snapshot(), self._undoer()
         states, traced, body = [entry], None, Body()
-        for _ in range(MOST_PASSES):
+        for passes in count():
             incoming: list[list[Value]] = []
             params: list[Value] = []
 
@@ -286,6 +302,8 @@ class Flow:
             if traced and merge.shape == traced.shape:
                 body.results = (*following, *(values[1] for values in incoming))
                 break
+            if passes > MOST_PASSES + len(params):
+                raise refuse(f"the variables of this loop do not settle after {passes} passes over it", where)
             undo()
             self._apply(traced := merge, where)
             self.context.values.update(counter, params)
@@ -294,22 +312,18 @@ class Flow:
                 states[1:] = [path.state for path in self._trace(iterate, body, "continue")]
             if len(states) == 1:
                 break
-        else:
-            raise refuse(
-                f"the variables of this loop do not settle after {MOST_PASSES} passes over it", where
-            )
         self.builder.where = where
         self.builder.steer("loop", [*first, *(values[0] for values in incoming)], [body])
         raise PathEnded
 
     def _undoer(self) -> Callable[[], None]:
         """Forgets the jumps that are traced from now on, and that their ops count towards the limit."""
-        counts, recorded = [(scope, len(scope.paths)) for scope in self.scopes], self.context.recorded
+        lengths, recorded = [(scope, len(scope.paths)) for scope in self.scopes], self.context.recorded
 
         def undo() -> None:
             self.context.recorded = recorded
-            for scope, count in counts:
-                del scope.paths[count:]
+            for scope, length in lengths:
+                del scope.paths[length:]
 
         return undo
 
@@ -330,7 +344,7 @@ class Flow:
 
 
 def _noun(x: Any) -> str:
-    return "variable" if type(x) is CellType else type(x).__name__
+    return "variable" if type(x) is CellType else "class" if isinstance(x, type) else type(x).__name__
 
 
 def _is_cheap(body: Body) -> bool:

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from itertools import count
+from types import CellType
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from warpsimd.control.ranges import RunTimeRange
 from warpsimd.control.source import RUNTIME
 from warpsimd.control.state import contents
 from warpsimd.dtypes import BOOL
-from warpsimd.errors import fault_message
-from warpsimd.ir import Constant, Value
+from warpsimd.errors import KernelFault, fault_message
+from warpsimd.ir import Body, Constant, Value
 from warpsimd.operands import Operand, Uniform, fault_if, wrap
-from warpsimd.printing import as_template
+from warpsimd.printing import as_template, require_known_text
 from warpsimd.tracing import current, refuse, require_in_scope
 from warpsimd.untyped import Number, Vote
 
@@ -26,6 +27,8 @@ MOST_CALLS = 50  # inside one another
 MOST_ITERATIONS = 10_000  # of one unrolled loop
 # A `while` with a constant condition, which some warps have left, becomes a loop after this many iterations.
 MOST_ITERATIONS_WITH_EXITS = 32
+_FAULTS = (KernelFault, IndexError, OverflowError, ValueError, ZeroDivisionError)
+_UNSEEN = "this could raise at run time, where the `try` or `with` around it cannot see it: test with `if`"
 
 
 def _flow() -> Flow:
@@ -57,23 +60,24 @@ def _nothing() -> None:
     return None
 
 
+def _variables(closure: Any) -> list[tuple[str, CellType]]:
+    variables = zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True)
+    return [(name, cell) for name, cell in variables if name != RUNTIME]
+
+
 # Statements
 
 
 def call(body: Any) -> Any:
-    flow, variables = _flow(), list(zip(body.__code__.co_freevars, body.__closure__ or (), strict=True))
-    if len(flow.frames) >= MOST_CALLS:
+    flow, variables = _flow(), _variables(body)
+    if sum(scope.kind == "return" for scope in flow.scopes) >= MOST_CALLS:
         raise refuse(
-            f"calls go more than {MOST_CALLS} deep here. Each is traced inline, so a recursion must end "
-            "by a constant condition: write it as a loop"
+            f"calls go more than {MOST_CALLS} deep here. Each is traced inline, so a recursion must be "
+            "shallow and end by a constant condition: write it as a loop"
         )
-    variables = [(name, cell) for name, cell in variables if name != RUNTIME]
     arguments = [(name, x) for name, cell in variables for x in contents(cell).slots.values()]
-    flow.frames.append(Frame(variables, [(name, x) for name, x in arguments if not isinstance(x, Iterator)]))
-    try:
+    with flow.running(Frame(variables, [(name, x) for name, x in arguments if not isinstance(x, Iterator)])):
         jump = flow.block("return", body)
-    finally:
-        flow.frames.pop()
     return jump and jump.value
 
 
@@ -108,6 +112,7 @@ def _require_unrollable(iterations: int) -> None:
 def for_(items: Any, body: Callable[[Any], Jump | None], otherwise: Run | None) -> Jump | None:
     def unrolled(finish: Run) -> Jump | None:
         _require_unrollable(len(items[: MOST_ITERATIONS + 1]) if isinstance(items, range) else 0)
+        _flow().scopes[-1].items = items
         for iterations, item in enumerate(items, 1):
             _require_unrollable(iterations)
             if jump := _flow().block("continue", lambda: body(item)):  # noqa: B023
@@ -157,13 +162,19 @@ def while_(test: Callable[[], Any], body: Run, otherwise: Run | None, is_endless
     return _loop(run, otherwise)
 
 
-def guarded(kind: str, body: Run) -> Jump | None:
+def guarded(kind: str, body: Run, caught: Callable[[], Any] | None) -> Jump | None:
     if kind == "try" and _flow().is_inside("if", "loop"):
         raise refuse(
             "`try` cannot be under run-time control flow, since a GPU has no exceptions: test with `if`"
         )
+    ops = _flow().builder.body.ops
+    start = len(ops)
     with _flow().entered(kind):
-        return body()
+        jump = body()
+    fault = caught and next((op for op in Body(ops[start:]).walk() if op.name == "fault"), None)
+    if caught and fault and any(issubclass(error, caught()) for error in _FAULTS):
+        raise refuse(_UNSEEN, fault.where)
+    return jump
 
 
 def _fault_if_conditional(error: BaseException) -> bool:
@@ -172,9 +183,7 @@ def _fault_if_conditional(error: BaseException) -> bool:
     if not (scopes and scopes[-1].is_conditional):
         return False
     if not all(scope.is_conditional for scope in scopes):
-        raise refuse(
-            "this would raise at run time, where the `try` or `with` around it cannot see it: test with `if`"
-        )
+        raise refuse(_UNSEEN)
     message, values = as_template(fault_message(error))
     fault_if(Constant.scalar(True, BOOL), message, *values)
     return True
@@ -192,8 +201,11 @@ def assertion_failed(*message: Any) -> None:
         raise error
 
 
-def after_statement() -> None:
-    _flow().unbind_spoiled()
+def after_change(result: Any = None) -> Any:
+    """Follows each assignment and call."""
+    if (context := current()) and context.flow:  # a generator may outlive its trace
+        context.flow.unbind_spoiled()
+    return result
 
 
 def subject(x: Any) -> Any:
@@ -211,7 +223,9 @@ def subject(x: Any) -> Any:
 def choose(flag: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
     if not is_run_time(flag):
         return if_true() if flag else if_false()
-    return _flow().branch(flag._value, lambda: Jump("value", if_true()), lambda: Jump("value", if_false()))
+    flow = _flow()
+    with flow.running(Frame(_variables(if_true) + _variables(if_false), [])):  # a comprehension's too
+        return flow.branch(flag._value, lambda: Jump("value", if_true()), lambda: Jump("value", if_false()))
 
 
 def and_(first: Any, *rest: Callable[[], Any]) -> Any:
@@ -224,6 +238,9 @@ def or_(first: Any, *rest: Callable[[], Any]) -> Any:
 
 def not_(flag: Any) -> Any:
     return Number._of((~wrap(flag._value))._value) if is_run_time(flag) else not flag
+
+
+dictionary = dict  # which the user's module may have rebound
 
 
 def assign(variable: Any, value: Any) -> Any:
@@ -260,5 +277,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def compare(left: Any, comparison: str, evaluate_right: Callable[[], Any], *rest: Any) -> Any:
-    result = _COMPARISONS[comparison](left, right := evaluate_right())
+    right = evaluate_right()
+    if isinstance(left, str) and isinstance(right, str) and comparison not in ("In", "NotIn"):
+        require_known_text(left, right)
+    result = _COMPARISONS[comparison](left, right)
     return and_(result, lambda: compare(right, *rest)) if rest else result

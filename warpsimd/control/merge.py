@@ -2,14 +2,14 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import CellType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from warpsimd.builder import value_key
-from warpsimd.control.state import Contents, Outside, Snapshot, contents, overwrite, reachable
+from warpsimd.control.state import Attribute, Contents, Outside, Snapshot, contents, overwrite, reachable
 from warpsimd.dtypes import BOOL, I64, NAMES, limits
 from warpsimd.ir import Type, Value
 from warpsimd.operands import Operand, adapt, natural_dtype, typed_value, wrap
@@ -50,10 +50,12 @@ def _disagreement(path: str, a: Any, b: Any) -> Mismatch:
     typed = [x for x, adapts in filter(None, map(_number_type, (a, b))) if not adapts]
     if vector := next((x for x in typed if x.width), None):
         remedy = f"as in {vector}.splat({'False' if vector.dtype == BOOL else 0})"
-    elif (_number_type(a) and _number_type(b)) or typed:
-        remedy = f"as in ws.{typed[0]}(0)" if typed else "as in 0.0 for 0"
+    elif typed:
+        remedy = f"as in ws.{typed[0]}(0)"
+    elif _number_type(a) and _number_type(b):
+        remedy = "as in bool(n) or int(flag)" if bool in (a.__class__, b.__class__) else "as in 0.0 for 0"
     else:
-        remedy = "as only numbers, vectors, views of one array and containers of one shape can vary"
+        remedy = "as only numbers, vectors, views of one array, dataclasses and containers of one shape vary"
     names = _describe(a), _describe(b)
     kinds = f"{names[0]} on one path and {names[1] if names[0] != names[1] else 'a different one'} on another"
     return Mismatch(f"{path} is {kinds}: give it one type on every path, {remedy}")
@@ -88,12 +90,18 @@ class Aliases:
         return spoiled
 
 
-def variables_holding(
-    targets: dict[int, Any], snapshot: Snapshot, outside: Outside
-) -> list[tuple[str, CellType]]:
+def holds(roots: Iterable[Any], targets: dict[int, Any], outside: Outside) -> bool:
+    """Other than through a variable."""
+
     def is_boundary(x: Any) -> bool:
         return type(x) is CellType or (x in outside and id(x) not in targets)
 
+    return any(id(x) in targets for x, _ in reachable(roots, is_boundary))
+
+
+def variables_holding(
+    targets: dict[int, Any], snapshot: Snapshot, outside: Outside
+) -> list[tuple[str, CellType]]:
     functions = [x for x, _ in snapshot.objects.values() if type(x) is FunctionType]
     closed_over = [
         pair for f in functions for pair in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
@@ -101,8 +109,7 @@ def variables_holding(
     return [
         (name, cell)
         for name, cell in [*snapshot.roots, *closed_over]
-        if type(cell) is CellType
-        and any(id(x) in targets for x, _ in reachable(contents(cell).slots.values(), is_boundary))
+        if type(cell) is CellType and holds(contents(cell).slots.values(), targets, outside)
     ]
 
 
@@ -176,19 +183,15 @@ class Merge:
             if type(owner) is CellType:
                 raise Mismatch(f"`{path}` {UNBOUND_ON_SOME_PATHS}")
             raise Mismatch(
-                f"`{path}` gains or loses items under run-time control flow, which is traced only once: "
-                "give it all its items first, and assign to them, or use an array",
+                f"`{path}` gains or loses items, or reorders its keys, under run-time control flow, which is "
+                "traced only once: give it all its items first, and assign to them, or use an array",
                 owner,
             )
 
         def inner(key: Any) -> str:
-            return (
-                path
-                if type(owner) is CellType
-                else f"{path}[{key!r}]"
-                if isinstance(owner, list | dict)
-                else f"{path}.{key}"
-            )
+            if type(owner) is CellType:
+                return path
+            return f"{path}.{key.name}" if type(key) is Attribute else f"{path}[{key!r}]"
 
         return {key: self._value(inner(key), [one.slots[key] for one in held]) for key in held[0].slots}
 

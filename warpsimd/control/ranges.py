@@ -18,13 +18,20 @@ class RunTimeRange:
         )
         fault_if((self.step == 0)._value, "the step of a range cannot be zero")
 
-    def __iter__(self) -> Iterator[int]:
+    def _known(self) -> range:
         if not all(isinstance(x._value, Constant) for x in (self.start, self.stop, self.step)):
             raise refuse(
                 "this range is known only when the kernel runs, so it must stand directly in a `for` "
-                f"statement, not in a comprehension, zip() or enumerate(). {why_not_rewritten()}".strip()
+                "statement, not in a comprehension, a condition, len(), zip() or enumerate(). "
+                f"{why_not_rewritten()}".strip()
             )
-        return iter(range(self.start, self.stop, self.step))
+        return range(self.start, self.stop, self.step)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._known())
+
+    def __len__(self) -> int:
+        return len(self._known())
 
     def __reversed__(self) -> "RunTimeRange":
         is_forward, size = self.step > 0, self.step.abs().to_bits().simd_max(1)

@@ -3,7 +3,7 @@
     if test:                    def then():
         x = 1                       nonlocal x, y
         break           -->         x = 1
-                                    return hooks.BREAK
+                                    return hooks.Jump("break")
                                 if jump := hooks.if_(test, then, None):
                                     return jump
 
@@ -13,7 +13,7 @@ Functions that are defined inside are left as they are, and rewritten when they 
 
 import ast
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -114,8 +114,8 @@ class _Rewriter(ast.NodeTransformer):
         for statement in body:
             new = self.visit(statement)
             result += new if isinstance(new, list) else [new]
-            if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Delete | ast.Expr):
-                result.append(_at(ast.Expr(_hook("after_statement")), statement))
+            if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Delete):
+                result.append(_at(ast.Expr(_hook("after_change")), statement))
         return result
 
     def closure(self, body: list[ast.stmt], *parameters: str) -> ast.FunctionDef:
@@ -140,7 +140,13 @@ class _Rewriter(ast.NodeTransformer):
         """Only the truth of a condition matters, so the operands of its `and` and `or` may differ in type."""
         if isinstance(node, ast.BoolOp):
             return self.short_circuit(node, [self.test(value) for value in node.values])
+        if isinstance(node, ast.IfExp):
+            return _at(self.choice(node, self.test), node)
         return _at(_hook("truth", self.visit(node)), node)
+
+    def choice(self, node: ast.IfExp, visit: Callable[[ast.expr], ast.expr]) -> ast.expr:
+        sides = (self.deferred(visit(side)) for side in (node.body, node.orelse))
+        return _hook("choose", self.test(node.test), *sides)
 
     def short_circuit(self, node: ast.BoolOp, values: list[ast.expr]) -> ast.expr:
         hook = "and_" if isinstance(node.op, ast.And) else "or_"
@@ -183,15 +189,15 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Raise(self, node: ast.Raise) -> Any:
         return ast.Raise(node.exc and _hook("raising", self.visit(node.exc)), node.cause)
 
-    def guarded(self, node: Any, kind: str, body: list[ast.stmt]) -> list[ast.stmt]:
-        return body and self.steer(node, "guarded", ast.Constant(kind), self.closure(body))
+    def guarded(self, node: Any, kind: str, body: list[ast.stmt], caught: Any = None) -> list[ast.stmt]:
+        return body and self.steer(node, "guarded", ast.Constant(kind), self.closure(body), caught)
 
     def visit_Try(self, node: ast.Try) -> Any:
+        caught = ast.Tuple([x.type or _name("BaseException") for x in node.handlers], ast.Load())
+        node.body = self.guarded(node, "try", node.body, self.deferred(caught))
         for handler in node.handlers:
             handler.body = self.guarded(node, "try", handler.body)
-        node.body, node.orelse, node.finalbody = (
-            self.guarded(node, "try", x) for x in (node.body, node.orelse, node.finalbody)
-        )
+        node.orelse, node.finalbody = (self.guarded(node, "try", x) for x in (node.orelse, node.finalbody))
         return node
 
     def visit_With(self, node: ast.With) -> Any:
@@ -223,9 +229,22 @@ class _Rewriter(ast.NodeTransformer):
         )
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
-        return _hook(
-            "choose", self.test(node.test), *(self.deferred(self.visit(x)) for x in (node.body, node.orelse))
-        )
+        return self.choice(node, self.visit)
+
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp) -> Any:
+        """As a generator, which has its own scope.
+
+        Python 3.12 inlines a comprehension, and then confuses its variables with nonlocals of the same name.
+        """
+        items = self.visit(ast.copy_location(ast.GeneratorExp(node.elt, node.generators), node))
+        starred: list[ast.expr] = [ast.Starred(items, ast.Load())]
+        return ast.List(starred, ast.Load()) if isinstance(node, ast.ListComp) else ast.Set(starred)
+
+    visit_SetComp = visit_ListComp
+
+    def visit_DictComp(self, node: ast.DictComp) -> Any:
+        pairs = ast.GeneratorExp(ast.Tuple([node.key, node.value], ast.Load()), node.generators)
+        return _hook("dictionary", self.visit(ast.copy_location(pairs, node)))
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         pairs = zip(node.ops, node.comparators, strict=True)
@@ -248,4 +267,5 @@ class _Rewriter(ast.NodeTransformer):
             node.args = [_name("__class__"), _name(self.parameters[0])]
         elif not (isinstance(node.func, ast.Attribute) and getattr(node.func.value, "id", "") == RUNTIME):
             node.func = ast.copy_location(_hook("callee", node.func), node.func)
+            return _hook("after_change", node)
         return node

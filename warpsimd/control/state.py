@@ -1,12 +1,21 @@
 """The Python objects that a function can change: their contents on one path, to restore or to merge."""
 
+import array
 import gc
 import itertools
 import operator
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from types import BuiltinMethodType, CellType, FunctionType, GeneratorType, MethodType, ModuleType
+from functools import cache, partial
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    GeneratorType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +25,21 @@ from warpsimd.tracing import Handle
 from warpsimd.views import View
 
 LARGEST_WATCHED_ARRAY = 2**20  # in bytes; comparing a captured dataset at each branch would take minutes
-_ATOMS = (Handle, View, int, float, str, bytes, np.generic, np.dtype, type, ModuleType, type(None))
+_ATOMS = (Handle, View, int, float, str, bytes, np.generic, np.dtype, ModuleType, type(None))
+# These show, or act on, the objects that they refer to.
+_WRAPPERS = {MethodType, BuiltinMethodType, partial, MappingProxyType} | {
+    type(view) for x in ({0: 0}, OrderedDict({0: 0})) for view in (x.keys(), x.values(), x.items())
+}
+
+
+class Attribute:
+    """The key of an attribute's slot, which no index or key of the same object equals."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+_attribute = cache(Attribute)
 
 
 class Contents(NamedTuple):
@@ -41,16 +64,14 @@ def contents(x: Any) -> Contents:
     kind = type(x)
     if kind is CellType:
         return Contents(dict(enumerate(gc.get_referents(x))))
-    if issubclass(kind, list | dict):
-        return Contents(dict(enumerate(list.__iter__(x)) if issubclass(kind, list) else dict.items(x)))
-    if issubclass(kind, tuple | set | frozenset | deque):
-        return Contents({}, tuple(x))
-    if issubclass(kind, np.ndarray | bytearray):
-        array = np.asarray(x)
-        return Contents({}, (), array.nbytes <= LARGEST_WATCHED_ARRAY and array.tobytes())
-    if kind is FunctionType:
-        return Contents({}, (*(x.__closure__ or ()), *(x.__defaults__ or ())))
-    if kind in (MethodType, BuiltinMethodType, partial):
+    if kind is list or kind is dict:
+        return Contents(_items(x))
+    if issubclass(kind, type):  # Python keeps caches in a class, under special names
+        return Contents({}, tuple(member for name, member in members(x) if not name.endswith("__")))
+    if issubclass(kind, np.ndarray | bytearray | memoryview | array.array):
+        data = np.asarray(x)
+        return Contents({}, (), data.nbytes <= LARGEST_WATCHED_ARRAY and data.tobytes())
+    if kind in _WRAPPERS:
         return Contents({}, tuple(gc.get_referents(x)))
     if "__next__" in vars(kind) and not kind.__dictoffset__:
         place = (
@@ -59,26 +80,43 @@ def contents(x: Any) -> Contents:
             else kind is itertools.count and repr(x)
         )
         return Contents({}, tuple(gc.get_referents(x)), (place, operator.length_hint(x)))
-    return Contents(dict(members(x)))
+    slots = _items(x) | {_attribute(name): member for name, member in members(x)}
+    if kind is FunctionType:
+        return Contents(slots, (*(x.__closure__ or ()), *(x.__defaults__ or ()), x.__kwdefaults__))
+    return Contents(slots, tuple(x) if issubclass(kind, tuple | set | frozenset | deque) else ())
+
+
+def _plain_dict(x: Any) -> Any:
+    return OrderedDict if issubclass(type(x), OrderedDict) else dict
+
+
+def _items(x: Any) -> dict[Any, Any]:
+    if issubclass(type(x), list):
+        return dict(enumerate(list.__iter__(x)))
+    return dict(_plain_dict(x).items(x)) if issubclass(type(x), dict) else {}
 
 
 def overwrite(x: Any, slots: dict[Any, Any]) -> None:
-    if Contents(slots).same(Contents(contents(x).slots)):
+    if Contents(slots).same(Contents(now := contents(x).slots)):
         return
     if type(x) is CellType:
         x.cell_contents = slots.get(0)
         if not slots:
             del x.cell_contents
-    elif isinstance(x, list):
-        x[:] = slots.values()
+        return
+    items = {key: value for key, value in slots.items() if type(key) is not Attribute}
+    if isinstance(x, list):
+        list.__setitem__(x, slice(None), items.values())
     elif isinstance(x, dict):
-        x.clear()
-        x.update(slots)
-    else:
-        for name in contents(x).slots.keys() - slots.keys():
-            object.__delattr__(x, name)
-        for name, value in slots.items():
-            object.__setattr__(x, name, value)
+        if [*_items(x)] != [*items]:  # otherwise a loop over it must keep its place
+            _plain_dict(x).clear(x)
+        for key, value in items.items():
+            _plain_dict(x).__setitem__(x, key, value)
+    for key in now | slots:
+        if type(key) is Attribute and key in slots:
+            object.__setattr__(x, key.name, slots[key])
+        elif type(key) is Attribute:
+            object.__delattr__(x, key.name)
 
 
 def reachable(roots: Iterable[Any], skip: Callable[[Any], bool]) -> Iterator[tuple[Any, Contents]]:
@@ -100,16 +138,20 @@ class Outside:
         cells = (cell for function in search.functions for cell in function.__closure__ or ())
         self.objects = search.objects | {id(cell): cell for cell in cells}
         self._variables = list(search.globals.values())
+        # A table may be large, so all its rows are compared in one go.
+        self._lists = [x for x in self.objects.values() if type(x) is list]
         self._watched = [
-            x for x in self.objects.values() if issubclass(type(x), type) or not issubclass(type(x), _ATOMS)
+            x for x in self.objects.values() if not (type(x) in (list, tuple) or issubclass(type(x), _ATOMS))
         ]
+        self.objects[id(self._lists)] = self._lists
 
     def __contains__(self, x: Any) -> bool:
         return id(x) in self.objects
 
     def contents(self) -> list[tuple[Any, Contents]]:
         variables = [(name, Contents({name: scope.get(name)})) for scope, name in self._variables]
-        return variables + [(x, contents(x)) for x in self._watched]
+        lists = Contents({}, tuple(itertools.chain.from_iterable(self._lists)), [*map(len, self._lists)])
+        return [*variables, (self._lists, lists), *((x, contents(x)) for x in self._watched)]
 
 
 class Snapshot:
