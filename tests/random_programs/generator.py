@@ -1,0 +1,278 @@
+"""Writes the program of a seed: its variables, helpers and nested statements."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from random import Random
+from typing import NamedTuple
+
+from . import grammar
+from .expressions import Expressions
+
+WARPS = 6
+GRIDS = [WARPS, (2, 3), WARPS, ((1, 3), 2)]
+PROGRAMS_PER_KERNEL = 10  # neighbouring seeds have one grid, so that they can share a launch
+WIDTHS = [1, 2, 3, 7, 8, 12, 16, 20, 24, 30, 31, 32, 32, 32, 33, 35, 48, 63, 65, 100, 130]
+ALIGNED_WIDTHS = [40, 64, 64, 72, 96, 128, 128, 200, 256]
+BUDGET = 12  # roughly, in statements
+DEEPEST = 3
+
+
+class Program(NamedTuple):
+    seed: int
+    text: str  # defines `program`, which takes the arrays
+    arrays: list[tuple[str, str]]  # the role and the element type of each
+    grid: object
+
+
+@dataclass(frozen=True)
+class Place:
+    """What a statement may do where it stands."""
+
+    depth: int = 0
+    loops: int = 0
+    can_break: bool = False
+    result: str | None = None  # the form of what `return` gives, if it is allowed
+    is_convergent: bool = False  # all the warps of a block get here together
+
+
+def generate(seed):
+    return _Writer(seed).program()
+
+
+class _Writer:
+    def __init__(self, seed):
+        self.seed, self.random = seed, Random(seed)
+        self.grid = GRIDS[seed // PROGRAMS_PER_KERNEL % len(GRIDS)]
+        self.is_aligned = self.random.random() < 0.25
+        self.width = self.random.choice(ALIGNED_WIDTHS if self.is_aligned else WIDTHS)
+        self.dtypes = self.random.sample(grammar.NUMBERS, 2)
+        self.budget = BUDGET if self.width <= 64 else BUDGET * 0.7
+        self.variables = {"int": ["w"]}
+        self.arrays, self.helpers, self.lines = {}, [], []
+        self.indent = 1
+        self.names = 0
+
+    def program(self):
+        self.declare_variables()
+        for _ in range(self.random.choice([0, 0, 1, 1, 2])):
+            self.helper()
+        # A warp that returned would meet the barriers of the next program in its kernel.
+        has_barriers = self.grid != WARPS and self.random.random() < 0.7
+        place = Place(is_convergent=True) if has_barriers else Place(result="mix(digest, {any_vector}), path")
+        while self.budget > 0:
+            self.statement(place)
+        self.write("path += n0 + 32 * n1 + 1024 * state['n'] + 32768 * flag")
+        self.write("return mix(digest, v0, v1, *acc, m0, s0), path")
+        head = [f"def program({', '.join(self.arrays)}):", "    w = ws.warp_id()"]
+        head += [
+            f"    {name} = {name}[w]" for name, (role, _) in self.arrays.items() if role in ("source", "work")
+        ]
+        return Program(self.seed, "\n".join([*head, *self.lines, ""]), [*self.arrays.values()], self.grid)
+
+    def array(self, role, dtype):
+        self.arrays[name := f"{role}_{dtype}"] = role, dtype
+        return name
+
+    def fresh(self, stem):
+        self.names += 1
+        return f"{stem}{self.names}"
+
+    def expressions(self, dtype=None, depth=2):
+        return Expressions(self, dtype or self.random.choice(self.dtypes), self.width, depth)
+
+    def write(self, form, dtype=None, depth=1):
+        self.lines.append("    " * self.indent + self.expressions(dtype, depth).fill_in(form))
+
+    @contextmanager
+    def under(self, header, depth=1, ints=()):
+        """An indented body, in which there may be more int variables."""
+        self.write(header, depth=depth)
+        outer = self.variables
+        self.variables = outer | {"int": [*outer["int"], *ints]}
+        self.indent += 1
+        yield
+        self.indent -= 1
+        self.variables = outer
+
+    def declare_variables(self):
+        first, second = self.dtypes
+        a, b = self.random.randrange(1, 13), self.random.randrange(13)
+        self.write(f"n0, n1, flag = (w * {a} + {b} & 15) - 5, (w * w >> 1 & 7) - {b % 4}, w & 3 == {a % 4}")
+        self.write(
+            f"path, state, digest = 0, dict(n={self.random.choice(['w - 2', 1])}), Simd[u32, {{N}}].iota()"
+        )
+        for name, dtype in zip(("v0", "v1"), self.dtypes, strict=True):
+            self.write(
+                f"{name} = {{V}}.load({self.array('source', dtype)}[{self.random.randrange(4)}])", dtype
+            )
+        self.write("m0, s0, acc = v0 > 1, v1[-1], [v1.cast({T}), {V}.splat({constant})]", first)
+        with self.under("def tick(n):"):
+            self.write("nonlocal path")
+            self.write("path = (path * 5 + n) & 0xFFFFFF")
+            self.write("return n")
+        self.variables = {
+            "int": ["w", "n0", "n0", "n1", "n1", "state['n']"],
+            (first, self.width): ["v0", "v0", "acc[0]", "acc[1]"],
+            (second, self.width): ["v1"],
+            (second, None): ["s0"],
+            ("bool", self.width): ["m0"],
+        }
+
+    def helper(self):
+        """It changes its caller's variables, and a list that it is given."""
+        name, kind = self.fresh("helper"), (self.dtypes[0], self.width)
+        result = self.random.choice(["{integer} & 7, {any_scalar}.cast(f32)", "{varying}, {vector_mask}"])
+        before = self.budget
+        with self.under(f"def {name}(n, items):", ints=["n", "n"]):
+            self.variables[kind] = [*self.variables[kind], "items[0]", "items[1]"]
+            self.write("nonlocal n0, n1, flag, path, digest, v0, v1, m0, s0")
+            place = Place(depth=1, result=result)
+            self.body(place)
+            self.jump(place)
+            self.body(place)
+            self.write(f"return {result}")
+        self.helpers.append((name, before - self.budget))
+        self.budget = before - 1
+
+    # Statements
+
+    def body(self, place):
+        self.write(f"path = (path * 5 + {len(self.lines)}) & 0xFFFFFF")
+        for _ in range(self.random.choice([1, 1, 2, 2, 3])):
+            if self.budget > 0:
+                self.statement(place)
+
+    def statement(self, place):
+        nests = place.depth < DEEPEST and self.budget > 2
+        weights = {
+            self.assign_vector: 6,
+            self.assign_scalar: 3,
+            self.swap: 1,
+            self.load: 2,
+            self.store: 2,
+            self.atomic: 1,
+            self.call: 3 * bool(self.helpers),
+            self.jump: 4 * place.can_break + 0.5 * bool(place.result and place.depth),
+            self.branch: 4 * nests,
+            self.for_loop: 2.5 * (nests and place.loops < 2),
+            self.while_loop: 1.5 * (nests and place.loops < 2),
+            self.across_block: 4 * place.is_convergent,
+        }
+        self.budget -= 1 + place.loops / 2  # a loop's body is traced, and run, several times
+        self.random.choices([*weights], [*weights.values()])[0](place)
+
+    def assign(self, dtype, width, expression, operators=("=",)):
+        target = self.random.choice(self.variables[dtype, width])
+        self.write(f"{target} {self.random.choice(operators)} {expression}")
+        self.write(f"digest = mix(digest, {target})")
+
+    def assign_vector(self, place):
+        dtype = self.random.choice([*self.dtypes, *self.dtypes, "bool"])
+        operators = ["=", "^="] if dtype == "bool" else ["=", "=", "+=", "-="]
+        self.assign(dtype, self.width, self.expressions(dtype).same(), operators)
+
+    def assign_scalar(self, place):
+        target = self.random.choice(["n0", "n1", "state['n']", "flag", "s0", "s0"])
+        if target == "s0":
+            self.assign(self.dtypes[1], None, Expressions(self, self.dtypes[1], None, 2).value())
+        elif target == "flag":
+            self.write("flag = {boolean}", depth=2)
+        else:
+            self.write(f"{target} = (tick({{integer}} + w) & 15) - 5", depth=2)
+
+    def swap(self, place):
+        swaps = ["n0, n1 = n1, n0", "v0, acc[1] = acc[1], v0", "acc[0], acc[1], v0 = acc[1], v0, acc[0]"]
+        self.write(self.random.choice([*swaps, "acc.reverse()", "n0, n1, state['n'] = state['n'], n0, n1"]))
+
+    def load(self, place):
+        dtype = self.random.choice([*self.dtypes, *self.dtypes, "bool"])
+        self.assign(dtype, self.width, self.expressions(dtype, 1).one_of(grammar.LOADS))
+
+    def store(self, place):
+        dtype = self.random.choice([*self.dtypes, *self.dtypes, "bool"])
+        forms = grammar.STORES + ([] if self.is_aligned else grammar.SCATTERS_WITH_DUPLICATES)
+        self.write(self.random.choice(forms), dtype, depth=0)
+        if self.random.random() < 0.4:
+            self.assign(dtype, self.width, self.expressions(dtype).fill_in("{V}.load({writable}[0])"))
+
+    def atomic(self, place):
+        self.write(
+            self.random.choice(grammar.ATOMICS), self.random.choice(["i32", "u32", "i64", "u64"]), depth=0
+        )
+
+    def call(self, place):
+        name, cost = self.random.choice(self.helpers)
+        self.budget -= cost * (1 + place.loops / 2)
+        self.write(f"n1, found = {name}({{integer}} & 7, acc)")
+        self.write("digest = mix(digest, found)")
+
+    def jump(self, place):
+        jumps = ["break", "continue"] * 2 * place.can_break + [f"return {place.result}"] * bool(place.result)
+        with self.under("if {condition}:"):
+            if self.random.random() < 0.4:
+                self.statement(replace(place, depth=DEEPEST, is_convergent=False))
+            self.write(self.random.choice(jumps))
+
+    def branch(self, place):
+        inner = replace(place, depth=place.depth + 1, is_convergent=False)
+        others = self.random.choice([[], ["else:"], ["else:"], ["elif {condition}:", "else:"]])
+        for header in ["if {condition}:", *others]:
+            with self.under(header, depth=2):
+                self.body(inner)
+
+    def loop_body(self, place):
+        self.body(
+            replace(place, depth=place.depth + 1, loops=place.loops + 1, can_break=True, is_convergent=False)
+        )
+
+    def loop_else(self, place):
+        if self.random.random() < 0.3:
+            with self.under("else:"):
+                self.body(replace(place, depth=place.depth + 1, is_convergent=False))
+
+    def for_loop(self, place):
+        counter = self.random.choice([self.fresh("k"), self.fresh("k"), "n0"])
+        with self.under(f"for {counter} in {self.random.choice(grammar.RANGES)}:", ints=[counter] * 3):
+            self.write(f"tick({counter})")
+            self.loop_body(place)
+        self.loop_else(place)
+
+    def while_loop(self, place):
+        trips = self.fresh("trips")
+        self.write(f"{trips} = {self.random.choice(['0', '0', '{varying} & 1'])}")
+        test = self.random.choice(["True", "$ < 2", "$ < {few}", "$ < 3 and {condition}"])
+        with self.under(f"while {test.replace('$', trips)}:", ints=[trips] * 2):
+            self.write(f"{trips} += 1")
+            if test == "True":
+                with self.under(f"if {trips} > {{few}}:"):
+                    self.write("break")
+            self.loop_body(place)
+        self.loop_else(place)
+
+    def across_block(self, place):
+        kind = self.random.random()
+        if kind < 0.4:
+            self.write(f"digest = mix(digest, {self.random.choice(grammar.BLOCK_FOLDS)})")
+        elif kind < 0.7 or place.depth:
+            self.exchange()
+        else:
+            headers = ["for _ in range(2):", "for _ in range(w // ws.warps_per_block() + 1):"]
+            with self.under(self.random.choice([*headers, "if w // ws.warps_per_block() != 1:"])):
+                inner = replace(place, depth=1, loops=1)
+                self.across_block(inner)
+                self.body(inner)
+
+    def exchange(self):
+        """Each warp fills its own row of a shared array, and then reads those of the others."""
+        dtype = self.random.choice(self.dtypes)
+        if (name := f"shared_{dtype}") not in "".join(self.lines):
+            self.lines.insert(0, f"    {name} = ws.shared({dtype}, (ws.warps_per_block(), {self.width}))")
+        self.write(f"{{value}}.store({name}[ws.warp_in_block()])", dtype)
+        self.write("ws.barrier()")
+        if dtype in ("i32", "u32", "i64", "u64"):
+            self.write(f"ws.atomic_{{commuting}}({name}[0], {{lanes}}, {{operand}})", dtype, depth=0)
+            self.write("ws.barrier()")
+        reads = ["{V}.load($[{varying} % ws.warps_per_block()])", "{V}.gather($, ({row_indices}, {lanes}))"]
+        read = self.random.choice(reads).replace("$", name)
+        self.assign(dtype, self.width, self.expressions(dtype, 0).fill_in(read))
+        self.write("ws.barrier()")
