@@ -1,6 +1,7 @@
 """Compares many random programs with plain Python: PYTHONPATH=tests python -m random_programs --help"""
 
 import argparse
+import gc
 import multiprocessing
 import os
 import sys
@@ -25,7 +26,7 @@ def main():
     archs = [*filter(None, options.compile_for.split(","))]
     check = partial(check_kernel, backends=options.backends.split(","), compile_for=archs)
     start, failed = time.monotonic(), 0
-    with multiprocessing.get_context("spawn").Pool(options.processes) as pool:
+    with multiprocessing.get_context("spawn").Pool(options.processes, gc.set_threshold, [50_000]) as pool:
         for done, reports in enumerate(pool.imap_unordered(check, kernels), 1):
             failed += len(reports)
             if reports or done % 10 == 0 or done == len(kernels):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from . import grammar
 from .grammar import FLOATS, INTEGERS, SIGNED
 
-ROWS, COLUMNS = 4, 272  # of every view that a program starts from
+ROWS, COLUMNS = 6, 272  # of every view that a program starts from
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Expressions:
             return replace(self, width=self.program.width).one_of(grammar.SCALARS)
         if self.width and (crossing := self.crossing_lanes()):
             return crossing
-        if self.dtype in FLOATS and self.dtype != "f64" and self.affords(0.12, 1):
+        if self.dtype in FLOATS and self.dtype != "f64" and self.affords(0.2, 1):
             return self.one_of(grammar.MATH)
         if self.dtype in FLOATS and self.affords(0.05, 2):
             return self.one_of(grammar.LONG_FLOAT_LANEWISE)
@@ -75,9 +75,9 @@ class Expressions:
     def crossing_lanes(self):
         if self.chance(0.2):
             return self.one_of(grammar.SWIZZLES)
-        if self.affords(0.12, 0.5):
+        if self.affords(0.22, 0.5):
             return self.one_of(grammar.FOLDS)
-        if self.affords(0.04, 1):
+        if self.affords(0.06, 1):
             return self.one_of(grammar.LONG_SWIZZLES)
         if self.affords(0.04, 2):
             return self.one_of(grammar.SORTS)
@@ -176,7 +176,7 @@ class Expressions:
         return self.one_of(grammar.UNTYPED)
 
     def condition(self):
-        is_simple = self.is_leaf() or self.chance(0.2)
+        is_simple = self.is_leaf() or self.chance(0.3)
         return replace(self, width=self.program.width).one_of(
             grammar.SIMPLE_CONDITIONS if is_simple else grammar.CONDITIONS
         )

@@ -6,9 +6,9 @@ from random import Random
 from typing import NamedTuple
 
 from . import grammar
-from .expressions import Expressions
+from .expressions import ROWS, Expressions
 
-WARPS = 6
+WARPS = ROWS
 GRIDS = [WARPS, (2, 3), WARPS, ((1, 3), 2)]
 PROGRAMS_PER_KERNEL = 10  # neighbouring seeds have one grid, so that they can share a launch
 WIDTHS = [1, 2, 3, 7, 8, 12, 16, 20, 24, 30, 31, 32, 32, 32, 33, 35, 48, 63, 65, 100, 130]
@@ -19,7 +19,7 @@ DEEPEST = 3
 
 class Program(NamedTuple):
     seed: int
-    text: str  # defines `program`, which takes the arrays
+    text: str  # defines `program`, which takes the arrays and returns a digest of all that it computed
     arrays: list[tuple[str, str]]  # the role and the element type of each
     grid: object
 
@@ -48,25 +48,29 @@ class _Writer:
         self.dtypes = self.random.sample(grammar.NUMBERS, 2)
         self.budget = BUDGET if self.width <= 64 else BUDGET * 0.7
         self.variables = {"int": ["w"]}
-        self.arrays, self.helpers, self.lines = {}, [], []
+        self.arrays, self.lines = {}, []
+        self.helper_cost = 0
         self.indent = 1
         self.names = 0
 
     def program(self):
         self.declare_variables()
-        for _ in range(self.random.choice([0, 0, 1, 1, 2])):
+        if self.random.random() < 0.4:
             self.helper()
+            self.call(Place())
         # A warp that returned would meet the barriers of the next program in its kernel.
         has_barriers = self.grid != WARPS and self.random.random() < 0.7
-        place = Place(is_convergent=True) if has_barriers else Place(result="mix(digest, {any_vector}), path")
+        place = (
+            Place(is_convergent=True)
+            if has_barriers
+            else Place(result="mix(digest, {any_vector}, i64(path))")
+        )
         while self.budget > 0:
             self.statement(place)
         self.write("path += n0 + 32 * n1 + 1024 * state['n'] + 32768 * flag")
-        self.write("return mix(digest, v0, v1, *acc, m0, s0), path")
+        self.write("return mix(digest, v0, v1, *acc, m0, s0, i64(path))")
         head = [f"def program({', '.join(self.arrays)}):", "    w = ws.warp_id()"]
-        head += [
-            f"    {name} = {name}[w]" for name, (role, _) in self.arrays.items() if role in ("source", "work")
-        ]
+        head += [f"    {name} = {name}[w]" for name, (role, _) in self.arrays.items() if role == "work"]
         return Program(self.seed, "\n".join([*head, *self.lines, ""]), [*self.arrays.values()], self.grid)
 
     def array(self, role, dtype):
@@ -102,10 +106,9 @@ class _Writer:
             f"path, state, digest = 0, dict(n={self.random.choice(['w - 2', 1])}), Simd[u32, {{N}}].iota()"
         )
         for name, dtype in zip(("v0", "v1"), self.dtypes, strict=True):
-            self.write(
-                f"{name} = {{V}}.load({self.array('source', dtype)}[{self.random.randrange(4)}])", dtype
-            )
-        self.write("m0, s0, acc = v0 > 1, v1[-1], [v1.cast({T}), {V}.splat({constant})]", first)
+            self.write(f"{name} = {{V}}.load({self.array('source', dtype)}[w])", dtype)
+        self.write("m0, acc = v0 > 1, [v1.cast({T}), {V}.splat({constant})]", first)
+        self.write("s0 = {T}(w + 1)", second)
         with self.under("def tick(n):"):
             self.write("nonlocal path")
             self.write("path = (path * 5 + n) & 0xFFFFFF")
@@ -120,10 +123,10 @@ class _Writer:
 
     def helper(self):
         """It changes its caller's variables, and a list that it is given."""
-        name, kind = self.fresh("helper"), (self.dtypes[0], self.width)
+        kind = self.dtypes[0], self.width
         result = self.random.choice(["{integer} & 7, {any_scalar}.cast(f32)", "{varying}, {vector_mask}"])
         before = self.budget
-        with self.under(f"def {name}(n, items):", ints=["n", "n"]):
+        with self.under("def helper(n, items):", ints=["n", "n"]):
             self.variables[kind] = [*self.variables[kind], "items[0]", "items[1]"]
             self.write("nonlocal n0, n1, flag, path, digest, v0, v1, m0, s0")
             place = Place(depth=1, result=result)
@@ -131,8 +134,8 @@ class _Writer:
             self.jump(place)
             self.body(place)
             self.write(f"return {result}")
-        self.helpers.append((name, before - self.budget))
-        self.budget = before - 1
+        self.helper_cost = before - self.budget
+        self.budget = before
 
     # Statements
 
@@ -147,11 +150,12 @@ class _Writer:
         weights = {
             self.assign_vector: 6,
             self.assign_scalar: 3,
+            self.reduce: 1.5,
             self.swap: 1,
             self.load: 2,
             self.store: 2,
             self.atomic: 1,
-            self.call: 3 * bool(self.helpers),
+            self.call: 1.5 * bool(self.helper_cost),
             self.jump: 4 * place.can_break + 0.5 * bool(place.result and place.depth),
             self.branch: 4 * nests,
             self.for_loop: 2.5 * (nests and place.loops < 2),
@@ -180,6 +184,9 @@ class _Writer:
         else:
             self.write(f"{target} = (tick({{integer}} + w) & 15) - 5", depth=2)
 
+    def reduce(self, place):
+        self.write("digest = mix(digest, {value}.reduce_{fold}(), {value}.reduce_sum())", depth=0)
+
     def swap(self, place):
         swaps = ["n0, n1 = n1, n0", "v0, acc[1] = acc[1], v0", "acc[0], acc[1], v0 = acc[1], v0, acc[0]"]
         self.write(self.random.choice([*swaps, "acc.reverse()", "n0, n1, state['n'] = state['n'], n0, n1"]))
@@ -201,9 +208,8 @@ class _Writer:
         )
 
     def call(self, place):
-        name, cost = self.random.choice(self.helpers)
-        self.budget -= cost * (1 + place.loops / 2)
-        self.write(f"n1, found = {name}({{integer}} & 7, acc)")
+        self.budget -= self.helper_cost / 2 * (1 + place.loops / 2)
+        self.write("n1, found = helper({integer} & 7, acc)")
         self.write("digest = mix(digest, found)")
 
     def jump(self, place):
@@ -247,7 +253,8 @@ class _Writer:
                 with self.under(f"if {trips} > {{few}}:"):
                     self.write("break")
             self.loop_body(place)
-        self.loop_else(place)
+        if test != "True":
+            self.loop_else(place)
 
     def across_block(self, place):
         kind = self.random.random()

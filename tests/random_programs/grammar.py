@@ -80,8 +80,8 @@ UNTYPED = forms("""
     {any_vector}.reduce_arg{extreme}() ; int({any_scalar}.cast(i8))
 """)
 SIMPLE_CONDITIONS = forms("""
-    {varying} {comparison} {integer} ; {varying} & 1 ; {few} == {bit} ; {varying} & 2 ; flag
-    {varying} > {zero_to_five}
+    {varying} + w {comparison} {integer} + 2 ; {varying} & 1 ; {few} == {bit} ; {varying} & 2 ; flag
+    {varying} > {zero_to_five} ; {varying} {comparison} {integer} ; w % 3 == {bit}
 """)
 CONDITIONS = forms("""
     ({condition} and {condition}) ; ({condition} or {condition}) ; (not {condition})

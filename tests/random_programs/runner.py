@@ -2,6 +2,7 @@
 
 import linecache
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 from support import assert_same_bits, mixed, ordinary, placed
@@ -26,7 +27,7 @@ def _function(program):
 
 
 def _contents(rng, role, dtype):
-    shape = (WARPS, ROWS, COLUMNS) if role in ("source", "work") else (COLUMNS,)
+    shape = {"source": (ROWS, COLUMNS), "work": (WARPS, ROWS, COLUMNS)}.get(role, (COLUMNS,))
     if dtype == "bool":
         return rng.random(shape) < 0.5
     dtype = np.dtype(getattr(ws, dtype))
@@ -36,64 +37,73 @@ def _contents(rng, role, dtype):
 
 
 def _arrays(program):
-    """Its digests, its paths, and then its own arrays."""
+    """The digest of each warp, and then its own arrays."""
     rng = np.random.default_rng(program.seed)
-    results = np.zeros((WARPS, max(WIDTHS + ALIGNED_WIDTHS)), np.uint32), np.zeros(WARPS, np.int64)
-    return [*map(placed, [*results, *(_contents(rng, *array) for array in program.arrays)])]
+    digests = np.zeros((WARPS, max(WIDTHS + ALIGNED_WIDTHS)), np.uint32)
+    return [*map(placed, [digests, *(_contents(rng, *array) for array in program.arrays)])]
 
 
 def _each_in_turn(functions, counts, *arrays):
     start = 0
     for function, count in zip(functions, counts, strict=True):
-        digests, paths, *own = arrays[start : start + count]
-        digest, paths[ws.warp_id()] = function(*own)
+        digests, *own = arrays[start : start + count]
+        digest = function(*own)
         # Unlike a store, this has no say in which lane holds which element.
-        digest.scatter(digests[ws.warp_id()], type(digest).iota(), unique=True)
+        digest.scatter(digests, (ws.warp_id(), type(digest).iota()), unique=True)
         start += count
 
 
-def run(seeds, backend, compile_for=()):
-    """The arrays of each program, after one launch of them all."""
-    programs = [generate(seed) for seed in seeds]
-    (grid,) = {program.grid for program in programs}
-    arrays = [_arrays(program) for program in programs]
-    arguments = tuple(map(_function, programs)), tuple(map(len, arrays)), *(x for own in arrays for x in own)
-    launch = ws.kernel(_each_in_turn)[grid]  # a new kernel, so that no trace is reused
-    with ws.backend(backend):
-        launch(*arguments)
-    for arch in compile_for:
-        launch.compile(*arguments, arch=arch)
-    return arrays
+class Batch:
+    """Programs that share a kernel. It is traced once, whichever backends run it."""
+
+    def __init__(self, seeds):
+        self.programs = [generate(seed) for seed in seeds]
+        (grid,) = {program.grid for program in self.programs}
+        self.launch = ws.kernel(_each_in_turn)[grid]
+        self.functions = tuple(map(_function, self.programs))
+
+    def run(self, backend, compile_for=()):
+        """The arrays of each program afterwards."""
+        arrays = [_arrays(program) for program in self.programs]
+        arguments = self.functions, tuple(map(len, arrays)), *chain(*arrays)
+        with ws.backend(backend):
+            self.launch(*arguments)
+        for arch in compile_for:
+            self.launch.compile(*arguments, arch=arch)
+        return arrays
+
+    def differences(self, backend, compile_for=()):
+        """For each program, where it first differs from plain Python, or None."""
+        return [*map(_difference, self.programs, self.run(backend, compile_for))]
+
+    def failures(self, backend, compile_for=()):
+        """A report on each program that differs or raises."""
+        try:
+            problems = self.differences(backend, compile_for)
+        except Exception as error:
+            problems = [f"{type(error).__name__}: {error}"]
+            if len(seeds := [program.seed for program in self.programs]) > 1:
+                alone = chain(*(Batch([seed]).failures(backend, compile_for) for seed in seeds))
+                return [*alone] or [f"seeds {seeds} on {backend}, but only together: {problems[0]}"]
+        pairs = zip(self.programs, problems, strict=True)
+        return [f"seed {x.seed} on {backend}: {problem}\n{x.text}" for x, problem in pairs if problem]
 
 
-@lru_cache(maxsize=256)
-def reference(seed):
-    return run([seed], "python")[0]
+@lru_cache(maxsize=100)
+def _reference(seed):
+    return Batch([seed]).run("python")[0]
 
 
-def difference(seed, arrays):
-    """Where they first differ from the reference, if they do."""
-    names = ["digests", "paths", *map("_".join, generate(seed).arrays)]
+def _difference(program, arrays):
+    names, reference = ["digests", *map("_".join, program.arrays)], _reference(program.seed)
     try:
-        for name, actual, expected in zip(names, arrays, reference(seed), strict=True):
+        for name, actual, expected in zip(names, arrays, reference, strict=True):
             assert_same_bits(actual, expected, name)
     except AssertionError as error:
         return str(error)
     return None
 
 
-def failures(seeds, backend, compile_for=()):
-    """A report for each program that gives other bits than plain Python, or raises."""
-    try:
-        results = zip(seeds, run(seeds, backend, compile_for), strict=True)
-        problems = [(seed, difference(seed, arrays)) for seed, arrays in results]
-    except Exception as error:
-        if len(seeds) > 1:
-            alone = [report for seed in seeds for report in failures([seed], backend, compile_for)]
-            return alone or [f"seeds {list(seeds)} fail on {backend}, but only together: {error!r}"]
-        problems = [(seeds[0], f"{type(error).__name__}: {error}")]
-    return [f"seed {seed} on {backend}: {why}\n{generate(seed).text}" for seed, why in problems if why]
-
-
 def check_kernel(number, backends, compile_for):
-    return [report for name in backends for report in failures(seeds_of_kernel(number), name, compile_for)]
+    batch = Batch(seeds_of_kernel(number))
+    return [report for backend in backends for report in batch.failures(backend, compile_for)]
