@@ -2,7 +2,7 @@
 
 import ast
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 
 import pytest
 from random_programs.runner import Batch
@@ -37,12 +37,12 @@ def wrap(patch, owner, name, wrapper):
 # In the lowering
 
 
-@bug("lowered", first_seed=0)
+@bug("lowered", first_seed=11)
 def idle_lanes_join_a_reduction(patch):
     patch.setattr(cross_lane, "_pad", lambda lanes, layout, registers, fold: registers)
 
 
-@bug("lowered", first_seed=0)
+@bug("lowered", first_seed=6)
 def idle_lanes_take_part_in_atomics(patch):
     def guarded(original, self, op, *rest):
         with patch.context() as inner:
@@ -53,7 +53,7 @@ def idle_lanes_take_part_in_atomics(patch):
     wrap(patch, lower._Lowering, "_guarded", guarded)
 
 
-@bug("lowered", first_seed=0)
+@bug("lowered", first_seed=44)
 def the_lowest_register_wins_a_scatter(patch):
     wrap(
         patch,
@@ -63,7 +63,7 @@ def the_lowest_register_wins_a_scatter(patch):
     )
 
 
-@bug("lowered", first_seed=0)
+@bug("lowered", first_seed=8)
 def a_lookup_forgets_the_last_register(patch):
     def lookup(original, lanes, source, registers, *rest):
         return original(lanes, source, [*registers[:-1], registers[0]], *rest)
@@ -71,7 +71,7 @@ def a_lookup_forgets_the_last_register(patch):
     wrap(patch, cross_lane, "lookup", lookup)
 
 
-@bug("lowered", first_seed=0)
+@bug("lowered", first_seed=7)
 def the_rows_of_a_tile_are_taken_to_touch(patch):
     def access(original, lanes, layout, op, enabled, place, payload):
         if columns := op.attrs.get("columns"):
@@ -81,18 +81,18 @@ def the_rows_of_a_tile_are_taken_to_touch(patch):
     wrap(patch, memory, "access_vector", access)
 
 
-@bug("lowered", first_seed=0)
+@bug("lowered", first_seed=21)
 def floats_are_summed_in_another_order(patch):
-    def fold(original, lanes, registers, *rest, **keep):
-        return original(lanes, registers[1:] + registers[:1], *rest, **keep)
+    def one_after_another(lanes, registers, fold, keep=1):
+        return [reduce(partial(lanes.emit, fold), registers)]
 
-    wrap(patch, cross_lane, "_fold_registers", fold)
+    patch.setattr(cross_lane, "_fold_registers", one_after_another)
 
 
 # In the rewrite of control flow, and the tracing of it
 
 
-@bug("emulator", first_seed=0)
+@bug("emulator", first_seed=2)
 def lists_are_not_restored_before_the_else_side(patch):
     def restore(original, self, state):
         lists = [(x, x.copy()) for x, _ in state.objects.values() if type(x) is list]
@@ -103,12 +103,12 @@ def lists_are_not_restored_before_the_else_side(patch):
     wrap(patch, flow.Flow, "_restore", restore)
 
 
-@bug("emulator", first_seed=0)
+@bug("emulator", first_seed=10)
 def continue_acts_as_break(patch):
     patch.setattr(rewrite._Rewriter, "visit_Continue", rewrite._Rewriter.visit_Break)
 
 
-@bug("emulator", first_seed=0)
+@bug("emulator", first_seed=3)
 def a_chained_comparison_evaluates_its_middle_twice(patch):
     def visit(original, self, node):
         operands = [node.left, *node.comparators]
@@ -123,7 +123,7 @@ def a_chained_comparison_evaluates_its_middle_twice(patch):
     wrap(patch, rewrite._Rewriter, "visit_Compare", visit)
 
 
-@bug("emulator", first_seed=0)
+@bug("emulator", first_seed=4)
 def and_and_or_evaluate_both_sides(patch):
     def eager(original, first, *rest):
         return original(first, *(partial(lambda x: x, evaluate()) for evaluate in rest))
@@ -132,7 +132,7 @@ def and_and_or_evaluate_both_sides(patch):
     wrap(patch, hooks, "or_", eager)
 
 
-@bug("emulator", first_seed=0)
+@bug("emulator", first_seed=4)
 def a_loop_does_not_carry_its_vectors(patch):
     def steer(original, self, name, operands=(), bodies=(), *rest, **attrs):
         if name == "loop" and (body := bodies[0]).results:
@@ -143,7 +143,7 @@ def a_loop_does_not_carry_its_vectors(patch):
     wrap(patch, Builder, "steer", steer)
 
 
-@bug("emulator", first_seed=0)
+@bug("emulator", first_seed=4)
 def a_descending_range_includes_its_stop(patch):
     def goes_on(original, self, index):
         return original(self, index) | ((self.step < 0) & (index + self.step == self.stop))

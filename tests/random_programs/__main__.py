@@ -1,15 +1,16 @@
 """Compares many random programs with plain Python: PYTHONPATH=tests python -m random_programs --help"""
 
 import argparse
-import gc
 import multiprocessing
 import os
 import sys
 import time
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor, as_completed
 
 from .generator import PROGRAMS_PER_KERNEL
-from .runner import check_kernel
+from .runner import check_kernel, prepare_worker
+
+MOST_FAILURES = 40  # after one crash on a GPU, every later launch fails too
 
 
 def main():
@@ -24,15 +25,18 @@ def main():
     end = options.first_seed + options.programs
     kernels = range(options.first_seed // PROGRAMS_PER_KERNEL, -(-end // PROGRAMS_PER_KERNEL))
     archs = [*filter(None, options.compile_for.split(","))]
-    check = partial(check_kernel, backends=options.backends.split(","), compile_for=archs)
-    start, failed = time.monotonic(), 0
-    with multiprocessing.get_context("spawn").Pool(options.processes, gc.set_threshold, [50_000]) as pool:
-        for done, reports in enumerate(pool.imap_unordered(check, kernels), 1):
-            failed += len(reports)
-            if reports or done % 10 == 0 or done == len(kernels):
+    start, failed, context = time.monotonic(), 0, multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(options.processes, context, prepare_worker) as pool:
+        jobs = [pool.submit(check_kernel, number, options.backends.split(","), archs) for number in kernels]
+        for done, job in enumerate(as_completed(jobs), 1):
+            failed += len(reports := job.result())
+            if reports or done % 10 == 0 or done == len(jobs):
                 progress = f"{done * PROGRAMS_PER_KERNEL} programs compared on {options.backends}"
                 seconds = time.monotonic() - start
                 print(*reports, f"{progress}, {failed} failures, {seconds:.0f} s", sep="\n", flush=True)
+            if failed >= MOST_FAILURES:
+                pool.shutdown(cancel_futures=True)
+                break
     return bool(failed)
 
 

@@ -1,6 +1,8 @@
 """Runs programs, several to a kernel, and compares what they leave in memory with plain Python's."""
 
+import gc
 import linecache
+import warnings
 from functools import lru_cache
 from itertools import chain
 
@@ -102,6 +104,11 @@ def _difference(program, arrays):
     except AssertionError as error:
         return str(error)
     return None
+
+
+def prepare_worker():
+    warnings.filterwarnings("ignore", ".* spills .* bytes of registers")
+    gc.set_threshold(50_000)  # tracing makes many small objects
 
 
 def check_kernel(number, backends, compile_for):
