@@ -3,6 +3,8 @@
 import argparse
 import platform
 from importlib.metadata import distributions
+from importlib.util import find_spec
+from pathlib import Path
 
 from tabulate import tabulate
 
@@ -20,18 +22,28 @@ def show(rows: list[dict[str, str]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="run only the workloads whose name has this text")
-    only = parser.parse_args().only
+    parser.add_argument("--plot", type=Path, default="widths.png", help="where the sweep of widths is drawn")
+    options = parser.parse_args()
+    only = options.only
 
     versions = sorted({f"{x.name} {x.version}" for x in distributions() if x.name in PACKAGES})
     print(", ".join([f"Python {platform.python_version()}", *versions]))
     if ws.has_gpu():
         from benchmarks import accuracy, algorithms, gpu_timing, launch_cost, user_functions
 
-        print(gpu_timing.describe_card())
+        copy_speed = gpu_timing.copy_speed()
+        print(f"{gpu_timing.card_name()}: a device copy moves {copy_speed:,.0f} GB/s")
         show([gpu_timing.measure(case) for case in user_functions.CASES if only in case.name])
         show([algorithms.measure(name) for name in algorithms.WORKLOADS if only in name])
         show([launch_cost.launch_cost()] if only in launch_cost.NAME else [])
         show([accuracy.measure(name) for name in accuracy.REFERENCES if only in accuracy.NAME.format(name)])
+        if find_spec("torch") and find_spec("triton"):
+            from benchmarks import tensor_ops, widths
+
+            show([tensor_ops.measure(case) for case in tensor_ops.CASES if only in f"kernels: {case.name}"])
+            if only in widths.NAME:
+                show(widths.as_rows(speeds := widths.measure()))
+                widths.plot(speeds, copy_speed, options.plot)
     else:
         print("There is no GPU, so only the emulator is measured.")
     cases = [case for case in emulator.CASES if only in case.name]

@@ -21,15 +21,15 @@ extern "C" __global__ void mandelbrot(const float* reals, const float* imaginari
 }
 
 extern "C" __global__ void compaction(const float* x, float* out, unsigned long long* total, int n) {
-  float values[4];
-  unsigned kept[4], count = 0;
-  for (int i = 0; i < 4; ++i) {
-    int index = WARP * 128 + i * 32 + LANE;
+  float values[16];
+  unsigned kept[16], count = 0;
+  for (int i = 0; i < 16; ++i) {
+    int index = WARP * 512 + i * 32 + LANE;
     values[i] = index < n ? x[index] : 0;
   }
-  for (int i = 0; i < 4; ++i) count += __popc(kept[i] = __ballot_sync(~0u, values[i] > 0));
+  for (int i = 0; i < 16; ++i) count += __popc(kept[i] = __ballot_sync(~0u, values[i] > 0));
   unsigned start = __shfl_sync(~0u, LANE ? 0 : unsigned(atomicAdd(total, count)), 0);
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < 16; ++i) {
     if (values[i] > 0) out[start + __popc(kept[i] & ((1u << LANE) - 1))] = values[i];
     start += __popc(kept[i]);
   }

@@ -43,8 +43,8 @@ def _mandelbrot(rng: Any, side: int = 4096) -> Workload:
 def _compaction(rng: Any, n: int = 2**27) -> Workload:
     x = rng.standard_normal(n, cp.float32)
     return Workload(
-        lambda out: compaction.keep_positive[n // 128](x, out, cp.zeros(1, cp.int64)),
-        lambda out: _by_hand("compaction", n // 128)(x, out, cp.zeros(1, cp.int64), n),
+        lambda out: compaction.keep_positive[n // 512](x, out, cp.zeros(1, cp.int64)),
+        lambda out: _by_hand("compaction", n // 512)(x, out, cp.zeros(1, cp.int64), n),
         cp.zeros_like(x),
         is_ordered=False,
     )

@@ -1,8 +1,9 @@
 """Checks each contender's result, then times them in turn with CUDA events."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -25,29 +26,32 @@ class Case:
     spread: float = 1.0  # the inputs' standard deviation
 
 
-def describe_card() -> str:
-    name = cp.cuda.runtime.getDeviceProperties(cp.cuda.runtime.getDevice())["name"].decode()
+def card_name() -> str:
+    return cp.cuda.runtime.getDeviceProperties(cp.cuda.runtime.getDevice())["name"].decode()
+
+
+def copy_speed() -> float:
+    """In GB/s, read and written."""
     source = cp.random.default_rng(0).standard_normal(2**27, cp.float32)
-    target = cp.empty_like(source)
-    seconds = time_in_turn({"copy": lambda: target.data.copy_from_device_async(source.data, source.nbytes)})[
-        "copy"
-    ]
-    return f"{name}: a device copy moves {2 * source.nbytes / seconds / 1e9:,.0f} GB/s"
+    copy = partial(cp.empty_like(source).data.copy_from_device_async, source.data, source.nbytes)
+    return 2 * source.nbytes / time_in_turn({"copy": copy})["copy"] / 1e9
 
 
-def time_in_turn(contenders: dict[str, Callable[[], Any]]) -> dict[str, float]:
+def time_in_turn(
+    contenders: Mapping[str, Callable[[], Any]], rounds: int = ROUNDS, calls: int = CALLS
+) -> dict[str, float]:
     """Median seconds per call. Taking turns shares out any drift in the card's clocks."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     start, end = cp.cuda.Event(), cp.cuda.Event()
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, run in contenders.items():
             run()  # keeps the card busy while the first timed call is launched
             start.record()
-            for _ in range(CALLS):
+            for _ in range(calls):
                 run()
             end.record()
             end.synchronize()
-            samples[name].append(cp.cuda.get_elapsed_time(start, end) / 1e3 / CALLS)
+            samples[name].append(cp.cuda.get_elapsed_time(start, end) / 1e3 / calls)
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
@@ -85,14 +89,17 @@ def measure(case: Case) -> dict[str, str]:
     moved = sum(x.nbytes for x in inputs) + results["warpsimd"].nbytes
     del expected, results
 
-    seconds = time_in_turn(contenders)
+    return compared(case.name, case.target, time_in_turn(contenders), moved)
+
+
+def compared(name: str, target: float, seconds: dict[str, float], moved: int) -> dict[str, str]:
     ours = seconds.pop("warpsimd")
     ratio = min(seconds.values()) / ours
     return {
-        "Workload": case.name,
+        "Workload": name,
         "warpsimd µs": f"{ours * 1e6:.0f}",
         "GB/s": f"{moved / ours / 1e9:,.0f}",
-        **{f"{name} µs": f"{time * 1e6:.0f}" for name, time in seconds.items()},
+        **{f"{peer} µs": f"{time * 1e6:.0f}" for peer, time in seconds.items()},
         "Ratio": f"{ratio:.3f}",
-        "Target": f"{case.target} {'met' if ratio >= case.target else 'MISSED'}",
+        "Target": f"{target} {'met' if ratio >= target else 'MISSED'}",
     }

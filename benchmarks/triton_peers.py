@@ -43,21 +43,42 @@ def softmax_kernel(
 ) -> None:
     row, column = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None], tl.arange(0, PADDED)[None, :]
     at, inside = row * WIDTH + column, (row < rows) & (column < WIDTH)
-    scores = tl.load(x + at, inside, -float("inf"))
+    scores = tl.load(x + at, inside, -float("inf")).to(tl.float32)
     e = tl.exp(scores - tl.max(scores, 1)[:, None])
     tl.store(out + at, e / tl.sum(e, 1)[:, None], inside)
 
 
+@triton.jit
+def long_softmax_kernel(x: tl.tensor, out: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> None:
+    """Online: it reads the row twice."""
+    row, highest, total = tl.program_id(0) * WIDTH, -float("inf"), 0.0
+    for start in range(0, WIDTH, BLOCK):
+        column = start + tl.arange(0, BLOCK)
+        scores = tl.load(x + row + column, column < WIDTH, -float("inf")).to(tl.float32)
+        higher = tl.maximum(highest, tl.max(scores, 0))
+        highest, total = higher, total * tl.exp(highest - higher) + tl.sum(tl.exp(scores - higher), 0)
+    for start in range(0, WIDTH, BLOCK):
+        column = start + tl.arange(0, BLOCK)
+        scores = tl.load(x + row + column, column < WIDTH).to(tl.float32)
+        tl.store(out + row + column, tl.exp(scores - highest) / total, column < WIDTH)
+
+
 @cache
-def _tuned(name: str, row_width: int) -> Any:
-    shapes = (1024, 1), (1024, 4), (2048, 4), (4096, 8)  # elements and warps in a block
-    configs = [triton.Config({"BLOCK": size // row_width}, num_warps=warps) for size, warps in shapes]
-    return triton.autotune(configs, key=[])(globals()[name])
+def _tuned(name: str, row_width: int, tune: bool = True) -> Any:
+    shapes = [(2048, 4), (1024, 1), (1024, 4), (4096, 8)]  # elements and warps in a block
+    if row_width > 2048:
+        shapes = [(row_width, min(row_width // each, 32)) for each in (512, 256, 1024)]
+    if name == "long_softmax_kernel":
+        shapes = [(16384, 32), (8192, 16), (4096, 8), (32768, 32)]
+    configs = [triton.Config({"BLOCK": max(size // row_width, 1)}, num_warps=warps) for size, warps in shapes]
+    return triton.autotune(configs if tune else configs[:1], key=["WIDTH"] * ("softmax" in name))(
+        globals()[name]
+    )
 
 
-def _launch(name: str, rows: int, row_width: int, *args: Any) -> None:
+def _launch(name: str, rows: int, row_width: int, *args: Any, tune: bool = True) -> None:
     if args[1].is_cuda:
-        _tuned(name, row_width)[lambda meta: (triton.cdiv(rows, meta["BLOCK"]),)](*args)
+        _tuned(name, row_width, tune)[lambda meta: (triton.cdiv(rows, meta["BLOCK"]),)](*args)
     else:  # the interpreter, with a program for each row as the emulator has a warp for each
         globals()[name][(rows,)](*args, BLOCK=1)
 
@@ -80,7 +101,10 @@ def relu_dot(a: Any, b: Any) -> Any:
     return out
 
 
-def softmax(x: Any) -> Any:
+def softmax(x: Any, tune: bool = True) -> Any:
     out, padded = torch.empty_like(x), triton.next_power_of_2(x.shape[1])
-    _launch("softmax_kernel", len(x), padded, x, out, len(x), x.shape[1], padded)
+    if padded > 65536:
+        _tuned("long_softmax_kernel", 1, tune)[(len(x),)](x, out, x.shape[1])
+    else:
+        _launch("softmax_kernel", len(x), padded, x, out, len(x), x.shape[1], padded, tune=tune)
     return out

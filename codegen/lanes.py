@@ -43,6 +43,8 @@ class Lanes:
         wide = [x for x in operands if x.type.dtype == I64]
         if name == "cast" and operands[0].type.dtype in INTEGERS and attrs["dtype"] in INTEGERS:
             return self.cast(operands[0], attrs["dtype"])
+        if name in ("div_trunc", "rem_trunc") and wide and all(x.bounds.fit(U32) for x in wide):
+            return self.cast(self.emit(name, *(self.cast(x, U32) for x in wide)), I64)
         if name not in _NARROWS or not wide or not all(x.bounds.fit(I32) for x in wide):
             return self.emit(name, *operands, **attrs)
         narrow = [self.cast(x, I32) if x in wide else x for x in operands]

@@ -56,6 +56,10 @@ class Plan:
         for op in ops:
             if op.name == "scatter" and not op.attrs["unique"]:  # registers must be in the order of elements
                 runs[op.operands[-1].type.width or 1] = 1
+            if op.name == "swizzle" and (width := len(op.attrs["indices"])) not in runs:
+                run = runs.get(op.operands[0].type.width or 1, 1)
+                if run <= width // self.lanes and _keeps_runs(op.attrs["indices"], run):
+                    runs[width] = run  # so that a part of a vector stays in its lanes
         self._layouts = {width: Layout(width, self.lanes, run) for width, run in runs.items()}
 
         staged = {
@@ -85,6 +89,10 @@ def _longest_run(access: Op) -> int:
         return 1
     longest = min(min(WIDEST_ACCESS, buffer.alignment) // payload.type.dtype.itemsize, offset.bounds.multiple)
     return math.gcd(longest, access.attrs["columns"], rows[0].bounds.multiple) if rows else longest
+
+
+def _keeps_runs(indices: tuple[int, ...], run: int) -> bool:
+    return len(indices) % run == 0 and all(index % run == place % run for place, index in enumerate(indices))
 
 
 def _lanes_per_row(width: int, accesses: list[Op]) -> int:

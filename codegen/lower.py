@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from warpsimd.builder import Builder
 from warpsimd.codegen import cross_lane, layout, memory, staging
 from warpsimd.codegen.lanes import Lanes, Registers
-from warpsimd.dtypes import BOOL, F64, I32, I64
+from warpsimd.dtypes import BOOL, F64, I32, I64, U32
 from warpsimd.ir import WARP_SIZE, Body, Constant, Function, Grid, Op, Type, Value
 from warpsimd.ops import OPS, Kind
 from warpsimd.rebuild import Rebuilder
@@ -79,7 +79,8 @@ class _Lowering(Rebuilder):
                 # Spare groups repeat the last row, so that they need no mask and cannot fault on their own.
                 group = emit("shr", self.lanes.lane_in_warp, self.plan.lanes.bit_length() - 1)
                 index = emit("min", emit("add", first, self.lanes.cast(group, I64)), emit("sub", total, 1))
-                index.name = "row"
+            index = self.lanes.cast(self.lanes.cast(index, U32), I64)  # which it fits, inside the grid
+            index.name = "row" if groups > 1 else ""
             self.copies[logical.block_id[0]] = [index]
             self.copies[logical.warp_in_block] = [Constant.scalar(0)]
             self.rebuild(self.function.body.ops)

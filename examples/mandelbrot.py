@@ -1,4 +1,4 @@
-"""A `while` loop in an elementwise function: a warp goes on until all of its pixels have escaped."""
+"""A loop in an elementwise function: a warp goes on until all of its pixels have escaped."""
 
 import numpy as np
 from PIL import Image
@@ -11,14 +11,13 @@ LIMIT = 255
 
 @ws.elementwise
 def escape_time(real: Simd, imaginary: Simd) -> Simd:
-    x, y = real, imaginary
-    inside = x * x + y * y <= 4
-    steps = inside.cast(i32)
-    while inside.any():
-        x, y = x * x - y * y + real, 2 * x * y + imaginary
-        inside &= (x * x + y * y <= 4) & (steps < LIMIT)
-        steps += inside.cast(i32)
-    return steps
+    x, y, steps = real, imaginary, real.splat(0)
+    for _ in ws.range(LIMIT):
+        inside = x * x + y * y <= 4  # a point that has escaped never returns
+        if not inside.any():
+            break
+        x, y, steps = x * x - y * y + real, 2 * x * y + imaginary, inside.select(steps + 1, steps)
+    return steps.cast(i32)
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ from warpsimd.blocks import barrier, shared
 from warpsimd.control.ranges import rolled_range as range
 from warpsimd.errors import CompileError, Error, KernelFault
 from warpsimd.folds import reduce, scan
-from warpsimd.gpu import has_gpu
+from warpsimd.gpu import has_gpu, synchronize
 from warpsimd.ids import block_id, num_blocks, num_warps, warp_id, warp_in_block, warps_per_block
 from warpsimd.launch import kernel
 from warpsimd.mapped import elementwise, jit
@@ -36,5 +36,5 @@ __all__ = [
     "atomic_or", "atomic_store", "atomic_xor", "backend", "barrier", "bf16", "block_id", "cdiv",
     "concat_swizzle", "elementwise", "f16", "f32", "f64", "has_gpu", "i8", "i16", "i32", "i64", "jit",
     "kernel", "num_blocks", "num_warps", "range", "reduce", "scan", "scatter_run", "shared", "sort",
-    "u8", "u16", "u32", "u64", "warp_id", "warp_in_block", "warps_per_block",
+    "synchronize", "u8", "u16", "u32", "u64", "warp_id", "warp_in_block", "warps_per_block",
 ]  # fmt: skip

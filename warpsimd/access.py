@@ -1,15 +1,16 @@
 """Moving vectors to and from views: loads, stores, tiles, gathers and scatters."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from warpsimd.dtypes import BOOL, I32, I64, INTEGERS
+from warpsimd.dtypes import BOOL, I32, I64, INTEGERS, U32, U64
 from warpsimd.errors import CompileError
 from warpsimd.ir import WIDEST_ACCESS, Type, Value
 from warpsimd.operands import Operand, adapt, class_of, constant_int, unify, wrap
 from warpsimd.ops import common_type
+from warpsimd.packing import Packing
 from warpsimd.scalars import i64
 from warpsimd.tracing import apply, branch, options
 from warpsimd.views import OUT_OF_BOUNDS, View, as_index, as_view
@@ -123,7 +124,11 @@ class Elements:
 
     def _inside(self, axis: int, index: Any, enabled: Any) -> Any:
         size = self.view._sizes[axis]
-        inside = index < size if index._value.bounds.low >= 0 else index.to_bits() < size.to_bits()
+        if index._value.bounds.low >= 0:
+            inside = index < size
+        else:  # unsigned, a negative index is too large
+            bits = U32 if index._value.bounds.fit(I32) and size._value.bounds.fit(I32) else U64
+            inside = index.cast(bits) < size.cast(bits)
         return _trusts(self.view, self.unchecked, enabled, axis, index, inside) or inside
 
     def at(self, step: int) -> tuple[Any, Any]:
@@ -131,24 +136,23 @@ class Elements:
         enabled = self._enabled & self._inside(self.view.ndim - 1, self.last + step, self._enabled)
         return enabled, self.first + step * self.view._strides[-1]
 
-    def in_runs(self, count: int, access: Any) -> Iterable[Any]:
-        """Calls `access(start, length)` for the widest pieces that turn out to be aligned and whole."""
+    def widest_run(self, count: int) -> int:
         view = self.view
         widest = min(WIDEST_ACCESS, view._buffer.alignment) // view._element.itemsize
-        run = math.gcd(count, widest) if view._strides[-1]._value.is_always(1) else 1
+        return math.gcd(count, widest) if view._strides[-1]._value.is_always(1) else 1
 
-        def pieces(length: int) -> list[Value]:
-            return [x._value for start in range(0, count, length) for x in access(start, length)]
-
+    def in_runs(self, count: int, access: Callable[[int], Sequence[Value]]) -> Sequence[Value]:
+        """Calls `access` with the widest run if its pieces turn out aligned and whole, and else with 1."""
+        view, run = self.view, self.widest_run(count)
         if run == 1:
-            return map(wrap, pieces(1))
+            return access(1)
         irregular = self.first & run - 1 != 0
         may_be_cut = (self.last & run - 1 != 0) | (view._sizes[-1] & run - 1 != 0)
-        irregular |= view._sizes[-1] < run  # both ends of a piece could be outside, and its middle inside
+        irregular |= may_be_cut & (view._sizes[-1] < run)  # a piece could have only its middle inside
         for start in range(0, count, run):
             irregular |= may_be_cut & (self.at(start)[0] != self.at(start + run - 1)[0])
         needed = apply("any", irregular._value) if is_vector(irregular) else irregular._value
-        return map(wrap, branch(needed, partial(pieces, 1), partial(pieces, run)))
+        return branch(needed, partial(access, 1), partial(access, run))
 
 
 def _run_length(count: Any) -> int:
@@ -163,10 +167,17 @@ def gather(
     view._require_type(type.dtype)
     elements, fills = Elements(view, indices, as_mask(mask), unchecked), _fill(fill, type)
 
-    def read(start: int, length: int) -> list[Any]:
-        return view._read("gather", *elements.at(start), *[fills] * length)
+    count = _run_length(run)
+    packing = Packing(apply, type.dtype, elements.widest_run(count))
 
-    return tuple(elements.in_runs(_run_length(run), read))
+    def read(length: int) -> list[Value]:
+        wanted = [fills] if length == 1 else list(map(wrap, packing.pack([fills._value] * length)))
+        attrs = {} if length == 1 else packing.attrs
+        pieces = (view._read("gather", *elements.at(i), *wanted, **attrs) for i in range(0, count, length))
+        found = [x._value for piece in pieces for x in piece]
+        return packing.pack(found) if length == 1 else found
+
+    return tuple(map(wrap, packing.unpack(elements.in_runs(count, read))))
 
 
 def scatter_run(
@@ -186,9 +197,9 @@ def scatter_run(
     target._require_type(common_type(*(vector._value.type for vector in run)).dtype)
     elements = Elements(target, indices, as_mask(mask), unchecked)
 
-    def write(start: int, length: int) -> list[Any]:
-        return target._write(
-            "scatter", *elements.at(start), *run[start : start + length], unique=bool(unique)
-        )
+    def write(length: int) -> list[Value]:
+        for i in range(0, len(run), length):
+            target._write("scatter", *elements.at(i), *run[i : i + length], unique=bool(unique))
+        return []
 
     elements.in_runs(_run_length(len(run)), write)

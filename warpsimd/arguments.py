@@ -56,7 +56,8 @@ def facts(argument: Argument) -> Any:
     if argument.strides and argument.strides[-1] == 0:
         strides[-1] = NO_STRIDE
     is_small = max(map(abs, argument.shape + argument.strides), default=0) <= MAX_SMALL
-    return argument.dtype, argument.alignment, tuple(strides), is_small
+    is_row_major = all(x == math.prod(argument.shape[axis + 1 :]) for axis, x in enumerate(argument.strides))
+    return argument.dtype, argument.alignment, tuple(strides), is_small, is_row_major
 
 
 class Call(NamedTuple):

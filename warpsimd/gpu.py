@@ -1,5 +1,6 @@
 """Everything that touches the GPU, through CuPy. It is imported on first use."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -33,6 +34,12 @@ def has_gpu() -> bool:
     except Error:
         return False
     return True
+
+
+def synchronize() -> None:
+    """Waits for all the work on the current GPU. If CuPy is not in use, there is none to wait for."""
+    if "cupy" in sys.modules and has_gpu():
+        cupy().cuda.Device().synchronize()
 
 
 def current_device() -> int:

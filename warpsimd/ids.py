@@ -41,9 +41,9 @@ def warps_per_block() -> int:
     return grid().warps_per_block or 1
 
 
-def _count(total: Any) -> Any:
+def _count(total: Any, most: int = MAX_WARPS) -> Any:
     # No launch is larger. Saying so proves that an offset made from an id is not negative.
-    return untyped(total.simd_max(0).simd_min(MAX_WARPS))
+    return untyped(total.simd_max(0).simd_min(most))
 
 
 def warp_id() -> Any:
@@ -51,7 +51,7 @@ def warp_id() -> Any:
     place, block = grid(), i64(0)
     for index, count in reversed([*zip(place.block_id, place.num_blocks, strict=True)]):
         block = block * wrap(count) + wrap(index)
-    return _count(block * warps_per_block() + wrap(place.warp_in_block))
+    return _count(block * warps_per_block() + wrap(place.warp_in_block), MAX_WARPS - 1)
 
 
 def num_warps() -> Any:

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
@@ -54,6 +55,9 @@ class Uniform(Operand):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
 
     def __index__(self) -> int:
         if self._value.type.dtype in FLOATS:
@@ -154,10 +158,11 @@ def unify(*operands: Any) -> list[Value]:
 
 def constant_int(number: Any, role: str) -> int:
     """Run-time scalars are refused even where they happen to be known, so that all backends agree."""
-    if isinstance(number, Operand | bool) or not hasattr(number, "__index__"):
-        shown = "a run-time value" if isinstance(number, Operand) else repr(number)
-        raise CompileError(f"{role} must be a constant int (a parameter can be ws.Const), not {shown}")
-    return operator.index(number)
+    if not isinstance(number, Operand | bool):
+        with suppress(TypeError):
+            return operator.index(number)
+    shown = "a run-time value" if isinstance(number, Operand) else repr(number)
+    raise CompileError(f"{role} must be a constant int (a parameter can be ws.Const), not {shown}")
 
 
 def constant_width(number: Any) -> int:

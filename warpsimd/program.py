@@ -90,7 +90,7 @@ def _stand_in(argument: Argument, params: list[Value]) -> Any:
         params.append(Value(Type(I64), f"{name}.{role}", bounds))
         return wrap(Constant.scalar(bounds.low) if bounds.low == bounds.high else params[-1])
 
-    dtype, alignment, stride_facts, is_small = facts(argument)
+    dtype, alignment, stride_facts, is_small, is_row_major = facts(argument)
     most = MAX_SMALL if is_small else MAX_SIZE
     buffer = Value(Type(dtype, is_buffer=True), name, Bounds(0, 2**64, alignment))
     params.append(buffer)
@@ -100,7 +100,7 @@ def _stand_in(argument: Argument, params: list[Value]) -> Any:
         declare(f"stride{axis}", known.get(fact) or Bounds(-most, most, fact))
         for axis, fact in enumerate(stride_facts)
     )
-    return View(name, buffer, dtype, i64(0), sizes, strides)
+    return View(name, buffer, dtype, i64(0), sizes, strides, _is_row_major=is_row_major)
 
 
 def _flatten(arguments: Sequence[Argument]) -> list[Any]:

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from warpsimd.dtypes import BOOL, I32, I64, INTEGERS, U32, Data
+from warpsimd.dtypes import BOOL, I32, I64, INTEGERS, Data
 from warpsimd.errors import CompileError
-from warpsimd.ir import MAX_WIDTH, WARP_SIZE, Constant, Type, Value
+from warpsimd.ir import MAX_WIDTH, Constant, Type, Value
 from warpsimd.operands import Operand, adapt, class_of, constant_int, constant_width, fault_if, wrap
 from warpsimd.tracing import apply, refuse_in_elementwise
 from warpsimd.views import as_index
@@ -136,31 +136,19 @@ class Swizzles(Operand):
         lanes = range(len(self))
         return self.swizzle(lane ^ distance if lane ^ distance in lanes else lane for lane in lanes)
 
-    def _ranks(self, mask: Any) -> Any:
-        """For each lane, how many true ones are below it."""
+    def _chooser(self, mask: Any) -> Any:
         if not (isinstance(mask, Swizzles) and mask._type == Type(BOOL, len(self))):
             raise CompileError(f"compress and expand take a Mask[{len(self)}] for {self._type}")
-        flags = wrap(mask._value)
-        if len(self) > WARP_SIZE:
-            return flags.cast(I32).scan_sum(exclusive=True)
-        below = (1 << self._lanes().cast(U32)) - 1
-        return (flags.to_bitmask().cast(U32) & below).count_ones().cast(I32)
+        return mask
 
     def compress(self, mask: Any, fill: Any = False) -> Any:
         """The elements where `mask` is true, packed into the low lanes in order. The rest take `fill`."""
-        ranks, packed = self._ranks(mask), self
-        # Each element goes down by its distance, lowest bit first. No two ever land in one lane.
-        distance = mask.select(self._lanes() - ranks, 0)
-        for step in (2**bit for bit in range((len(self) - 1).bit_length())):
-            arriving = distance.rotate_elements_left(step)
-            arrives = arriving & step != 0
-            packed = arrives.select(packed.rotate_elements_left(step), packed)
-            distance = arrives.select(arriving, (distance & step != 0).select(0, distance))
-        return type(mask).first_n(mask.count()).select(packed, fill)
+        packed = wrap(apply("compress", self._value, self._chooser(mask)._value))
+        return packed if fill is False else type(mask).first_n(mask.count()).select(packed, fill)
 
     def expand(self, mask: Any, fill: Any = False) -> Any:
-        """The low elements, spread in order to the lanes where `mask` is true. The rest take `fill`, or 0."""
-        spread = self._lookup(self._ranks(mask), mask)
+        """The low elements, spread in order to the lanes where `mask` is true. The rest take `fill`."""
+        spread = self._lookup(wrap(apply("rank", self._chooser(mask)._value)), mask)
         return mask.select(spread, fill)
 
 

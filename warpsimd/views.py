@@ -34,6 +34,7 @@ class View:
     _sizes: tuple[Any, ...]
     _strides: tuple[Any, ...]
     _array: Array | None = None  # when it is concrete
+    _is_row_major: bool = False  # known to be, with no gaps
 
     @classmethod
     def _of_array(cls, array: Array) -> View:
@@ -45,7 +46,9 @@ class View:
     def _part(self, offset: Any, sizes: list[Any], strides: list[Any], valid: Any = None) -> View:
         """It is empty unless it is valid."""
         sizes = sizes if valid is None else [valid.select(size.simd_max(0), 0) for size in sizes]
-        return replace(self, _offset=offset, _sizes=tuple(sizes), _strides=tuple(strides))
+        return replace(
+            self, _offset=offset, _sizes=tuple(sizes), _strides=tuple(strides), _is_row_major=False
+        )
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -132,7 +135,9 @@ class View:
         valid = (math.prod(sizes) == total) & (estimate < 2.0**63) & (reduce(i64.simd_min, sizes) >= 0)
         fields = ", ".join(["{}"] * len(sizes))
         self._fault_if(~valid, f"{{}} elements of `$` do not make the shape ({fields})", total, *sizes)
-        strides, possible = _reshaped_strides(self._sizes, self._strides, sizes)
+        # As one run of neighbours its last stride is known to stay 1, which wide accesses depend on.
+        old = ((total,), (i64(1),)) if self._is_row_major else (self._sizes, self._strides)
+        strides, possible = _reshaped_strides(*old, sizes)
         possible |= total == 0
         self._fault_if(~possible, "the strides of `$` do not allow this shape without a copy")
         return self._part(self._offset, sizes, strides, valid & possible)
@@ -252,8 +257,8 @@ def _resolve_slice(entry: slice, size: Any) -> tuple[Any, Any, Any]:
         if bound is None:
             return default
         index = as_index(bound)
-        from_end = (index + size).simd_max(lowest)
-        return (index < 0).select(from_end, clipped.select(index.simd_min(highest), index))
+        from_end, from_start = (index.simd_min(-1) + size).simd_max(lowest), index.simd_max(0)
+        return (index < 0).select(from_end, clipped.select(from_start.simd_min(highest), from_start))
 
     # A forward start past the end leaves the view empty anyway. Unclipped, it keeps its known alignment.
     first = resolve(entry.start, backward.select(highest, lowest), backward)

@@ -17,7 +17,7 @@ from warpsimd.control.source import RUNTIME, NoSource, definition_of
 from warpsimd.dtypes import F64, FLOATS, I64, U64
 from warpsimd.errors import Where, raised_at, user_frame
 from warpsimd.ir import Constant
-from warpsimd.operands import Operand, Uniform, fault_if, wrap
+from warpsimd.operands import Operand, Uniform, fault_if, lanewise, wrap
 from warpsimd.printing import print_at_run_time, require_known_text
 from warpsimd.tracing import current, refuse
 from warpsimd.untyped import OVERFLOW, Number, untyped
@@ -151,6 +151,8 @@ def _extremum(builtin: Any) -> Callable[..., Any]:
             return (
                 items[builtin(range(len(keys)), key=keys.__getitem__)] if items else builtin(items, **default)
             )
+        if key is None and all(x.__class__ is int for x in items):  # as an op, whose bounds are known
+            return untyped(functools.reduce(functools.partial(lanewise, builtin.__name__), items, items[0]))
         return _with_control_flow(_best)(items, keys, builtin is max)
 
     return pick

@@ -203,6 +203,9 @@ class Merge:
             if type(other) is not type(first) or not _same_form(first, other):
                 raise _disagreement(f"`{path}`", first, other)
         if isinstance(first, View):
+            numbers = [first._offset, *first._sizes, *first._strides]
+            if all(x is first for x in values) and self.out_of_scope.isdisjoint(x._value for x in numbers):
+                return first
             offset, sizes, strides = self._value(path, [(x._offset, x._sizes, x._strides) for x in values])
             return first._part(offset, sizes, strides)
         if isinstance(first, tuple):

@@ -1,0 +1,85 @@
+"""Lets each operation take torch tensors and `Tensor`s, by viewing them as NumPy or CuPy arrays."""
+
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+import warpsimd as ws
+
+Array = Any  # NumPy's or CuPy's
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Wrapper:
+    """The part of `Tensor` that the operations know."""
+
+    array: Array
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+
+def is_torch(x: Any) -> bool:
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_array(x: Any) -> bool:
+    return isinstance(x, np.ndarray | getattr(sys.modules.get("cupy"), "ndarray", np.ndarray))
+
+
+def unwrapped(x: Any) -> Any:
+    """An array on the same memory. What is not a tensor is left as it is."""
+    if isinstance(x, Wrapper):
+        return x.array
+    if isinstance(x, tuple):
+        return tuple(map(unwrapped, x))
+    if not is_torch(x):
+        return x
+    torch = sys.modules["torch"]
+    if x.dtype == torch.bfloat16:  # NumPy's DLPack lacks it
+        return unwrapped(x.detach().view(torch.int16)).view(ws.bf16.dtype)
+    if x.is_cuda:
+        import cupy
+
+        return cupy.from_dlpack(x.detach().resolve_neg())
+    return x.detach().resolve_neg().numpy()
+
+
+def _to_torch(x: Array) -> Any:
+    torch = sys.modules["torch"]
+    return (
+        _to_torch(x.view(np.int16)).view(torch.bfloat16) if x.dtype == ws.bf16.dtype else torch.from_dlpack(x)
+    )
+
+
+def _stream_of(tensor: Any) -> AbstractContextManager[Any]:
+    if not (is_torch(tensor) and tensor.is_cuda):
+        return nullcontext()
+    import cupy
+
+    stream = sys.modules["torch"].cuda.current_stream(tensor.device)
+    return cupy.cuda.Stream.from_external(stream) if stream.cuda_stream else cupy.cuda.Stream.null
+
+
+def operation(function: _Function) -> _Function:
+    """The results are the kind of the first tensor among the arguments, if there is one."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        out = kwargs.get("out")
+        given = (*args, *kwargs.values(), *(out if isinstance(out, tuple) else ()))
+        tensor = next((x for x in given if isinstance(x, Wrapper) or is_torch(x)), None)
+        if tensor is None:
+            return function(*args, **kwargs)
+        with _stream_of(tensor):
+            result = function(*unwrapped(args), **{name: unwrapped(x) for name, x in kwargs.items()})
+            if out is not None:
+                return out
+            wrap = type(tensor) if isinstance(tensor, Wrapper) else _to_torch
+            return result._make(map(wrap, result)) if isinstance(result, tuple) else wrap(result)  # type: ignore[attr-defined]
+
+    return cast(_Function, call)

@@ -1,0 +1,185 @@
+"""Copies that change where elements lie, and with them the layouts that the other kernels ask for."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import warpsimd as ws
+from warpsimd import Const, Simd, View, i32, i64
+from warpsimd.kernels.arrays import (
+    as_axis,
+    as_bits,
+    empty,
+    library,
+    power_of_two,
+    require_array,
+    require_out,
+    view_as,
+)
+from warpsimd.kernels.exchange import Array, operation
+
+TRANSPOSE_WARPS, TRANSPOSE_SIDE = 16, 64
+TAKEN_BY_A_WARP = 256
+
+_copy = ws.elementwise(lambda x: x)
+
+
+def unravel(index: Any, sizes: Sequence[Any]) -> list[Any]:
+    """The last axis counts fastest."""
+    places = []
+    for size in reversed(sizes[1:]):
+        index, place = divmod(index, size)
+        places.append(place)
+    return [index, *reversed(places)]
+
+
+@ws.kernel
+def _transpose(x: View, out: View, rows: Const[int], columns: Const[int]) -> None:
+    """Copies a tile that lies along its rows in `x` to where it lies along its columns in `out`."""
+    *batch, down, across = unravel(
+        ws.block_id(), [*x.shape[:-2], ws.cdiv(x.shape[-2], rows), ws.cdiv(x.shape[-1], columns)]
+    )
+    corner = (*batch, slice(down * rows, None), slice(across * columns, None))
+    tile = ws.shared(x.dtype, (rows, columns | 1))[:, :columns]  # an odd pitch puts a column in every bank
+    _copy_share(x[corner], tile, rows, columns)
+    ws.barrier()
+    _copy_share(tile.T, out[corner].T, columns, rows)
+
+
+def _copy_share(source: View, target: View, rows: int, columns: int) -> None:
+    """This warp's part of a tile, in row-major order."""
+    count = rows * columns // ws.warps_per_block()
+    shape, (row, column) = (
+        (max(count // columns, 1), min(count, columns)),
+        divmod(ws.warp_in_block() * count, columns),
+    )
+    part = Simd[source.dtype, count].load(source[row:, column:], shape=shape)
+    part.store(target[row:, column:], shape=shape)
+
+
+def copy(x: Array, out: Array) -> None:
+    """Between arrays of one shape and type."""
+    x, out = as_bits(x), as_bits(out)
+    if x.size and not (type(x) is type(out) and library(x).may_share_memory(x, out)):
+        x, out = _with_fewest_axes(x, out)
+        fastest = min(range(x.ndim), key=lambda axis: abs(x.strides[axis]) or math.inf)
+        if fastest != x.ndim - 1 and x.strides[-1] and x.shape[fastest] * x.shape[-1] >= 512:
+            x, out = (library(y).moveaxis(y, fastest, -1) for y in (x, out))
+            rows = power_of_two(
+                x.shape[-2], most=TRANSPOSE_SIDE**2 // power_of_two(x.shape[-1], most=TRANSPOSE_SIDE)
+            )
+            columns = TRANSPOSE_SIDE**2 // rows
+            blocks = math.prod(x.shape[:-2]) * ws.cdiv(x.shape[-2], rows) * ws.cdiv(x.shape[-1], columns)
+            return _transpose[blocks, TRANSPOSE_WARPS](x, out, rows, columns)
+    _copy(x, out=out)
+
+
+def _with_fewest_axes(x: Array, out: Array) -> tuple[Array, Array]:
+    """In the order that they have in the memory of `out`, and with neighbours merged where both allow it."""
+    order = sorted(range(out.ndim), key=lambda axis: -abs(out.strides[axis]))
+    pair, shape, last = (x.transpose(order), out.transpose(order)), list[int](), 0
+    for axis, size in enumerate(pair[0].shape):
+        if size > 1:
+            merges = shape and all(y.strides[last] == y.strides[axis] * size for y in pair)
+            shape.append(size * (shape.pop() if merges else 1))
+            last = axis
+    return pair[0].reshape(shape or 1), pair[1].reshape(shape or 1)
+
+
+@operation
+def contiguous(x: Array, *, out: Array = None) -> Array:
+    """`x` in row-major order: itself if it already is, and otherwise a copy."""
+    require_array(x)
+    if out is None and x.flags.c_contiguous:
+        return x
+    out = empty(x, x.shape, x.dtype) if out is None else out
+    require_out(out, x.shape, x.dtype)
+    copy(x, out)
+    return out
+
+
+def reshaped(x: Array, shape: Sequence[int]) -> Array:
+    """With neighbours along the last axis, and copied only if that takes a copy."""
+    view = view_as(x, shape)
+    return (
+        view
+        if view is not None and (shape[-1] == 1 or view.strides[-1] == x.itemsize)
+        else contiguous(x).reshape(shape)
+    )
+
+
+def produce(
+    write: Callable[[Array], None], shape: tuple[int, ...], dtype: Any, out: Array, *inputs: Array
+) -> Array:
+    """Calls `write` on a row-major array that is apart from the inputs, and gives the result."""
+    if out is not None:
+        require_out(out, shape, dtype)
+    is_direct = (
+        out is not None
+        and out.flags.c_contiguous
+        and not any(type(x) is type(out) and library(x).may_share_memory(x, out) for x in inputs)
+    )
+    target = out if is_direct else empty(inputs[0], shape, dtype)
+    if target.size:
+        write(target)
+    return target if out is None or is_direct else contiguous(target, out=out)
+
+
+def as_rows(x: Array, axis: int) -> Array:
+    """A matrix whose rows run along the axis."""
+    moved = x.reshape(1) if x.ndim == 0 else x if axis == x.ndim - 1 else library(x).moveaxis(x, axis, -1)
+    return reshaped(moved, (math.prod(moved.shape[:-1]), moved.shape[-1]))
+
+
+def from_rows(rows: Array, like: Array, axis: int, out: Array) -> Array:
+    """The inverse of `as_rows`, for rows that may have another length."""
+    shape = (*like.shape[:axis], *like.shape[axis + 1 :], rows.shape[1])
+    return contiguous(
+        library(rows).moveaxis(rows.reshape(shape), -1, axis) if like.ndim else rows.reshape(()), out=out
+    )
+
+
+def along_axis(
+    write: Callable[[Array, Array], None], x: Array, axis: Any, dtype: Any, out: Array, *inputs: Array
+) -> Array:
+    """Calls `write(rows, results)` on two matrices, for an operation that keeps the shape."""
+    rows = as_rows(x, axis := as_axis(axis, x))
+    if axis >= x.ndim - 1:
+        return produce(
+            lambda target: write(rows, target.reshape(rows.shape)), x.shape, dtype, out, x, *inputs
+        )
+    return from_rows(produce(lambda target: write(rows, target), rows.shape, dtype, None, x), x, axis, out)
+
+
+@ws.kernel
+def _take(x: View, indices: View, out: View, columns: Const[int]) -> None:
+    """out[a, i, b] = x[a, indices[i], b], for a tile of i and b."""
+    V, rows, length = Simd[i32, TAKEN_BY_A_WARP], TAKEN_BY_A_WARP // columns, x.shape[1]
+    batch, down, across = unravel(
+        ws.warp_id(), [out.shape[0], ws.cdiv(out.shape[1], rows), ws.cdiv(out.shape[2], columns)]
+    )
+    chosen = Simd[indices.dtype, rows].load(indices[down * rows :])
+    assert ((chosen >= -length) & (chosen < length)).all(), f"an index is out of range for {length} elements"
+    chosen = (chosen < 0).select(chosen.cast(i64) + length, chosen.cast(i64))
+    chosen = chosen.swizzle(element // columns for element in range(TAKEN_BY_A_WARP))
+    tile = Simd[x.dtype, len(chosen)].gather(x[batch, :, across * columns :], (chosen, V.iota() % columns))
+    tile.store(out[batch, down * rows :, across * columns :], shape=(rows, columns))
+
+
+@operation
+def take(x: Array, indices: Array, axis: int | None = None, *, out: Array = None) -> Array:
+    """As `numpy.take`, so `axis=0` gives embedding rows. On the GPU, an index out of range gives zeros."""
+    require_array(x)
+    require_array(indices, "indices")
+    if indices.dtype.kind not in "iu":
+        raise TypeError(f"`indices`, of shape {indices.shape}, holds {indices.dtype}, not integers")
+    shape, axis = ((x.size,), 0) if axis is None else (x.shape or (1,), as_axis(axis, x))
+    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+
+    def write(target: Array) -> None:
+        columns = power_of_two(after, most=TAKEN_BY_A_WARP)
+        warps = before * ws.cdiv(indices.size, TAKEN_BY_A_WARP // columns) * ws.cdiv(after, columns)
+        source, flat = reshaped(x, (before, shape[axis], after)), reshaped(indices, (indices.size,))
+        _take[warps](as_bits(source), flat, as_bits(target.reshape(before, -1, after)), columns)
+
+    return produce(write, (*shape[:axis], *indices.shape, *shape[axis + 1 :]), x.dtype, out, x, indices)

@@ -1,0 +1,76 @@
+"""Running sums in one pass over memory, with the same bits on every run."""
+
+from typing import Any
+
+import warpsimd as ws
+from warpsimd import Const, Simd, View, i32
+from warpsimd.kernels import mailbox
+from warpsimd.kernels.arrays import accumulator, as_dtype, as_numbers, power_of_two, require_array, sum_dtype
+from warpsimd.kernels.exchange import Array, operation
+from warpsimd.kernels.movement import along_axis, reshaped
+from warpsimd.kernels.pointwise import astype
+
+BYTES_IN_A_WARP, MOST_WARPS = 4096, 8  # of sums; measured on an H100
+
+
+@ws.kernel
+def _short_rows(x: View, out: View, rows: Const[int], columns: Const[int]) -> None:
+    first, shape = ws.warp_id() * rows, (rows, columns)
+    tile = Simd[x.dtype, rows * columns].load(x[first:], shape=shape)
+    tile.cast(accumulator(out.dtype)).scan_sum(group=columns).cast(out.dtype).store(out[first:], shape=shape)
+
+
+def _sum_before(levels: View, index: Any, total: Any) -> Any:
+    """Posts a tile's total, and adds up those of the tiles before it.
+
+    The tiles form a tree with 32 branches a node, and the last tile under a node posts its total. So the
+    order of the additions is fixed, and no chain of waits is longer than the tree is deep.
+    """
+    lane, before, is_last = Simd[i32, 32].iota(), total.dtype(0), True
+    for level in range(levels.shape[0]):
+        if is_last:
+            mailbox.post(levels[level], index, [total])
+        index, place = divmod(index, 32)
+        (siblings,) = mailbox.collect(levels[level], lane + index * 32, lane < place, total.dtype)
+        before, total = before + siblings.reduce_sum(), total + siblings.reduce_sum()
+        is_last = is_last and place == 31
+    return before
+
+
+@ws.kernel
+def _long_rows(x: View, out: View, counter: View, boxes: View, width: Const[int]) -> None:
+    row, tile = divmod(mailbox.ticket(counter), boxes.shape[2])
+    start, T = (tile * ws.warps_per_block() + ws.warp_in_block()) * width, accumulator(out.dtype)
+    sums = Simd[x.dtype, width].load(x[row, start:]).cast(T).scan_sum(block=True)
+    before = ws.shared(T, 1)
+    if ws.warp_in_block() == ws.warps_per_block() - 1:
+        before[0] = _sum_before(boxes[row], tile, sums[-1])
+    ws.barrier()
+    (sums + before[0]).cast(out.dtype).store(out[row, start:])
+
+
+def _write(x: Array, out: Array) -> None:
+    (rows, length), T = x.shape, accumulator(out.dtype)
+    width = BYTES_IN_A_WARP // max(T.itemsize, 4)
+    if length <= width:
+        columns = power_of_two(length)
+        together = max(256 // columns, 1)
+        return _short_rows[ws.cdiv(rows, together)](as_numbers(x), out, together, columns)
+    warps = power_of_two(ws.cdiv(length, width), most=MOST_WARPS)
+    tiles = ws.cdiv(length, width * warps)
+    mail = mailbox.new_mailboxes(x, (rows, ws.cdiv((tiles - 1).bit_length(), 5), tiles), T)
+    _long_rows[rows * tiles, warps](as_numbers(x), out, *mail, width)
+
+
+@operation
+def cumsum(x: Array, axis: int | None = None, dtype: Any = None, *, out: Array = None) -> Array:
+    """As `numpy.cumsum`. The order of the additions depends on the shape and the type alone."""
+    require_array(x)
+    result = sum_dtype(x.dtype) if dtype is None else as_dtype(dtype)
+    if result.kind == "b":
+        raise TypeError(f"the running sums of an array of shape {x.shape} cannot be bool")
+    if axis is None or x.ndim == 0:
+        x, axis = reshaped(x, (x.size,)), axis or 0
+    if result.itemsize >= 4 or accumulator(result) != result:
+        return along_axis(_write, x, axis, result, out)
+    return astype(along_axis(_write, x, axis, "i4", None), result, out=out)  # a mailbox holds 32 bits or more

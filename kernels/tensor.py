@@ -1,0 +1,214 @@
+"""A thin array type over the operations."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import warpsimd as ws
+from warpsimd.kernels import (
+    activations,
+    counting,
+    movement,
+    normalization,
+    ordering,
+    pointwise,
+    reductions,
+    scans,
+)
+from warpsimd.kernels.arrays import as_axis, as_dtype, library, require_array, view_as
+from warpsimd.kernels.exchange import Array, Wrapper, is_array, unwrapped
+
+_DLPACK_CPU = 1
+
+
+def _sizes(given: tuple[Any, ...]) -> tuple[int, ...]:
+    return tuple(given[0]) if len(given) == 1 and isinstance(given[0], tuple | list) else given
+
+
+def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: function(other, self)
+
+
+def _equality(function: Callable[..., Any]) -> Callable[..., Any]:
+    def compare(self: Any, other: Any) -> Any:
+        is_operand = isinstance(other, int | float | np.generic) or is_array(unwrapped(other))
+        return function(self, other) if is_operand else NotImplemented
+
+    return compare
+
+
+class Tensor(Wrapper):
+    """Views share their storage, and operations make new tensors. `.array` is the NumPy or CuPy array."""
+
+    __array_ufunc__ = None  # so that an array on the left leaves its operators to us
+
+    def __init__(self, data: Any) -> None:
+        """Shares the memory of an array, or of anything with DLPack. Lists and numbers go through NumPy."""
+        array = unwrapped(data)
+        if not is_array(array) and hasattr(array, "__dlpack__"):
+            array = (np if array.__dlpack_device__()[0] == _DLPACK_CPU else _cupy()).from_dlpack(array)
+        super().__init__(array if is_array(array) else np.asarray(array))
+        require_array(self.array, "data")
+
+    shape = property(lambda self: self.array.shape)
+    ndim = property(lambda self: self.array.ndim)
+    size = property(lambda self: self.array.size)
+    dtype = property(lambda self: self.array.dtype)
+
+    @property
+    def device(self) -> str:
+        return "cpu" if isinstance(self.array, np.ndarray) else "cuda"
+
+    # Views
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        """It copies only if the strides leave no choice. One size may be -1."""
+        try:
+            sizes = np.broadcast_to(False, self.shape).reshape(_sizes(shape)).shape
+        except ValueError:
+            raise ValueError(
+                f"a tensor of shape {self.shape} cannot take the shape {_sizes(shape)}"
+            ) from None
+        view = view_as(self.array, sizes)
+        return Tensor(movement.contiguous(self.array).reshape(sizes) if view is None else view)
+
+    def permute(self, *axes: Any) -> "Tensor":
+        order = [as_axis(axis, self.array) for axis in _sizes(axes)]
+        if sorted(order) != list(range(self.ndim)):
+            raise ValueError(f"{_sizes(axes)} does not name each axis of a tensor of shape {self.shape} once")
+        return Tensor(self.array.transpose(order))
+
+    def transpose(self, first: int = -2, second: int = -1) -> "Tensor":
+        """Swaps two axes."""
+        axes = as_axis(first, self.array), as_axis(second, self.array)
+        return Tensor(self.array.swapaxes(*axes) if self.ndim else self.array)
+
+    @property
+    def T(self) -> "Tensor":
+        return Tensor(self.array.T)
+
+    def expand(self, *shape: Any) -> "Tensor":
+        """Broadcasts by zero strides. A size of -1 stays as it is."""
+        wanted = _sizes(shape)
+        own = (-1,) * (len(wanted) - self.ndim) + self.shape
+        sizes = tuple(old if new == -1 else new for old, new in zip(own, wanted, strict=False))
+        if len(own) > len(sizes) or any(
+            new < 0 or old not in (-1, 1, new) for old, new in zip(own, sizes, strict=True)
+        ):
+            raise ValueError(f"a tensor of shape {self.shape} cannot expand to {wanted}")
+        return Tensor(library(self.array).broadcast_to(self.array, sizes))
+
+    def _view(self, key: Any) -> Array:
+        entries = key if isinstance(key, tuple) else (key,)
+        if not all(
+            x is None or x is ... or (isinstance(x, int | np.integer | slice) and type(x) is not bool)
+            for x in entries
+        ):
+            raise TypeError(
+                "an index is made of integers, slices, None and ..., or is one array of integers or bools"
+            )
+        return self.array[
+            entries if any(x is ... for x in entries) else (*entries, ...)
+        ]  # never a NumPy scalar
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        """A view. One array of integers or bools picks from the leading axes, and makes a copy."""
+        if not is_array(index := unwrapped(key)):
+            return Tensor(self._view(key))
+        if index.dtype != bool:
+            return movement.take(self, index, 0)
+        if index.shape != self.shape[: index.ndim]:
+            raise ValueError(f"a mask of shape {index.shape} does not fit a tensor of shape {self.shape}")
+        rows = self.reshape(index.size, *self.shape[index.ndim :])
+        return counting.compress(movement.reshaped(index, (index.size,)), rows, 0)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        target = self._view(key)
+        source = unwrapped(value)
+        pointwise.assign(target, source if is_array(source) else self.dtype.type(source), out=target)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[index] for index in range(len(self)))
+
+    # Leaving
+
+    def to(self, target: Any) -> "Tensor":
+        """To "cpu" or "cuda", or to another dtype. It is the same tensor if there is nothing to do."""
+        if not (isinstance(target, str) and target in ("cpu", "cuda")):
+            return self if as_dtype(target) == self.dtype else pointwise.astype(self, target)
+        if target == self.device:
+            return self
+        packed = movement.contiguous(self.array)
+        return Tensor(packed.get() if target == "cpu" else _cupy().asarray(packed))
+
+    def numpy(self) -> Array:
+        """The same memory if it is on the host, and otherwise a copy."""
+        return self.to("cpu").array
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise ValueError(f"a tensor of shape {self.shape} is not one number")
+        return self.numpy().item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.array.__dlpack_device__()
+
+    def __repr__(self) -> str:
+        elements = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+        return f"Tensor({elements}, dtype={self.dtype}, device={self.device!r})"
+
+    # Operations
+
+    __add__, __radd__ = pointwise.add, _reflected(pointwise.add)
+    __sub__, __rsub__ = pointwise.subtract, _reflected(pointwise.subtract)
+    __mul__, __rmul__ = pointwise.multiply, _reflected(pointwise.multiply)
+    __truediv__, __rtruediv__ = pointwise.divide, _reflected(pointwise.divide)
+    __neg__ = pointwise.negative
+    __eq__, __ne__ = _equality(pointwise.equal), _equality(pointwise.not_equal)
+    __lt__, __le__, __gt__, __ge__ = (
+        pointwise.less,
+        pointwise.less_equal,
+        pointwise.greater,
+        pointwise.greater_equal,
+    )
+
+    exp, log, sqrt, tanh = pointwise.exp, pointwise.log, pointwise.sqrt, pointwise.tanh
+    sigmoid, relu, gelu = pointwise.sigmoid, pointwise.relu, activations.gelu
+    maximum, minimum = pointwise.maximum, pointwise.minimum
+    masked_fill, astype = pointwise.masked_fill, pointwise.astype
+    contiguous, take = movement.contiguous, movement.take
+    sum, mean, max, min = reductions.sum, reductions.mean, reductions.max, reductions.min
+    argmax, argmin = reductions.argmax, reductions.argmin
+    softmax, log_softmax = normalization.softmax, normalization.log_softmax
+    layer_norm, rms_norm = normalization.layer_norm, normalization.rms_norm
+    cumsum, bincount = scans.cumsum, counting.bincount
+    sort, argsort, topk = ordering.sort, ordering.argsort, ordering.topk
+
+
+def _cupy() -> Any:
+    if not ws.has_gpu():
+        raise ws.Error(
+            '"cuda" needs an NVIDIA GPU, and CuPy: install warpsimd with its cuda13 or cuda12 extra'
+        )
+    import cupy
+
+    return cupy

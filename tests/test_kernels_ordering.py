@@ -1,0 +1,113 @@
+"""Moving, counting and sorting."""
+
+import numpy as np
+import pytest
+from support import assert_same_bits, each_dtype, mixed
+from tensor_support import BF16, F32, F64, assert_close, layouts, normal, same_everywhere, wide
+
+import warpsimd as ws
+from warpsimd import kernels
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "dtype"),
+    [
+        ((70, 130), (1, 0), F32),
+        ((7, 300), (1, 0), BF16),
+        ((2, 1000, 3), (0, 2, 1), F64),
+        ((3, 33, 2, 21), (2, 3, 0, 1), bool),
+        ((5, 4, 30), (1, 0, 2), F32),
+        ((9, 3, 2), (0, 2, 1), np.int8),
+    ],
+    ids=str,
+)
+def test_contiguous(backend, shape, order, dtype):
+    x = normal(shape, dtype).transpose(order)
+    result = kernels.contiguous(x)
+    assert result.flags.c_contiguous
+    assert_same_bits(result, x)
+    assert_same_bits(kernels.contiguous(x[::-1], out=layouts(result)[1]), x[::-1])
+    assert kernels.contiguous(result) is result
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((7, 300), 0), ((33, 21), 0), ((33, 21), 1), ((4, 5, 3), 1), ((5, 4), None)]
+)
+def test_take(backend, shape, axis):
+    x, indices = normal(shape, BF16), np.random.default_rng(0).integers(-5, 5, (3, 13), np.int8)
+    assert_same_bits(same_everywhere(kernels.take, x, indices, axis), np.take(x, indices, axis))
+
+
+def test_take_reports_a_bad_index(cpu_backend):
+    with pytest.raises(ws.KernelFault, match="out of range for 4 elements"):
+        kernels.take(normal((4, 3)), np.array([0, 4]), 0)
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 1])
+def test_compress(backend, kept):
+    x, mask = normal((7, 700)), np.random.default_rng(1).random((7, 700)) < kept
+    assert_same_bits(kernels.compress(mask, layouts(x)[0]), x[mask])
+    assert_same_bits(kernels.compress(mask[0].astype(np.int32), x, 1), x[:, mask[0]])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "highest"), [(np.uint8, 256), (np.uint8, 9), (np.int32, 1000), (np.int64, 20_000), (bool, 2)]
+)
+def test_bincount(backend, dtype, highest):
+    x = np.random.default_rng(0).integers(0, highest, 10_007).astype(dtype)
+    assert_same_bits(kernels.bincount(x), np.bincount(x))
+    assert_same_bits(kernels.bincount(x[:50:3], minlength=300), np.bincount(x[:50:3], minlength=300))
+
+
+def test_weighted_bincount(backend):
+    x, weights = np.random.default_rng(0).integers(0, 40, 2100), normal(2100)
+    assert_close(
+        same_everywhere(kernels.bincount, x, weights),
+        np.bincount(x, weights),
+        F64,
+        np.bincount(x, abs(weights)),
+    )
+
+
+def with_ties(shape, dtype=F32):
+    return mixed(np.random.default_rng(0), np.dtype(dtype), shape)
+
+
+@np.errstate(all="ignore")
+def descending_order(x):
+    return x.shape[-1] - 1 - np.argsort(wide(x)[..., ::-1], stable=True)[..., ::-1]
+
+
+@np.errstate(all="ignore")
+def assert_picked(values, x, order):
+    np.testing.assert_array_equal(wide(values), wide(np.take_along_axis(x, order, -1)), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(130, 1), (33, 21), (5, 128), (2, 1100)], ids=str)
+@np.errstate(all="ignore")
+def test_sort_and_argsort(backend, shape):
+    x = with_ties(shape)
+    order = np.argsort(wide(x), stable=True)
+    assert_same_bits(kernels.argsort(x), order)
+    assert_picked(same_everywhere(kernels.sort, x), x, order)
+
+
+@each_dtype([BF16, F64, np.int8, np.uint32, np.int64])
+@np.errstate(all="ignore")
+def test_ordering_every_kind_of_type(backend, dtype):
+    x = with_ties((3, 37), dtype)
+    assert_picked(kernels.sort(x.T, 0, descending=True).T, x, descending_order(x))
+    for largest, order in (True, descending_order(x)), (False, np.argsort(wide(x), stable=True)):
+        ends = np.repeat(np.take_along_axis(x, order[:, -1:], 1), 37, 1)  # nothing but the worst value
+        assert_same_bits(kernels.topk(x, 30, largest=largest).indices, order[:, :30])
+        assert kernels.topk(ends, 3, largest=largest).indices.tolist() == [[0, 1, 2]] * 3
+
+
+@pytest.mark.parametrize(
+    ("shape", "k"), [((7, 256), 8), ((2, 2051), 5), ((33, 21), 21), ((2, 100), 40), ((2, 50), 0)], ids=str
+)
+def test_topk(backend, shape, k):
+    x = with_ties(shape)
+    values, indices = same_everywhere(kernels.topk, x, k)
+    assert_same_bits(indices, descending_order(x)[:, :k])
+    assert_picked(values, x, indices)

@@ -1,0 +1,122 @@
+import math
+
+import numpy as np
+import pytest
+from support import FLOATS, assert_same_bits, combinations, each_dtype, specials
+from tensor_support import BF16, F16, F32, F64, assert_close, layouts, normal, same_everywhere, wide
+
+from warpsimd import kernels
+
+BINARY = ["add", "subtract", "multiply", "divide", "maximum", "minimum"]
+COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
+erfc = np.vectorize(math.erfc)
+
+
+def logit(x):
+    return 2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)
+
+
+UNARY = {
+    **{name: getattr(np, name) for name in ("negative", "exp", "log", "sqrt", "tanh")},
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "relu": lambda x: np.maximum(x, 0),
+}
+GELU = {"none": lambda x: x * erfc(-x / math.sqrt(2)) / 2, "tanh": lambda x: x / (1 + np.exp(-logit(x)))}
+
+
+@each_dtype([F32, BF16, np.int8])
+@pytest.mark.parametrize("name", BINARY + COMPARISONS)
+@np.errstate(all="ignore")
+def test_operations_of_two(backend, name, dtype):
+    a, b = (x[:24] for x in combinations(np.random.default_rng(0), dtype, 2))
+    expected = getattr(np, name)(wide(a), wide(b))
+    assert_close(
+        getattr(kernels, name)(a, b),
+        expected,
+        dtype if expected.dtype == F64 and dtype in FLOATS else expected.dtype,
+    )
+
+
+@each_dtype(FLOATS)
+@pytest.mark.parametrize("name", UNARY)
+@np.errstate(all="ignore")
+def test_operations_of_one(backend, name, dtype):
+    x = np.concatenate([specials(dtype), normal(693 - len(specials(dtype)), dtype)]).reshape(33, 21)
+    assert_close(getattr(kernels, name)(x), UNARY[name](wide(x)), dtype)
+
+
+@each_dtype(FLOATS)
+@pytest.mark.parametrize("approximate", GELU)
+def test_gelu_and_its_gradient(backend, approximate, dtype):
+    x, grad, exact = (
+        np.linspace(-7, 7, 693).astype(dtype).reshape(33, 21),
+        normal(21, dtype),
+        GELU[approximate],
+    )
+    scale = None if dtype == F32 else np.maximum(abs(exact(wide(x))), 1e-2)
+    assert_close(kernels.gelu(x, approximate), exact(wide(x)), dtype, scale)
+    near = [exact(wide(x) + step * 1e-3) for step in (-2, -1, 1, 2)]
+    slope = (near[0] - 8 * near[1] + 8 * near[2] - near[3]) / 12e-3
+    assert_close(
+        kernels.gelu_backward(grad, x, approximate),
+        wide(grad) * slope,
+        dtype,
+        wide(grad) * (100 if dtype == F64 else 1),
+    )
+
+
+@pytest.mark.parametrize(
+    "shapes", [((7, 300), (300,)), ((21,), (33, 1)), ((3, 1, 5), (4, 1)), ((), ()), ((0, 3), (3,))]
+)
+def test_broadcasting_in_any_layout(backend, shapes):
+    a, b = normal(shapes[0]), normal(shapes[1], seed=1)
+    assert_same_bits(same_everywhere(kernels.subtract, a, b), a - b)
+    assert_same_bits(kernels.where(layouts(a > 0)[1] if a.size else a > 0, a, b), np.where(a > 0, a, b))
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (np.int8, np.uint8),
+        (np.int64, np.uint64),
+        (np.int32, F32),
+        (bool, bool),
+        (bool, 2),
+        (np.uint8, 2.5),
+        (F16, 2.5),
+        (3, F16),
+        (F16, np.float64(2)),
+    ],
+    ids=str,
+)
+def test_result_types_are_numpy_s(backend, a, b):
+    a, b = (normal(50, x, 60, seed) if isinstance(x, type | np.dtype) else x for seed, x in enumerate((a, b)))
+    for name in "add", "less":
+        assert_same_bits(getattr(kernels, name)(a, b), getattr(np, name)(a, b), name)
+    assert_same_bits(kernels.where(np.arange(50) % 3, a, b), np.where(np.arange(50) % 3, a, b))
+
+
+def test_types_that_numpy_leaves_open_or_widens():
+    x = normal(5, BF16)
+    results = [kernels.add(x, y) for y in (1.5, x.astype(F16), x.astype(np.int8), x.astype(np.int32))]
+    assert [y.dtype for y in results] == [BF16, F32, BF16, F64]
+    assert [kernels.exp(np.ones(1, T)).dtype for T in (np.int8, np.int16, np.int64)] == [F16, F32, F64]
+    assert kernels.negative(np.uint8([1])).tolist() == [255]
+
+
+def test_integers_compare_exactly(backend):
+    signed, unsigned = np.int64([-1, 2**63 - 1, 2**62 + 1]), np.uint64([2**64 - 1, 2**63, 2**62])
+    assert (
+        kernels.less(signed, unsigned).tolist()
+        == kernels.greater(unsigned, signed).tolist()
+        == [True, True, False]
+    )
+    assert kernels.less(np.uint8([0, 255]), 256).all()
+    assert kernels.greater(np.uint8([0, 255]), -(10**400)).all()
+
+
+def test_masked_fill_and_astype(backend):
+    x, mask = normal((7, 30), BF16), normal(30, bool)
+    assert_same_bits(kernels.masked_fill(x, mask, -math.inf), np.where(mask, -np.inf, wide(x)).astype(BF16))
+    for dtype in F32, np.int16, bool:
+        assert_same_bits(kernels.astype(x, dtype), wide(x).astype(dtype))
