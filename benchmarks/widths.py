@@ -47,7 +47,7 @@ def measure() -> Speeds:
             ours, theirs = torch.from_dlpack(contenders["warpsimd"]()), getattr(tensor.double(), operation)(1)
             if not torch.allclose(ours.double(), theirs, 1e-5, 1e-5 * width**0.5 * (operation == "sum")):
                 raise SystemExit(f"{operation} of rows of {width} gives a wrong result")
-            for name, seconds in time_in_turn(contenders, rounds=3, calls=3).items():
+            for name, seconds in time_in_turn(contenders, rounds=3, calls=4).items():
                 speed = (tensor.nbytes + ours.nbytes) / seconds / 1e9
                 speeds.setdefault(operation, {}).setdefault(name, {})[width] = speed
     return speeds

@@ -12,7 +12,7 @@ import numpy as np
 from warpsimd.codegen.lower import Lowered
 from warpsimd.codegen.spelling import from_bits, literal, spell
 from warpsimd.codegen.text import comment, file_name, identifier, printf_calls
-from warpsimd.dtypes import BOOL, FLOATS, NAMES, unsigned
+from warpsimd.dtypes import BOOL, FLOATS, INTEGERS, NAMES, bit_width, unsigned
 from warpsimd.errors import Where
 from warpsimd.ir import WARP_SIZE, Body, Constant, Label, Op, Shared, Value
 from warpsimd.ops import OPS, Kind
@@ -221,6 +221,8 @@ class _Printer:
         params = op.bodies[0].params
         for param, first in zip(params, op.operands, strict=True):
             self.line(f"{NAMES[param.type.dtype]} {self.declare(param)} = {self.text(first)};", op.where)
+        if any(_is_huge_step(inner, params) for inner in op.bodies[0].walk()):
+            self.line("#pragma unroll 1")
         self.line("while (true) {", op.where)
         self.indented(op.bodies[0], [self.text(param) for param in params])
         self.line("}")
@@ -282,6 +284,14 @@ STATEMENTS: dict[str, Callable[[_Printer, Op], None]] = {
         for x in ("loop", "block", "exit", "gather", "scatter", "atomic", "fault", "print")
     },
 }
+
+
+def _is_huge_step(op: Op, counters: Sequence[Value]) -> bool:
+    """ptxas 13.0 multiplies a step as it unrolls, and makes an endless loop if that overflows."""
+    if op.name not in ("add", "sub") or not any(operand in counters for operand in op.operands):
+        return False
+    steps = [x.data for x in op.operands if isinstance(x, Constant) and x.type.dtype in INTEGERS]
+    return any(abs(x.view(f"i{x.itemsize}").item(0)) >> bit_width(x.dtype) - 6 for x in steps)
 
 
 def _braced(items: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""A matrix of 4-bit weights times a vector. Each lane unpacks one word, and gathers the 8 inputs for it."""
+"""A matrix of 4-bit weights times a vector. Each lane unpacks words, and gathers the 8 inputs of each."""
 
 from typing import Literal
 
@@ -12,11 +12,11 @@ GROUP = 128  # weights that share a scale
 
 @ws.kernel
 def gemv(packed: View, scales: View, x: View, out: View) -> None:
-    H, row = Simd[f16, Literal[32]], ws.warp_id()
-    words, total = packed[row].view(u32), Simd[f32, Literal[32]].splat(0)
-    for start in range(0, words.size, 32):
-        word = Simd[u32, Literal[32]].load(words[start:])
-        column = (Simd[i32, Literal[32]].iota() + start) * 8
+    H, row = Simd[f16, Literal[128]], ws.warp_id()
+    words, total = packed[row].view(u32), Simd[f32, Literal[128]].splat(0)
+    for start in range(0, words.size, 128):
+        word = Simd[u32, Literal[128]].load(words[start:])
+        column = (Simd[i32, Literal[128]].iota() + start) * 8
         dot = total.splat(0)
         for place, value in enumerate(H.gather(x, column, run=8)):
             dot = ((word >> 4 * place & 15).cast(f32) - 8).mul_add(value.cast(f32), dot)

@@ -10,10 +10,10 @@ from warpsimd import Simd, View, f32, i32
 
 @ws.kernel
 def spmv(row_starts: View, columns: View, values: View, x: View, out: View) -> None:
-    V, row = Simd[f32, Literal[32]], ws.warp_id()
+    V, row = Simd[f32, Literal[128]], ws.warp_id()
     total, end = V.splat(0), row_starts[row + 1]
-    for start in range(row_starts[row], end, 32):
-        column = Simd[i32, Literal[32]].load(columns[start:end], fill=-1)  # which gathers 0
+    for start in range(row_starts[row], end, 128):
+        column = Simd[i32, Literal[128]].load(columns[start:end], fill=-1)  # which gathers 0
         total = V.load(values[start:end]).mul_add(V.gather(x, column), total)
     out[row] = total.reduce_sum()
 

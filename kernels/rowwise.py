@@ -31,7 +31,7 @@ class Plan(NamedTuple):
 # Measured on an H100.
 WIDEST_IN_REGISTERS = 16384
 CHUNK = Plan(1, 1024, warps=4)
-CHUNKS_AHEAD = {2: 1024, 4: 32, 8: 32}  # by the size of an element
+CHUNKS_AHEAD = {2: 512, 4: 32, 8: 32}  # by the size of an element
 STAGING_WARPS = 4
 
 

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum
-from types import MethodType
+from types import FunctionType, MethodType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from warpsimd.simd import Vector
 from warpsimd.untyped import Number
 
 UNIT_STRIDE, NO_STRIDE = -1, 0
+_COMMON_CONSTANTS = {int, bool, float, NoneType, FunctionType}
 MAX_SMALL = 2**31 - 1  # sizes and strides up to this let most index arithmetic have 32 bits
 
 
@@ -151,8 +152,10 @@ def _scalar(name: str, value: Any, declared: Type | None) -> ScalarArgument:
 
 def constant_key(name: str, value: Any) -> tuple[Any, ...]:
     """By type and bits, so that 1, 1.0 and True differ, and so do 0.0 and -0.0."""
+    if type(value) in _COMMON_CONSTANTS:  # every launch comes here
+        return type(value), value.hex() if type(value) is float else value
     if isinstance(value, tuple):
-        return type(value), *(constant_key(name, item) for item in value)
+        return type(value), *[constant_key(name, item) for item in value]
     if isinstance(value, float | np.generic | Operand):
         return type(value), np.asarray(value).tobytes()
     if isinstance(value, int | str | bytes | range | None | Enum | np.dtype | MethodType):

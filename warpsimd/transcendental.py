@@ -39,7 +39,7 @@ _FORMS = {
     "cos": _Forms(exact_math.cos, _hardware("cos"), _library("cos")),
     "tanh": _Forms(exact_math.tanh, _hardware("tanh"), _library("tanh")),
     "erf": _Forms(exact_math.erf, exact_math.erf, _library("erf")),
-    "rsqrt": _Forms(exact_math.rsqrt, _hardware("rsqrt"), _library("rsqrt")),
+    "rsqrt": _Forms(exact_math.rsqrt, _hardware("rsqrt"), exact_math.rsqrt),
 }
 
 
