@@ -39,14 +39,21 @@ template <> struct Unsigned<8> { typedef unsigned long long type; };
 // unsigned_of
 template <class T> __device__ auto unsigned_of(T x) { return typename Unsigned<sizeof(T)>::type(x); }
 
+// wrapped
+// This hides 16-bit arithmetic from the compiler: ptxas 13.0 widens a negated -32768 to +32768.
+template <class T, class U> __device__ T wrapped(U x) {
+  if constexpr (sizeof(T) == 2) { T y; asm("cvt.u16.u32 %0, %1;" : "=h"(y) : "r"(x)); return y; }
+  else return x;
+}
+
 // wrapping_add
-template <class T> __device__ T wrapping_add(T a, T b) { return unsigned_of(a) + unsigned_of(b); }
+template <class T> __device__ T wrapping_add(T a, T b) { return wrapped<T>(unsigned_of(a) + unsigned_of(b)); }
 
 // wrapping_sub
-template <class T> __device__ T wrapping_sub(T a, T b) { return unsigned_of(a) - unsigned_of(b); }
+template <class T> __device__ T wrapping_sub(T a, T b) { return wrapped<T>(unsigned_of(a) - unsigned_of(b)); }
 
 // wrapping_mul
-template <class T> __device__ T wrapping_mul(T a, T b) { return unsigned_of(a) * unsigned_of(b); }
+template <class T> __device__ T wrapping_mul(T a, T b) { return wrapped<T>(unsigned_of(a) * unsigned_of(b)); }
 
 // wrapping_shl
 template <class T> __device__ T wrapping_shl(T a, T b) { return unsigned_of(a) << (b & (8 * sizeof(T) - 1)); }

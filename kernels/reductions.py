@@ -25,13 +25,14 @@ from warpsimd.kernels.arrays import (
 )
 from warpsimd.kernels.exchange import Array, operation
 from warpsimd.kernels.keys import from_keys, lowest, to_keys
-from warpsimd.kernels.movement import produce, reshaped, unravel
+from warpsimd.kernels.movement import contiguous, produce, reshaped, unravel
 
 Axes = int | tuple[int, ...] | list[int] | None
 
 # Measured on an H100. The steps are also the most numbers that a lane adds in a row, which bounds the error.
 TILE, MOST_COLUMNS, MOST_WARPS = 512, 128, 8
 USUAL_STEPS, MOST_STEPS = 2, 8
+LONGEST_STAGED, STAGED_ELEMENTS = 64, 2048
 
 
 class Tile(NamedTuple):
@@ -43,20 +44,27 @@ class Tile(NamedTuple):
     lines: int
     depth: int
     warps: int
-    lines_are_columns: bool
+    lines_are_columns: bool = False
+    staged: int = 0  # if the rows are short and odd, room for each in shared memory, where a lane reads it
 
     @classmethod
     def for_lines(cls, count: int, length: int, are_columns: bool) -> "Tile":
         if are_columns:
             depth = TILE // power_of_two(count, most=builtins.max(MOST_COLUMNS, TILE // power_of_two(length)))
+        elif length <= LONGEST_STAGED and length % 4 and length > 2:
+            return cls(STAGED_ELEMENTS // power_of_two(length), 1, 1, staged=power_of_two(length))
         else:
             depth = power_of_two(length if length <= 8 else ws.cdiv(length, USUAL_STEPS), most=TILE)
         warps = power_of_two(length // (depth * USUAL_STEPS * 2) + 1, most=MOST_WARPS)
         return cls(TILE // depth, depth, warps, are_columns)
 
     @property
+    def size(self) -> int:
+        return self.lines * self.depth
+
+    @property
     def segment(self) -> int:
-        return self.depth * self.warps * MOST_STEPS
+        return self.staged or self.depth * self.warps * MOST_STEPS
 
     def counts(self, shape: tuple[Any, ...]) -> list[Any]:
         """The blocks along each axis of [batch, line, element]."""
@@ -71,18 +79,26 @@ class Tile(NamedTuple):
             batch, group, segment = unravel(ws.block_id(), [batches, groups, segments])
         return batch, group * self.lines, segment
 
+    def lines_at(self, x: View, batch: Any, line: Any, segment: Any) -> View:
+        if not self.staged:
+            return x[batch, line:, segment * self.segment :][:, : self.segment]
+        stage, length = ws.shared(x.dtype, self.lines * self.staged), builtins.min(x.shape[2], self.staged)
+        flat = x.reshape(-1)[ws.block_id() * self.lines * length :][: self.lines * length]
+        Simd[x.dtype, self.lines * self.staged].load(flat).store(stage)
+        return stage[: self.lines * length].reshape(self.lines, length)
+
     def starts(self, lines: View) -> range:
         return range(ws.warp_in_block() * self.depth, lines.shape[1], self.depth * self.warps)
 
     def load(self, lines: View, fill: Any) -> Simd:
-        V = Simd[lines.dtype, TILE]
+        V = Simd[lines.dtype, self.size]
         if self.lines_are_columns:
             return V.load(lines.T, fill, shape=(self.depth, self.lines))
         return V.load(lines, fill, shape=(self.lines, self.depth))
 
     def places(self) -> Simd:
         """Where each element is in its line."""
-        element = Simd[i32, TILE].iota()
+        element = Simd[i32, self.size].iota()
         return element // self.lines if self.lines_are_columns else element % self.depth
 
     def fold(self, v: Simd, name: str) -> Simd:
@@ -101,14 +117,16 @@ class Tile(NamedTuple):
 
     def spread(self, v: Simd) -> Simd:
         """Gives each element the value of its line."""
-        return v.swizzle(i % self.lines if self.lines_are_columns else i // self.depth for i in range(TILE))
+        return v.swizzle(
+            i % self.lines if self.lines_are_columns else i // self.depth for i in range(self.size)
+        )
 
 
 @ws.kernel
 def _sum_stage(tile: Tile, x: View, out: View, divisor: float | None) -> None:
     batch, line, segment = tile.locate(x)
-    lines = x[batch, line:, segment * tile.segment :][:, : tile.segment]
-    total = Simd[accumulator(out.dtype), TILE].splat(0)
+    lines = tile.lines_at(x, batch, line, segment)
+    total = Simd[accumulator(out.dtype), tile.size].splat(0)
     for start in tile.starts(lines):
         total += tile.load(lines[:, start:], 0).cast(total.dtype)
     total = tile.fold(total, "sum")
@@ -126,9 +144,9 @@ def _extreme_stage(
         return v if is_max else -v if np.dtype(v.dtype) in FLOATS else ~v
 
     batch, line, segment = tile.locate(x)
-    lines = x[batch, line:, segment * tile.segment :][:, : tile.segment]
-    worst = oriented(Simd[x.dtype, TILE].splat(lowest(x.dtype)))
-    best, best_start = to_keys(oriented(worst)), Simd[i32, TILE].splat(ws.warp_in_block() * tile.depth)
+    lines = tile.lines_at(x, batch, line, segment)
+    worst = oriented(Simd[x.dtype, tile.size].splat(lowest(x.dtype)))
+    best, best_start = to_keys(oriented(worst)), Simd[i32, tile.size].splat(ws.warp_in_block() * tile.depth)
     for start in tile.starts(lines):
         keys = to_keys(oriented(tile.load(lines[:, start:], worst)), zeros_tie=positions is not None)
         best, best_start = best.simd_max(keys), (keys > best).select(start, best_start)
@@ -150,7 +168,8 @@ def _as_lines(x: Array, axes: list[int]) -> tuple[Array, bool]:
         after = math.prod(x.shape[axes[-1] + 1 :])
         if after > 1 and length * after >= TILE:
             return reshaped(x, (count // after, length, after)).transpose(0, 2, 1), True
-    return reshaped(x.transpose(kept + axes), (1, count, length)), False
+    rows = reshaped(x.transpose(kept + axes), (1, count, length))
+    return contiguous(rows) if length <= LONGEST_STAGED else rows, False
 
 
 def _stages(lines: Array, are_columns: bool) -> Iterator[tuple[Tile, Any, int]]:
@@ -160,7 +179,7 @@ def _stages(lines: Array, are_columns: bool) -> Iterator[tuple[Tile, Any, int]]:
         tile = Tile.for_lines(count, length, are_columns)
         counts = tile.counts((batches, count, length))
         blocks, length = math.prod(counts), counts[2]
-        yield tile, (blocks, tile.warps) if tile.warps > 1 else blocks, length
+        yield tile, (blocks, tile.warps) if tile.warps > 1 or tile.staged else blocks, length
         if length == 1:
             return
 

@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 
 
 # Measured on an H100.
-WIDEST_IN_REGISTERS = 16384
+WIDEST_IN_REGISTERS = 32768
 CHUNK = Plan(1, 1024, warps=4)
 CHUNKS_AHEAD = {2: 512, 4: 32, 8: 32}  # by the size of an element
 STAGING_WARPS = 4
@@ -39,12 +39,16 @@ def plan_for(width: int, itemsize: int) -> Plan:
     """Widths go up in steps of 1.5 and 2, so that little is padding and few need a kernel of their own."""
     padded, run = power_of_two(width), min(16 // itemsize, 8)
     quarters = 3 if padded >= 4 and 4 * width <= 3 * padded else 4
-    if padded <= 32 and width % 8:
+    if (
+        width % 8 and padded * max(itemsize, 4) <= 256
+    ):  # other widths would meet in the banks of shared memory
         return Plan(max(256 // padded, 32), 1, padded * quarters // 4)
     if padded <= 128:
         parts = 3 if quarters == 3 else 2
         columns = padded * quarters // 4 // parts
-        return Plan(32 * run // columns, columns, parts)
+        return Plan(max(32 * run // columns, 8), columns, parts)
+    if padded == 256:
+        return Plan(2, 64 * quarters)
     if padded <= 1024:
         return Plan(1, padded * quarters // 4)
     return Plan(1, 256 * quarters, warps=padded // 1024)
@@ -172,7 +176,8 @@ def run(
     op: RowOp, x: Array, out: Array, epsilon: float = 0.0, weight: Array = None, bias: Array = None
 ) -> None:
     rows, width = x.shape
-    is_long = width > WIDEST_IN_REGISTERS * 4 // max(x.itemsize, 4)
+    registers_each = max(x.itemsize // 4, 1) * (1 if weight is None and bias is None else 4 / 3)
+    is_long = width * registers_each > WIDEST_IN_REGISTERS
     plan = CHUNK if is_long else plan_for(width, x.itemsize)
     vectors = (y if y is None else library(y).broadcast_to(y, (plan.rows, width)) for y in (weight, bias))
     operands = op, plan, contiguous(x) if plan.columns == 1 else x, epsilon, *vectors, out

@@ -102,7 +102,7 @@ def check_normalisations(shape, dtype):
 
 @pytest.mark.parametrize(
     "shape",
-    [(300, 1), (70, 3), (35, 10), (33, 21), (20, 24), (9, 128), (7, 300), (2, 2500), (1, 17000)],
+    [(300, 1), (70, 3), (35, 10), (33, 21), (20, 24), (9, 128), (7, 300), (2, 2500), (1, 33000)],
     ids=str,
 )
 def test_normalisations(backend, shape):

@@ -269,3 +269,18 @@ def test_fast_math_keeps_division_sqrt_and_subnormals():
         expected = x / np.roll(x, 1), np.sqrt(x), x + x
     for result, wanted in zip(results, expected, strict=True):
         assert_same_bits(result, wanted)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])
+def test_the_least_integer_is_still_negative_after_it_is_negated_and_widened(backend, dtype):
+    @ws.elementwise
+    def negations(x):
+        negated = -x, x * -1, ~x + 1, x.abs(), x.div_trunc(-1), (0 - x.to_bits()).cast(x.dtype)
+        return (
+            *(y.cast(ws.i64) for y in negated),
+            *(y.cast(ws.f32) for y in negated),
+            *(y < 0 for y in negated),
+        )
+
+    least = np.iinfo(dtype).min
+    assert [y.item() for y in negations(np.array([least], dtype))] == [least] * 12 + [True] * 6
