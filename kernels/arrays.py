@@ -71,6 +71,20 @@ def view_as(x: Array, shape: Sequence[int]) -> Array | None:
     return x.reshape(shape)
 
 
+def _span(x: Array) -> range:
+    """The addresses from its lowest byte to its highest."""
+    start = x.ctypes.data if isinstance(x, np.ndarray) else x.data.ptr
+    reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
+    back, forth = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+    return range(start + back, start + forth + x.itemsize)
+
+
+def may_overlap(a: Array, b: Array) -> bool:
+    """CuPy's `may_share_memory` will not do: to it, two views of one torch tensor are separate memory."""
+    one, other = _span(a), _span(b)
+    return one.start < other.stop and other.start < one.stop
+
+
 def as_bits(x: Array) -> Array:
     """So that one kernel moves every type of a size."""
     return x.view(f"u{x.itemsize}")

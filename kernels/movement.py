@@ -11,6 +11,7 @@ from warpsimd.kernels.arrays import (
     as_bits,
     empty,
     library,
+    may_overlap,
     power_of_two,
     require_array,
     require_out,
@@ -60,7 +61,7 @@ def _copy_share(source: View, target: View, rows: int, columns: int) -> None:
 def copy(x: Array, out: Array) -> None:
     """Between arrays of one shape and type."""
     x, out = as_bits(x), as_bits(out)
-    if x.size and not (type(x) is type(out) and library(x).may_share_memory(x, out)):
+    if x.size and not may_overlap(x, out):
         x, out = _with_fewest_axes(x, out)
         fastest = min(range(x.ndim), key=lambda axis: abs(x.strides[axis]) or math.inf)
         if fastest != x.ndim - 1 and x.strides[-1] and x.shape[fastest] * x.shape[-1] >= 512:
@@ -112,13 +113,10 @@ def produce(
     write: Callable[[Array], None], shape: tuple[int, ...], dtype: Any, out: Array, *inputs: Array
 ) -> Array:
     """Calls `write` on a row-major array that is apart from the inputs, and gives the result."""
+    is_direct = False
     if out is not None:
         require_out(out, shape, dtype)
-    is_direct = (
-        out is not None
-        and out.flags.c_contiguous
-        and not any(type(x) is type(out) and library(x).may_share_memory(x, out) for x in inputs)
-    )
+        is_direct = out.flags.c_contiguous and not any(may_overlap(x, out) for x in inputs if x is not None)
     target = out if is_direct else empty(inputs[0], shape, dtype)
     if target.size:
         write(target)

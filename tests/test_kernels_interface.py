@@ -42,6 +42,29 @@ def test_out_may_have_any_layout_and_overlap_the_input(name):
         assert_same_bits(function(x, out=x[::-1]), expected)
 
 
+@pytest.mark.parametrize(
+    "kind", ["subclass", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)], ids=lambda kind: f"{kind} views"
+)
+def test_overlap_is_found_between_arrays_that_do_not_know_of_each_other(kind):
+    def overlapping():
+        memory = np.arange(10_000, dtype=F32)
+        if kind == "subclass":
+            return memory[:9_000], memory[1_000:].view(np.recarray)
+        memory = pytest.importorskip("torch").from_numpy(memory).to(kind)
+        return memory[:9_000], memory[1_000:]
+
+    expected = np.arange(9_000).reshape(100, 90)
+    with ws.backend(
+        "cuda" if kind == "cuda" else "python"
+    ):  # the emulator's warps all load before any stores
+        x, out = overlapping()
+        kernels.contiguous(x.reshape(100, 90).T, out=out.reshape(90, 100))
+        assert out.tolist() == expected.T.ravel().tolist()
+        x, out = overlapping()
+        kernels.cumsum(x.reshape(100, 90), 1, out=out.reshape(100, 90))
+        assert out.tolist() == expected.cumsum(1).ravel().tolist()
+
+
 @pytest.mark.parametrize("shape", [(), (0,), (0, 3), (3, 0)], ids=str)
 def test_empty_and_0d_arrays(backend, shape):
     x = np.full(shape, 2, F32)
