@@ -1,9 +1,10 @@
-"""GELU and its gradient, in forms that keep their digits for negative inputs."""
+"""GELU and its gradient, in forms that keep the digits of f32 for negative inputs."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.polynomial import Polynomial
 
 import warpsimd as ws
@@ -11,7 +12,7 @@ from warpsimd import Simd, f32
 from warpsimd.kernels.arrays import accumulator, require_array
 from warpsimd.kernels.coarse import coarse_exp
 from warpsimd.kernels.exchange import Array, operation
-from warpsimd.kernels.pointwise import logistic
+from warpsimd.kernels.pointwise import logistic, resolve
 
 LINEAR, CUBIC = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715
 TAIL = -2.0  # below this, 1 + erf has lost too many digits for f32
@@ -41,7 +42,7 @@ def _density(x: Simd) -> Simd:
 
 def _normal_cdf(x: Simd, result_type: Any) -> Simd:
     cdf = (x * math.sqrt(0.5)).erf().mul_add(0.5, 0.5)
-    if result_type != f32:
+    if result_type != f32:  # as in torch, the others make do with 1 + erf
         return cdf
     z = (-x).simd_clamp(-TAIL, 16)  # where the density is 0, and the polynomials are still finite
     tail = _density(x) * (z * _polynomial(z * z, TAIL_TOP) / _polynomial(z * z, TAIL_BOTTOM))
@@ -81,9 +82,9 @@ def _forward(function: Form, x: Simd) -> Simd:
 
 
 @ws.elementwise
-def _backward(slope: Form, grad: Simd, x: Simd) -> Simd:
-    T = accumulator(x.dtype)
-    return (grad.cast(T) * slope(x.cast(T), x.dtype)).cast(x.dtype)
+def _backward(slope: Form, result_type: Any, grad: Simd, x: Simd) -> Simd:
+    T = accumulator(result_type)
+    return (grad.cast(T) * slope(x.cast(T), result_type)).cast(result_type)
 
 
 def _forms(approximate: str) -> tuple[Form, Form]:
@@ -101,7 +102,8 @@ def gelu(x: Array, approximate: str = "none", *, out: Array = None) -> Array:
 
 @operation
 def gelu_backward(grad: Array, x: Array, approximate: str = "none", *, out: Array = None) -> Array:
-    """`grad` times the slope of `gelu` at `x`, in the type of `x`."""
+    """`grad` times the slope of `gelu` at `x`."""
     require_array(grad, "grad", floats=True)
     require_array(x, floats=True)
-    return _backward(_forms(approximate)[1], grad, x, out=out)
+    result_type = resolve(np.multiply, grad.dtype, x.dtype)[-1]
+    return _backward(_forms(approximate)[1], result_type, grad, x, out=out)

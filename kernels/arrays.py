@@ -54,6 +54,8 @@ def require_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
 
 def as_axis(axis: Any, x: Array) -> int:
     """From 0 up. As in torch, an array with no axes has one of length 1."""
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise TypeError(f"an axis of an array of shape {x.shape} must be one integer, not {axis!r}")
     rank = max(x.ndim, 1)
     if not -rank <= (index := operator.index(axis)) < rank:
         raise np.exceptions.AxisError(f"axis {axis} is out of range for an array of shape {x.shape}")

@@ -8,9 +8,9 @@ import numpy as np
 import warpsimd as ws
 from warpsimd import Const, Mask, Simd, View, f64, i32, i64, u32
 from warpsimd.kernels import reductions
-from warpsimd.kernels.arrays import as_axis, as_bits, empty, power_of_two, require_array
+from warpsimd.kernels.arrays import as_axis, as_bits, as_numbers, empty, power_of_two, require_array
 from warpsimd.kernels.exchange import Array, operation
-from warpsimd.kernels.movement import copy, produce, reshaped, take
+from warpsimd.kernels.movement import contiguous, produce, reshaped, take
 from warpsimd.kernels.pointwise import astype
 from warpsimd.kernels.scans import cumsum
 
@@ -45,7 +45,7 @@ def _compressed(mask: Array, x: Array, out: Array) -> Array:
     ends = cumsum(counts)
 
     def write(target: Array) -> None:
-        _pack[counts.size](mask, x if x is None else as_bits(x), ends, as_bits(target))
+        _pack[counts.size](mask, None if x is None else as_bits(x), ends, as_bits(target))
 
     shape = (int(ends[-1]) if mask.size else 0,)
     return produce(write, shape, np.int64 if x is None else x.dtype, out, mask, x)
@@ -70,16 +70,16 @@ def compress(mask: Array, x: Array, axis: int | None = None, *, out: Array = Non
 @ws.kernel
 def _histogram(x: View, counts: View, shared_bins: Const[int]) -> None:
     """With no shared bins it counts straight into `counts`."""
-    V, width, lane = Simd[x.dtype, 512], 512, Simd[i32, 32].iota()
-    my_bins = range(ws.warp_in_block() * 32, shared_bins, ws.warps_per_block() * 32)
+    V, lane = Simd[x.dtype, PIECE], Simd[i32, 32].iota()
     bins = ws.shared(u32, shared_bins) if shared_bins else counts
-    for first in my_bins if shared_bins else ():
+    my_bins = range(ws.warp_in_block() * 32, shared_bins, ws.warps_per_block() * 32) if shared_bins else ()
+    for first in my_bins:
         Simd[u32, 32].splat(0).store(bins[first:])
     ws.barrier()
-    for start in range(ws.warp_id() * width, x.size, ws.num_warps() * width):
-        ws.atomic_add(bins, V.load(x[start:]), 1, mask=Mask[512].first_n(x.size - start))
+    for start in range(ws.warp_id() * PIECE, x.size, ws.num_warps() * PIECE):
+        ws.atomic_add(bins, V.load(x[start:]), 1, mask=Mask[PIECE].first_n(x.size - start))
     ws.barrier()
-    for first in my_bins if shared_bins else ():
+    for first in my_bins:
         found = Simd[u32, 32].load(bins[first:])
         ws.atomic_add(counts, lane + first, found.cast(i64), mask=found != 0)
 
@@ -93,13 +93,14 @@ def _weigh(x: View, weights: View, private: View) -> None:
         weight = Simd[weights.dtype, 32].load(weights[start:]).cast(f64)
         turn = (index.match_any() & lower).count_ones()
         for now in range(turn.reduce_max() + 1):
-            (weight.gather(bins, index) + weight).scatter(bins, index, turn == now, unique=True)
+            total = Simd[f64, 32].gather(bins, index) + weight
+            total.scatter(bins, index, turn == now, unique=True)
 
 
 def _counts(x: Array, bins: int) -> Array:
     counts = empty(x, (bins,), np.int64, zeroed=True)
     shared_bins = power_of_two(bins, least=256) if bins <= MOST_SHARED_BINS else 0
-    blocks = min(ws.cdiv(x.size, max(8 * shared_bins, 512 * COUNTING_WARPS)), MOST_COUNTING_BLOCKS)
+    blocks = min(ws.cdiv(x.size, max(8 * shared_bins, PIECE * COUNTING_WARPS)), MOST_COUNTING_BLOCKS)
     _histogram[blocks, COUNTING_WARPS](x, counts, shared_bins)
     return counts
 
@@ -108,28 +109,24 @@ def _counts(x: Array, bins: int) -> Array:
 def bincount(x: Array, weights: Array = None, minlength: int = 0, *, out: Array = None) -> Array:
     """As `numpy.bincount`. The host need not wait if `x` holds u8 and `minlength` is 256 or more."""
     require_array(x)
-    if x.ndim != 1 or x.dtype.kind not in "iub":
-        raise (ValueError if x.ndim != 1 else TypeError)(
-            f"bincount takes a 1-D array of integers, not {x.dtype} of shape {x.shape}"
-        )
+    if x.ndim != 1:
+        raise ValueError(f"bincount takes a 1-D array of integers, not one of shape {x.shape}")
+    if x.dtype.kind not in "iub":
+        raise TypeError(f"`x`, of shape {x.shape}, holds {x.dtype}, not integers")
     if (bins := operator.index(minlength)) < 0:
         raise ValueError(f"minlength cannot be negative, but it is {minlength}")
-    x = as_bits(x) if x.dtype == bool else x
+    x = as_numbers(x)
     if x.size and x.dtype.kind == "i" and (least := int(reductions.min(x))) < 0:
         raise ValueError(f"bincount takes no negative values, but the array of shape {x.shape} holds {least}")
     if x.dtype == np.uint8 and weights is None:  # counting every possible value saves a pass
         result = _counts(x, max(bins, 256))
-        result = result[
-            : bins if bins >= 256 else max([bins, *(i + 1 for i, n in enumerate(result.tolist()) if n)])
-        ]
+        if bins < 256:
+            seen = [value for value, count in enumerate(result.tolist()) if count]
+            result = result[: max(bins, seen[-1] + 1 if seen else 0)]
     else:
         bins = max(bins, int(reductions.max(x)) + 1 if x.size else 0)
         result = _counts(x, bins) if weights is None else _weighed(x, weights, bins)
-    return (
-        result
-        if out is None
-        else produce(lambda target: copy(result, target), result.shape, result.dtype, out, x)
-    )
+    return contiguous(result, out=out)
 
 
 def _weighed(x: Array, weights: Any, bins: int) -> Array:
@@ -138,5 +135,5 @@ def _weighed(x: Array, weights: Any, bins: int) -> Array:
         raise ValueError(f"`weights` has shape {weights.shape}, but `x` has {x.shape}")
     warps = max(min(x.size // 1024, MOST_PRIVATE_BINS // max(bins, 1), 8192), 1)
     private = empty(x, (warps, bins), np.float64, zeroed=True)
-    _weigh[warps](x, as_bits(weights) if weights.dtype == bool else weights, private)
+    _weigh[warps](x, as_numbers(weights), private)
     return reductions.sum(private, 0)

@@ -40,20 +40,22 @@ def unwrapped(x: Any) -> Any:
     if not is_torch(x):
         return x
     torch = sys.modules["torch"]
+    if x.is_neg():  # its memory holds the opposites of its values
+        raise TypeError(f"the tensor of shape {tuple(x.shape)} is a negated view: call resolve_neg() first")
     if x.dtype == torch.bfloat16:  # NumPy's DLPack lacks it
         return unwrapped(x.detach().view(torch.int16)).view(ws.bf16.dtype)
     if x.is_cuda:
         import cupy
 
-        return cupy.from_dlpack(x.detach().resolve_neg())
-    return x.detach().resolve_neg().numpy()
+        return cupy.from_dlpack(x.detach())
+    return x.detach().numpy()
 
 
 def _to_torch(x: Array) -> Any:
     torch = sys.modules["torch"]
-    return (
-        _to_torch(x.view(np.int16)).view(torch.bfloat16) if x.dtype == ws.bf16.dtype else torch.from_dlpack(x)
-    )
+    if x.dtype == ws.bf16.dtype:
+        return torch.from_dlpack(x.view(np.int16)).view(torch.bfloat16)
+    return torch.from_dlpack(x)
 
 
 def _stream_of(tensor: Any) -> AbstractContextManager[Any]:
@@ -77,9 +79,9 @@ def operation(function: _Function) -> _Function:
             return function(*args, **kwargs)
         with _stream_of(tensor):
             result = function(*unwrapped(args), **{name: unwrapped(x) for name, x in kwargs.items()})
-            if out is not None:
-                return out
             wrap = type(tensor) if isinstance(tensor, Wrapper) else _to_torch
-            return result._make(map(wrap, result)) if isinstance(result, tuple) else wrap(result)  # type: ignore[attr-defined]
+            if hasattr(result, "_fields"):  # a named tuple
+                return result._make(map(wrap, result) if out is None else out)
+            return wrap(result) if out is None else out
 
     return cast(_Function, call)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import warpsimd as ws
@@ -50,10 +51,8 @@ def _transpose(x: View, out: View, rows: Const[int], columns: Const[int]) -> Non
 def _copy_share(source: View, target: View, rows: int, columns: int) -> None:
     """This warp's part of a tile, in row-major order."""
     count = rows * columns // ws.warps_per_block()
-    shape, (row, column) = (
-        (max(count // columns, 1), min(count, columns)),
-        divmod(ws.warp_in_block() * count, columns),
-    )
+    shape = max(count // columns, 1), min(count, columns)
+    row, column = divmod(ws.warp_in_block() * count, columns)
     part = Simd[source.dtype, count].load(source[row:, column:], shape=shape)
     part.store(target[row:, column:], shape=shape)
 
@@ -65,26 +64,32 @@ def copy(x: Array, out: Array) -> None:
         x, out = _with_fewest_axes(x, out)
         fastest = min(range(x.ndim), key=lambda axis: abs(x.strides[axis]) or math.inf)
         if fastest != x.ndim - 1 and x.strides[-1] and x.shape[fastest] * x.shape[-1] >= 512:
-            x, out = (library(y).moveaxis(y, fastest, -1) for y in (x, out))
-            rows = power_of_two(
-                x.shape[-2], most=TRANSPOSE_SIDE**2 // power_of_two(x.shape[-1], most=TRANSPOSE_SIDE)
-            )
-            columns = TRANSPOSE_SIDE**2 // rows
-            blocks = math.prod(x.shape[:-2]) * ws.cdiv(x.shape[-2], rows) * ws.cdiv(x.shape[-1], columns)
-            return _transpose[blocks, TRANSPOSE_WARPS](x, out, rows, columns)
+            return _copy_in_tiles(*(library(y).moveaxis(y, fastest, -1) for y in (x, out)))
     _copy(x, out=out)
+
+
+def _copy_in_tiles(x: Array, out: Array) -> None:
+    """Tiles are square, unless the matrices are too narrow or too low for that."""
+    *batches, height, width = x.shape
+    area = TRANSPOSE_SIDE**2
+    rows = power_of_two(height, most=area // power_of_two(width, most=TRANSPOSE_SIDE))
+    columns = area // rows
+    blocks = math.prod(batches) * ws.cdiv(height, rows) * ws.cdiv(width, columns)
+    _transpose[blocks, TRANSPOSE_WARPS](x, out, rows, columns)
 
 
 def _with_fewest_axes(x: Array, out: Array) -> tuple[Array, Array]:
     """In the order that they have in the memory of `out`, and with neighbours merged where both allow it."""
     order = sorted(range(out.ndim), key=lambda axis: -abs(out.strides[axis]))
-    pair, shape, last = (x.transpose(order), out.transpose(order)), list[int](), 0
-    for axis, size in enumerate(pair[0].shape):
-        if size > 1:
-            merges = shape and all(y.strides[last] == y.strides[axis] * size for y in pair)
-            shape.append(size * (shape.pop() if merges else 1))
-            last = axis
-    return pair[0].reshape(shape or 1), pair[1].reshape(shape or 1)
+    x, out = x.transpose(order), out.transpose(order)
+    axes = [axis for axis, size in enumerate(x.shape) if size > 1]
+    shape = [x.shape[axes[0]] if axes else 1]
+    for outer, inner in pairwise(axes):
+        if all(y.strides[outer] == y.strides[inner] * y.shape[inner] for y in (x, out)):
+            shape[-1] *= x.shape[inner]
+        else:
+            shape.append(x.shape[inner])
+    return x.reshape(shape), out.reshape(shape)
 
 
 @operation
@@ -102,11 +107,9 @@ def contiguous(x: Array, *, out: Array = None) -> Array:
 def reshaped(x: Array, shape: Sequence[int]) -> Array:
     """With neighbours along the last axis, and copied only if that takes a copy."""
     view = view_as(x, shape)
-    return (
-        view
-        if view is not None and (shape[-1] == 1 or view.strides[-1] == x.itemsize)
-        else contiguous(x).reshape(shape)
-    )
+    if view is not None and (shape[-1] == 1 or view.strides[-1] == x.itemsize):
+        return view
+    return contiguous(x).reshape(shape)
 
 
 def produce(
@@ -125,28 +128,31 @@ def produce(
 
 def as_rows(x: Array, axis: int) -> Array:
     """A matrix whose rows run along the axis."""
-    moved = x.reshape(1) if x.ndim == 0 else x if axis == x.ndim - 1 else library(x).moveaxis(x, axis, -1)
-    return reshaped(moved, (math.prod(moved.shape[:-1]), moved.shape[-1]))
+    if axis < x.ndim - 1:
+        x = library(x).moveaxis(x, axis, -1)
+    *others, length = x.shape or (1,)
+    return reshaped(x, (math.prod(others), length))
 
 
 def from_rows(rows: Array, like: Array, axis: int, out: Array) -> Array:
     """The inverse of `as_rows`, for rows that may have another length."""
+    if like.ndim == 0:
+        return contiguous(rows.reshape(()), out=out)
     shape = (*like.shape[:axis], *like.shape[axis + 1 :], rows.shape[1])
-    return contiguous(
-        library(rows).moveaxis(rows.reshape(shape), -1, axis) if like.ndim else rows.reshape(()), out=out
-    )
+    return contiguous(library(rows).moveaxis(rows.reshape(shape), -1, axis), out=out)
 
 
-def along_axis(
-    write: Callable[[Array, Array], None], x: Array, axis: Any, dtype: Any, out: Array, *inputs: Array
-) -> Array:
+def along_axis(write: Callable[[Array, Array], None], x: Array, axis: Any, dtype: Any, out: Array) -> Array:
     """Calls `write(rows, results)` on two matrices, for an operation that keeps the shape."""
-    rows = as_rows(x, axis := as_axis(axis, x))
+    axis = as_axis(axis, x)
+    rows = as_rows(x, axis)
+
+    def write_rows(target: Array) -> None:
+        write(rows, target.reshape(rows.shape))
+
     if axis >= x.ndim - 1:
-        return produce(
-            lambda target: write(rows, target.reshape(rows.shape)), x.shape, dtype, out, x, *inputs
-        )
-    return from_rows(produce(lambda target: write(rows, target), rows.shape, dtype, None, x), x, axis, out)
+        return produce(write_rows, x.shape, dtype, out, x)
+    return from_rows(produce(write_rows, rows.shape, dtype, None, x), x, axis, out)
 
 
 @ws.kernel
@@ -172,6 +178,8 @@ def take(x: Array, indices: Array, axis: int | None = None, *, out: Array = None
     if indices.dtype.kind not in "iu":
         raise TypeError(f"`indices`, of shape {indices.shape}, holds {indices.dtype}, not integers")
     shape, axis = ((x.size,), 0) if axis is None else (x.shape or (1,), as_axis(axis, x))
+    if indices.size and not shape[axis]:
+        raise IndexError(f"there is nothing to take: the array has shape {x.shape}")
     before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
 
     def write(target: Array) -> None:

@@ -90,7 +90,8 @@ def _norm(op: RowOp, x: Array, eps: float, out: Array, **parameters: Array) -> A
     for name, y in given.items():
         require_array(y, name, floats=True)
     shape = next((y.shape for y in given.values()), x.shape[-1:])
-    if any(y.shape != shape or x.shape[x.ndim - y.ndim :] != shape for y in given.values()):
+    last_axes = x.shape[-max(len(shape), 1) :]  # over no axes, each element would be a row of its own
+    if any(y.shape != last_axes for y in given.values()):
         shapes = " and ".join(f"`{name}` {y.shape}" for name, y in given.items())
         raise ValueError(f"the shape of {shapes} must be that of the last axes of `x` {x.shape}")
 

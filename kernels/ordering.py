@@ -64,8 +64,10 @@ def _merge_runs(
     V, Index = Simd[x.dtype, MERGED_BY_A_WARP], Simd[i64, MERGED_BY_A_WARP]
     row, piece = unravel(ws.warp_id(), [x.shape[0], ws.cdiv(x.shape[1], MERGED_BY_A_WARP)])
     start = piece * MERGED_BY_A_WARP
-    values, others, is_second = V.load(x[row, start:]), x[row, (start ^ run) & -run :][:run], start & run != 0
-    ranks, ahead, step = _ranks(values, descending, positions is not None), Index.splat(0), run
+    is_second = start & run != 0  # a run is a power of two, so one bit tells the two of a pair apart
+    values, others = V.load(x[row, start:]), x[row, (start ^ run) & -run :][:run]
+    ranks = _ranks(values, descending, positions is not None)
+    ahead, step = Index.splat(0), run
     while step:
         theirs = _ranks(V.gather(others, ahead + (step - 1)), descending, positions is not None)
         goes_first = (ahead + step <= others.size) & ((theirs < ranks) | ((theirs == ranks) & is_second))
@@ -79,13 +81,15 @@ def _merge_runs(
 
 def _sort_into(x: Array, out: Array, positions: Array, descending: bool) -> None:
     """Either result may be None."""
-    (count, length), run = x.shape, power_of_two(x.shape[1], most=LONGEST_RUN)
-    x, out, rows = as_numbers(x), out if out is None else as_numbers(out), max(SHORTEST_TILE // run, 1)
+    count, length = x.shape
+    run = power_of_two(length, most=LONGEST_RUN)
+    rows = max(SHORTEST_TILE // run, 1)
+    x, out = as_numbers(x), None if out is None else as_numbers(out)
 
     def results_of_runs(run: int) -> tuple[Array, Array]:
         if run >= length:
             return out, positions
-        return empty(x, x.shape, x.dtype), positions if positions is None else empty(x, x.shape, np.int64)
+        return empty(x, x.shape, x.dtype), None if positions is None else empty(x, x.shape, np.int64)
 
     results = results_of_runs(run)
     _sort_runs[ws.cdiv(count, rows) * ws.cdiv(length, run)](x, *results, rows, run, descending)
@@ -101,21 +105,39 @@ def _with_axis(x: Array, axis: int | None) -> tuple[Array, int]:
 
 
 @operation
-def sort(x: Array, axis: int | None = -1, *, descending: bool = False, out: Array = None) -> Array:
-    """As `numpy.sort`."""
+def sort(
+    x: Array,
+    axis: int | None = -1,
+    *,
+    descending: bool = False,
+    stable: bool | None = None,
+    out: Array = None,
+) -> Array:
+    """As `numpy.sort`, with -0.0 below 0.0. `stable` makes no difference."""
     x, axis = _with_axis(x, axis)
-    return along_axis(
-        lambda rows, results: _sort_into(rows, results, None, bool(descending)), x, axis, x.dtype, out
-    )
+
+    def write(rows: Array, results: Array) -> None:
+        _sort_into(rows, results, None, bool(descending))
+
+    return along_axis(write, x, axis, x.dtype, out)
 
 
 @operation
-def argsort(x: Array, axis: int | None = -1, *, descending: bool = False, out: Array = None) -> Array:
-    """As `numpy.argsort` with `stable=True`."""
+def argsort(
+    x: Array,
+    axis: int | None = -1,
+    *,
+    descending: bool = False,
+    stable: bool | None = None,
+    out: Array = None,
+) -> Array:
+    """As `numpy.argsort`. It is always stable."""
     x, axis = _with_axis(x, axis)
-    return along_axis(
-        lambda rows, results: _sort_into(rows, None, results, bool(descending)), x, axis, np.int64, out
-    )
+
+    def write(rows: Array, results: Array) -> None:
+        _sort_into(rows, None, results, bool(descending))
+
+    return along_axis(write, x, axis, np.int64, out)
 
 
 @ws.kernel
@@ -138,7 +160,9 @@ def _choose(
             places = is_taken.select(width, places)
     _values(chosen, descending, x.dtype).store(out[row, piece])
     found = chosen_places.cast(i64) + piece * width
-    (found if origins is None else found.gather(origins[row], found)).store(positions[row, piece])
+    if origins is not None:
+        found = type(found).gather(origins[row], found)
+    found.store(positions[row, piece])
 
 
 def _first(x: Array, k: int, descending: bool) -> tuple[Array, Array]:

@@ -1,6 +1,5 @@
 """Elementwise operations, with NumPy's broadcasting and result types."""
 
-import math
 import operator
 from collections.abc import Callable
 from functools import cache
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import warpsimd as ws
-from warpsimd import Simd
+from warpsimd import Mask, Simd
 from warpsimd.kernels.arrays import BF16, FLOATS, accumulator, as_dtype, require_array
 from warpsimd.kernels.exchange import Array, is_array, operation
 
@@ -43,8 +42,17 @@ def _where(dtype: DType, condition: Simd, a: Simd, b: Simd) -> Any:
     return _convert(condition, BOOL).select(_convert(a, dtype), _convert(b, dtype))
 
 
+@ws.elementwise
+def _masked_fill(x: Simd, mask: Mask, value: Simd) -> Any:
+    return mask.select(_convert(value, np.dtype(x.dtype)), x)
+
+
+@ws.elementwise
+def _assign(target: Simd, value: Simd) -> Any:
+    return _convert(value, np.dtype(target.dtype))
+
+
 _astype = ws.elementwise(_convert)
-assign = ws.elementwise(lambda old, new: _convert(new, np.dtype(old.dtype)))  # `old` gives the shape
 
 
 def _kind(x: Any, name: str) -> Any:
@@ -53,12 +61,20 @@ def _kind(x: Any, name: str) -> Any:
         return type(x)
     if isinstance(x, bool | np.generic):
         return as_dtype(type(x))
+    if not is_array(x):
+        raise TypeError(f"`{name}` must be an array, a tensor or a real number, not {type(x).__name__}")
     require_array(x, name)
     return x.dtype
 
 
+def _as_value(value: Any, dtype: DType) -> Any:
+    """What is to be stored in an array of this type."""
+    _kind(value, "value")
+    return value if is_array(value) else dtype.type(value)
+
+
 @cache
-def _resolve(ufunc: Any, *kinds: Any) -> tuple[DType, ...]:
+def resolve(ufunc: Any, *kinds: Any) -> tuple[DType, ...]:
     """The types of the operands and the result. bf16 goes as f16 does, and the two together make f32."""
     halves = {kind for kind in kinds if isinstance(kind, np.dtype) and kind in (F16, BF16)}
     stand_in = F32 if len(halves) == 2 else F16
@@ -71,7 +87,7 @@ def _operands(ufunc: Any, **operands: Any) -> tuple[tuple[DType, ...], list[Any]
     """Numbers become scalars of the type that they are computed in."""
     kinds = [_kind(x, name) for name, x in operands.items()]
     try:
-        dtypes = _resolve(ufunc, *kinds)
+        dtypes = resolve(ufunc, *kinds)
     except TypeError:
         shown = " and ".join(
             f"{np.dtype(kind)} of shape {np.shape(x)}"
@@ -88,29 +104,41 @@ def _some_array(*operands: Any) -> None:
         raise TypeError("at least one operand must be a NumPy, CuPy or torch array or a Tensor")
 
 
-def _named(function: Callable[..., Array], name: str, doc: str) -> Callable[..., Array]:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
+def _named_after(ufunc: Any, function: Callable[..., Array]) -> Callable[..., Array]:
+    function.__name__ = function.__qualname__ = ufunc.__name__
+    function.__doc__ = f"As `numpy.{ufunc.__name__}`."
     return operation(function)
 
 
-def _of_one(
-    name: str, typed_like: Any, function: Callable[[Any], Any], doc: str = ""
-) -> Callable[..., Array]:
-    def apply(x: Array, *, out: Array = None) -> Array:
+def _of_one(ufunc: Any, function: Callable[[Any], Any]) -> Callable[..., Array]:
+    def apply(x: Array, /, *, out: Array = None) -> Array:
         require_array(x)
-        return _unary(function, _operands(typed_like, x=x)[0][0], x, out=out)
+        dtypes, _ = _operands(ufunc, x=x)
+        return _unary(function, dtypes[0], x, out=out)
 
-    return _named(apply, name, doc or f"As `numpy.{name}`.")
+    return _named_after(ufunc, apply)
+
+
+def _apply_to_two(ufunc: Any, function: Callable[[Any, Any], Any], a: Any, b: Any, out: Array) -> Array:
+    _some_array(a, b)
+    dtypes, operands = _operands(ufunc, a=a, b=b)
+    return _binary(function, dtypes, *operands, out=out)
 
 
 def _of_two(ufunc: Any, function: Callable[[Any, Any], Any]) -> Callable[..., Array]:
-    def apply(a: Any, b: Any, *, out: Array = None) -> Array:
-        _some_array(a, b)
-        dtypes, operands = _operands(ufunc, a=a, b=b)
-        return _binary(function, dtypes, *operands, out=out)
+    def apply(a: Any, b: Any, /, *, out: Array = None) -> Array:
+        return _apply_to_two(ufunc, function, a, b, out)
 
-    return _named(apply, ufunc.__name__, f"As `numpy.{ufunc.__name__}`.")
+    return _named_after(ufunc, apply)
+
+
+def _comparable(x: Any, other: Any) -> Any:
+    """A Python int that the other's type cannot hold compares as an infinity would."""
+    if type(x) is int and is_array(other) and other.dtype.kind in "iu":
+        limits = np.iinfo(other.dtype)
+        if not limits.min <= x <= limits.max:
+            return np.float64(np.inf if x > 0 else -np.inf)
+    return x
 
 
 def _comparison(ufunc: Any, compare: Callable[[Any, Any], Any]) -> Callable[..., Array]:
@@ -123,20 +151,10 @@ def _comparison(ufunc: Any, compare: Callable[[Any, Any], Any]) -> Callable[...,
             compare(a.dtype == ws.u64, b.dtype == ws.u64), compare(a.to_bits(), b.to_bits())
         )
 
-    def widened(x: Any, other: Any) -> Any:
-        """A Python int compares by its value, even if the other's type cannot hold it."""
-        if type(x) is int and is_array(other) and other.dtype.kind in "iu":
-            limits = np.iinfo(other.dtype)
-            if not limits.min <= x <= limits.max:
-                return np.float64(math.copysign(math.inf, x > 0 or -1))
-        return x
+    def apply(a: Any, b: Any, /, *, out: Array = None) -> Array:
+        return _apply_to_two(ufunc, exact, _comparable(a, b), _comparable(b, a), out)
 
-    compare_arrays = _of_two(ufunc, exact)
-
-    def apply(a: Any, b: Any, *, out: Array = None) -> Array:
-        return compare_arrays(widened(a, b), widened(b, a), out=out)
-
-    return _named(apply, ufunc.__name__, f"As `numpy.{ufunc.__name__}`.")
+    return _named_after(ufunc, apply)
 
 
 add = _of_two(np.add, operator.add)
@@ -153,22 +171,39 @@ less_equal = _comparison(np.less_equal, operator.le)
 greater = _comparison(np.greater, operator.gt)
 greater_equal = _comparison(np.greater_equal, operator.ge)
 
+negative = _of_one(np.negative, lambda x: -x if np.dtype(x.dtype) in FLOATS else 0 - x)
+exp = _of_one(np.exp, lambda x: x.exp())
+log = _of_one(np.log, lambda x: x.ln())
+sqrt = _of_one(np.sqrt, lambda x: x.sqrt())
+tanh = _of_one(np.tanh, lambda x: x.tanh())
+
 
 def logistic(x: Simd) -> Simd:
     return 1 / (1 + (-x).exp())
 
 
-negative = _of_one("negative", np.negative, lambda x: -x if np.dtype(x.dtype) in FLOATS else 0 - x)
-exp = _of_one("exp", np.exp, lambda x: x.exp())
-log = _of_one("log", np.log, lambda x: x.ln())
-sqrt = _of_one("sqrt", np.sqrt, lambda x: x.sqrt())
-tanh = _of_one("tanh", np.tanh, lambda x: x.tanh())
-sigmoid = _of_one("sigmoid", np.exp, logistic, "`1 / (1 + exp(-x))`.")
-relu = _of_one("relu", np.positive, lambda x: (x < 0).select(0, x), "`maximum(x, 0)`.")
+def _rectified(x: Simd) -> Simd:
+    return (x < 0).select(0, x)  # unlike simd_max, this keeps NaN
 
 
 @operation
-def where(condition: Any, a: Any, b: Any, *, out: Array = None) -> Array:
+def sigmoid(x: Array, /, *, out: Array = None) -> Array:
+    """`1 / (1 + exp(-x))`. As in torch, integers and bools give f32."""
+    require_array(x)
+    return _unary(logistic, x.dtype if x.dtype in FLOATS else F32, x, out=out)
+
+
+@operation
+def relu(x: Array, /, *, out: Array = None) -> Array:
+    """`maximum(x, 0)`, in the type of `x`."""
+    require_array(x)
+    if x.dtype == BOOL:
+        raise TypeError(f"relu does not take bool of shape {x.shape}")
+    return _unary(_rectified, x.dtype, x, out=out)
+
+
+@operation
+def where(condition: Any, a: Any, b: Any, /, *, out: Array = None) -> Array:
     """As `numpy.where`."""
     _some_array(condition, a, b)
     _kind(condition, "condition")
@@ -183,12 +218,21 @@ def masked_fill(x: Array, mask: Array, value: Any, *, out: Array = None) -> Arra
     require_array(mask, "mask")
     if mask.dtype != BOOL:
         raise TypeError(f"`mask`, of shape {mask.shape}, holds {mask.dtype}, not bool")
-    _kind(value, "value")
-    return _where(x.dtype, mask, value if is_array(value) else x.dtype.type(value), x, out=out)
+    return _masked_fill(x, mask, _as_value(value, x.dtype), out=out)
+
+
+def assign(target: Array, value: Any) -> None:
+    """`target[...] = value`."""
+    value = _as_value(value, target.dtype)
+    extra = max(value.ndim - target.ndim, 0)
+    pairs = zip(reversed(value.shape), reversed((1,) * extra + target.shape), strict=False)
+    if any(size not in (1, wanted) for size, wanted in pairs):
+        raise ValueError(f"a value of shape {value.shape} does not broadcast to the shape {target.shape}")
+    _assign(target, value.reshape(value.shape[extra:]) if extra else value, out=target)
 
 
 @operation
-def astype(x: Array, dtype: Any, *, out: Array = None) -> Array:
+def astype(x: Array, /, dtype: Any, *, out: Array = None) -> Array:
     """A converted copy. Floats saturate into integers, with NaN as 0."""
     require_array(x)
     return _astype(x, as_dtype(dtype), out=out)

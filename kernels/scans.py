@@ -5,7 +5,15 @@ from typing import Any
 import warpsimd as ws
 from warpsimd import Const, Simd, View, i32
 from warpsimd.kernels import mailbox
-from warpsimd.kernels.arrays import accumulator, as_dtype, as_numbers, power_of_two, require_array, sum_dtype
+from warpsimd.kernels.arrays import (
+    accumulator,
+    as_axis,
+    as_dtype,
+    as_numbers,
+    power_of_two,
+    require_array,
+    sum_dtype,
+)
 from warpsimd.kernels.exchange import Array, operation
 from warpsimd.kernels.movement import along_axis, reshaped
 from warpsimd.kernels.pointwise import astype
@@ -58,7 +66,8 @@ def _write(x: Array, out: Array) -> None:
         return _short_rows[ws.cdiv(rows, together)](as_numbers(x), out, together, columns)
     warps = power_of_two(ws.cdiv(length, width), most=MOST_WARPS)
     tiles = ws.cdiv(length, width * warps)
-    mail = mailbox.new_mailboxes(x, (rows, ws.cdiv((tiles - 1).bit_length(), 5), tiles), T)
+    levels = ws.cdiv((tiles - 1).bit_length(), 5)  # the logarithm to base 32, rounded up
+    mail = mailbox.new_mailboxes(x, (rows, levels, tiles), T)
     _long_rows[rows * tiles, warps](as_numbers(x), out, *mail, width)
 
 
@@ -70,7 +79,7 @@ def cumsum(x: Array, axis: int | None = None, dtype: Any = None, *, out: Array =
     if result.kind == "b":
         raise TypeError(f"the running sums of an array of shape {x.shape} cannot be bool")
     if axis is None or x.ndim == 0:
-        x, axis = reshaped(x, (x.size,)), axis or 0
+        x, axis = reshaped(x, (x.size,)), 0 if axis is None else as_axis(axis, x)
     if result.itemsize >= 4 or accumulator(result) != result:
         return along_axis(_write, x, axis, result, out)
     return astype(along_axis(_write, x, axis, "i4", None), result, out=out)  # a mailbox holds 32 bits or more

@@ -26,6 +26,10 @@ def _sizes(given: tuple[Any, ...]) -> tuple[int, ...]:
     return tuple(given[0]) if len(given) == 1 and isinstance(given[0], tuple | list) else given
 
 
+def _is_basic_index(x: Any) -> bool:
+    return x is None or x is ... or (isinstance(x, int | np.integer | slice) and not isinstance(x, bool))
+
+
 def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, other: function(other, self)
 
@@ -79,8 +83,8 @@ class Tensor(Wrapper):
             raise ValueError(f"{_sizes(axes)} does not name each axis of a tensor of shape {self.shape} once")
         return Tensor(self.array.transpose(order))
 
-    def transpose(self, first: int = -2, second: int = -1) -> "Tensor":
-        """Swaps two axes."""
+    def transpose(self, first: int, second: int, /) -> "Tensor":
+        """Swaps two axes, as in torch."""
         axes = as_axis(first, self.array), as_axis(second, self.array)
         return Tensor(self.array.swapaxes(*axes) if self.ndim else self.array)
 
@@ -101,16 +105,18 @@ class Tensor(Wrapper):
 
     def _view(self, key: Any) -> Array:
         entries = key if isinstance(key, tuple) else (key,)
-        if not all(
-            x is None or x is ... or (isinstance(x, int | np.integer | slice) and type(x) is not bool)
-            for x in entries
-        ):
+        if not all(map(_is_basic_index, entries)):
             raise TypeError(
-                "an index is made of integers, slices, None and ..., or is one array of integers or bools"
+                "an index is made of integers, slices, None and ..., or is one array: "
+                "of bools, or to read, of integers"
             )
-        return self.array[
-            entries if any(x is ... for x in entries) else (*entries, ...)
-        ]  # never a NumPy scalar
+        if ... not in entries:
+            entries = (*entries, ...)  # so that one element is still a view
+        return self.array[entries]
+
+    def _require_fit(self, mask: Array) -> None:
+        if mask.shape != self.shape[: mask.ndim]:
+            raise ValueError(f"a mask of shape {mask.shape} does not fit a tensor of shape {self.shape}")
 
     def __getitem__(self, key: Any) -> "Tensor":
         """A view. One array of integers or bools picks from the leading axes, and makes a copy."""
@@ -118,15 +124,22 @@ class Tensor(Wrapper):
             return Tensor(self._view(key))
         if index.dtype != bool:
             return movement.take(self, index, 0)
-        if index.shape != self.shape[: index.ndim]:
-            raise ValueError(f"a mask of shape {index.shape} does not fit a tensor of shape {self.shape}")
+        self._require_fit(index)
         rows = self.reshape(index.size, *self.shape[index.ndim :])
         return counting.compress(movement.reshaped(index, (index.size,)), rows, 0)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self._view(key)
-        source = unwrapped(value)
-        pointwise.assign(target, source if is_array(source) else self.dtype.type(source), out=target)
+        """The value broadcasts to a view. Under a mask it must be one number."""
+        mask, value = unwrapped(key), unwrapped(value)
+        if isinstance(value, list | tuple):
+            value = Tensor(np.array(value, self.dtype)).to(self.device).array
+        if not (is_array(mask) and mask.dtype == bool):
+            return pointwise.assign(self._view(key), value)
+        self._require_fit(mask)
+        if is_array(value) and value.ndim:
+            raise ValueError(f"a mask assigns one number, not an array of shape {value.shape}: use where()")
+        mask = mask.reshape(mask.shape + (1,) * (self.ndim - mask.ndim))
+        pointwise.masked_fill(self.array, mask, value, out=self.array)
 
     def __len__(self) -> int:
         return len(self.array)
@@ -138,12 +151,17 @@ class Tensor(Wrapper):
 
     def to(self, target: Any) -> "Tensor":
         """To "cpu" or "cuda", or to another dtype. It is the same tensor if there is nothing to do."""
-        if not (isinstance(target, str) and target in ("cpu", "cuda")):
-            return self if as_dtype(target) == self.dtype else pointwise.astype(self, target)
-        if target == self.device:
-            return self
-        packed = movement.contiguous(self.array)
-        return Tensor(packed.get() if target == "cpu" else _cupy().asarray(packed))
+        if isinstance(target, str) and target in ("cpu", "cuda"):
+            if target == self.device:
+                return self
+            if target == "cpu":
+                return Tensor(movement.contiguous(self.array).get())
+            return Tensor(_cupy().asarray(np.asarray(self.array, order="C")))
+        try:
+            dtype = as_dtype(target)
+        except TypeError as error:
+            raise TypeError(f'to() takes "cpu", "cuda" or a dtype, not {target!r}') from error
+        return self if dtype == self.dtype else pointwise.astype(self, dtype)
 
     def numpy(self) -> Array:
         """The same memory if it is on the host, and otherwise a copy."""
@@ -155,6 +173,8 @@ class Tensor(Wrapper):
         return self.numpy().item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False and self.device != "cpu":
+            raise ValueError("a tensor on the GPU cannot become a NumPy array without a copy")
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __bool__(self) -> bool:
@@ -176,6 +196,9 @@ class Tensor(Wrapper):
         elements = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
         return f"Tensor({elements}, dtype={self.dtype}, device={self.device!r})"
 
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
     # Operations
 
     __add__, __radd__ = pointwise.add, _reflected(pointwise.add)
@@ -184,12 +207,8 @@ class Tensor(Wrapper):
     __truediv__, __rtruediv__ = pointwise.divide, _reflected(pointwise.divide)
     __neg__ = pointwise.negative
     __eq__, __ne__ = _equality(pointwise.equal), _equality(pointwise.not_equal)
-    __lt__, __le__, __gt__, __ge__ = (
-        pointwise.less,
-        pointwise.less_equal,
-        pointwise.greater,
-        pointwise.greater_equal,
-    )
+    __lt__, __le__ = pointwise.less, pointwise.less_equal
+    __gt__, __ge__ = pointwise.greater, pointwise.greater_equal
 
     exp, log, sqrt, tanh = pointwise.exp, pointwise.log, pointwise.sqrt, pointwise.tanh
     sigmoid, relu, gelu = pointwise.sigmoid, pointwise.relu, activations.gelu

@@ -118,6 +118,17 @@ def test_empty_and_0d_arrays(backend, shape):
             lambda: kernels.sort(X, out=np.zeros(X.shape)),
         ),
         (TypeError, "an index is made of", lambda: Tensor(X)[[0, 1]]),
+        (TypeError, r"\(4, 6\) must be one integer, not None", lambda: kernels.softmax(X, None)),
+        (TypeError, "must be one integer, not True", lambda: kernels.sort(X, True)),
+        (TypeError, "relu does not take bool", lambda: kernels.relu(X > 0)),
+        (TypeError, "or a real number, not complex", lambda: kernels.add(X, 1j)),
+        (TypeError, "or a real number, not NoneType", lambda: Tensor(X).__setitem__(0, None)),
+        (TypeError, "or a dtype, not 'gpu'", lambda: Tensor(X).to("gpu")),
+        (ValueError, r"`weight` \(\) must be", lambda: kernels.layer_norm(X, X[0, 0, ...])),
+        (ValueError, r"`x` \(4, 6\), `mask` \(6, 4\)", lambda: kernels.masked_fill(X, X.T > 0, 0)),
+        (ValueError, r"\(4, 6\) does not broadcast to the shape \(6,\)", lambda: Tensor(X).__setitem__(0, X)),
+        (ValueError, r"one number, not an array of shape \(6,\)", lambda: Tensor(X).__setitem__(X > 0, X[0])),
+        (IndexError, r"nothing to take.*\(0, 6\)", lambda: kernels.take(X[:0], np.array([0]), 0)),
     ],
 )
 def test_bad_input(error, match, call):
@@ -158,6 +169,41 @@ def test_tensor_operators_and_methods(device):
     assert_same_bits(t.topk(1).values.numpy(), X.max(1, keepdims=True))
     assert (t.to(ws.bf16).dtype, t == "text", float(t.max())) == (BF16, False, X.max())
     assert repr(t[0, :2] >= 0) == f"Tensor([ True, False], dtype=bool, device='{device}')"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [F32, BF16, bool], ids=str)
+def test_tensor_assignment(device, dtype):
+    expected = normal((4, 6), dtype)
+    t = Tensor(expected.T.copy().T).to(device)
+
+    def moved(x):
+        return Tensor(x).to(device) if isinstance(x, np.ndarray) else x
+
+    for key, value in (
+        (X > 1, 0),
+        (X[:, 0] > 0, np.array(2.5)),
+        (1, [0, 1] * 3),
+        (2, X[None, :1]),
+        ((3, 3), 1),
+    ):
+        t[moved(key)], expected[key] = moved(value), value
+        assert_same_bits(t.numpy(), expected)
+
+
+def test_tensor_formats_as_its_number():
+    assert f"{Tensor(X).max():.2f} {Tensor(X)}" == f"{X.max():.2f} {Tensor(X)!r}"
+
+
+def test_topk_names_its_results_with_out_too():
+    out = Tensor(np.zeros((4, 1), F32)), Tensor(np.zeros((4, 1), np.int64))
+    assert kernels.topk(X, 1, out=out).indices is out[1]
+
+
+def test_a_negated_torch_view_is_refused():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match="negated view"):
+        kernels.exp(torch.ones(3), out=torch.zeros(3, dtype=torch.complex64).conj().imag)
 
 
 def test_tensor_dlpack():

@@ -88,7 +88,7 @@ def assert_picked(values, x, order):
 def test_sort_and_argsort(backend, shape):
     x = with_ties(shape)
     order = np.argsort(wide(x), stable=True)
-    assert_same_bits(kernels.argsort(x), order)
+    assert_same_bits(kernels.argsort(x, stable=True), order)
     assert_picked(same_everywhere(kernels.sort, x), x, order)
 
 

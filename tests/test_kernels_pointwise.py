@@ -104,6 +104,16 @@ def test_types_that_numpy_leaves_open_or_widens():
     assert kernels.negative(np.uint8([1])).tolist() == [255]
 
 
+def test_result_types_are_torch_s_where_numpy_has_no_such_function():
+    for dtype in bool, np.int8, np.int64:
+        assert_close(kernels.sigmoid(np.ones(1, dtype)), [1 / (1 + math.exp(-1))], F32)
+    for grad, x, result in (F32, BF16, F32), (F16, BF16, F32), (F32, F64, F64):
+        grad, x = normal(9, grad), normal(9, x, seed=1)
+        assert_same_bits(
+            kernels.gelu_backward(grad, x), kernels.gelu_backward(grad.astype(result), x.astype(result))
+        )
+
+
 def test_integers_compare_exactly(backend):
     signed, unsigned = np.int64([-1, 2**63 - 1, 2**62 + 1]), np.uint64([2**64 - 1, 2**63, 2**62])
     assert (
