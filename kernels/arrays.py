@@ -54,6 +54,8 @@ def require_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
 
 def as_axis(axis: Any, x: Array) -> int:
     """From 0 up. As in torch, an array with no axes has one of length 1."""
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise TypeError(f"an axis of an array of shape {x.shape} must be one integer, not {axis!r}")
     rank = max(x.ndim, 1)
     if not -rank <= (index := operator.index(axis)) < rank:
         raise np.exceptions.AxisError(f"axis {axis} is out of range for an array of shape {x.shape}")
@@ -69,6 +71,20 @@ def view_as(x: Array, shape: Sequence[int]) -> Array | None:
         except ValueError:
             return None
     return x.reshape(shape)
+
+
+def _span(x: Array) -> range:
+    """The addresses from its lowest byte to its highest."""
+    start = x.ctypes.data if isinstance(x, np.ndarray) else x.data.ptr
+    reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
+    back, forth = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+    return range(start + back, start + forth + x.itemsize)
+
+
+def may_overlap(a: Array, b: Array) -> bool:
+    """CuPy's `may_share_memory` will not do: to it, two views of one torch tensor are separate memory."""
+    one, other = _span(a), _span(b)
+    return one.start < other.stop and other.start < one.stop
 
 
 def as_bits(x: Array) -> Array:
