@@ -103,7 +103,7 @@ def relu_dot(a: Any, b: Any) -> Any:
 
 def softmax(x: Any, tune: bool = True) -> Any:
     out, padded = torch.empty_like(x), triton.next_power_of_2(x.shape[1])
-    if padded > 65536:
+    if padded > 32768:
         _tuned("long_softmax_kernel", 1, tune)[(len(x),)](x, out, x.shape[1])
     else:
         _launch("softmax_kernel", len(x), padded, x, out, len(x), x.shape[1], padded, tune=tune)

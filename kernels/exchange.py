@@ -2,8 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -58,13 +58,16 @@ def _to_torch(x: Array) -> Any:
     return torch.from_dlpack(x)
 
 
-def _stream_of(tensor: Any) -> AbstractContextManager[Any]:
-    if not (is_torch(tensor) and tensor.is_cuda):
-        return nullcontext()
-    import cupy
+@contextmanager
+def _on_stream_of(tensor: Any) -> Iterator[None]:
+    with ExitStack() as stack:
+        if is_torch(tensor) and tensor.is_cuda:
+            from cupy import cuda
 
-    stream = sys.modules["torch"].cuda.current_stream(tensor.device)
-    return cupy.cuda.Stream.from_external(stream) if stream.cuda_stream else cupy.cuda.Stream.null
+            stream = sys.modules["torch"].cuda.current_stream(tensor.device)
+            stack.enter_context(cuda.Device(tensor.device.index))
+            stack.enter_context(cuda.Stream.from_external(stream) if stream.cuda_stream else cuda.Stream.null)
+        yield
 
 
 def operation(function: _Function) -> _Function:
@@ -77,7 +80,7 @@ def operation(function: _Function) -> _Function:
         tensor = next((x for x in given if isinstance(x, Wrapper) or is_torch(x)), None)
         if tensor is None:
             return function(*args, **kwargs)
-        with _stream_of(tensor):
+        with _on_stream_of(tensor):
             result = function(*unwrapped(args), **{name: unwrapped(x) for name, x in kwargs.items()})
             wrap = type(tensor) if isinstance(tensor, Wrapper) else _to_torch
             if hasattr(result, "_fields"):  # a named tuple

@@ -43,8 +43,11 @@ def _log_probability(x: Simd, summary: Summary, _: Any) -> Simd:
 
 
 def _moments(piece: Piece) -> Summary:
-    mean = piece.sum(lambda x: x) / piece.count
-    return piece.count, mean, piece.sum(lambda x: (x - mean) ** 2, skip_padding=True)
+    """The mean of what the first mean misses corrects it, so that a constant row comes out as 0."""
+    rough = piece.sum(lambda x: x) / piece.count
+    missed = piece.sum(lambda x: x - rough, skip_padding=True) / piece.count
+    squares = piece.sum(lambda x: (x - rough) ** 2, skip_padding=True) - piece.count * missed**2
+    return piece.count, rough + missed, (squares < 0).select(0, squares)
 
 
 def _merge_moments(a: Summary, b: Summary) -> Summary:

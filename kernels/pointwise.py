@@ -164,6 +164,10 @@ divide = _of_two(np.divide, operator.truediv)
 maximum = _of_two(np.maximum, lambda a, b: ((a > b) | (a != a)).select(a, b))
 minimum = _of_two(np.minimum, lambda a, b: ((a < b) | (a != a)).select(a, b))
 
+bitwise_and = _of_two(np.bitwise_and, operator.and_)
+bitwise_or = _of_two(np.bitwise_or, operator.or_)
+bitwise_xor = _of_two(np.bitwise_xor, operator.xor)
+
 equal = _comparison(np.equal, operator.eq)
 not_equal = _comparison(np.not_equal, operator.ne)
 less = _comparison(np.less, operator.lt)

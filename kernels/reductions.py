@@ -54,8 +54,9 @@ class Tile(NamedTuple):
         elif length <= LONGEST_STAGED and length % 4 and length > 2:
             return cls(STAGED_ELEMENTS // power_of_two(length), 1, 1, staged=power_of_two(length))
         else:
-            depth = power_of_two(length if length <= 8 else ws.cdiv(length, USUAL_STEPS), most=TILE)
-        warps = power_of_two(length // (depth * USUAL_STEPS * 2) + 1, most=MOST_WARPS)
+            deepest = TILE if length > TILE else TILE // 4
+            depth = power_of_two(length if length <= 8 else ws.cdiv(length, USUAL_STEPS), most=deepest)
+        warps = power_of_two((length - 1) // (depth * USUAL_STEPS * 2) + 1, most=MOST_WARPS)
         return cls(TILE // depth, depth, warps, are_columns)
 
     @property
@@ -210,9 +211,7 @@ def _sum_into(target: Array, x: Array, axes: list[int], divisor: float | None) -
 
 def _as_axes(axis: Axes, x: Array) -> list[int]:
     require_array(x)
-    given = (
-        range(x.ndim) if axis is None else axis if isinstance(axis, tuple | list) else [operator.index(axis)]
-    )
+    given = range(x.ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
     axes = sorted(as_axis(one, x) for one in given)
     if len(set(axes)) < len(axes):
         raise ValueError(f"axis={axis} names an axis twice, for an array of shape {x.shape}")

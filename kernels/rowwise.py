@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 WIDEST_IN_REGISTERS = 32768
 CHUNK = Plan(1, 1024, warps=4)
 CHUNKS_AHEAD = {2: 512, 4: 32, 8: 32}  # by the size of an element
-MERGED_AT_ONCE, STAGING_WARPS = 32, 4
+STAGING_WARPS = 4
 
 
 def plan_for(width: int, itemsize: int) -> Plan:
@@ -51,6 +51,8 @@ def plan_for(width: int, itemsize: int) -> Plan:
         return Plan(2, 64 * quarters)
     if padded <= 1024:
         return Plan(1, padded * quarters // 4)
+    if 16384 < width <= 20480:  # the most that leaves room for two blocks at once
+        return Plan(1, 1024, warps=20)
     return Plan(1, 256 * quarters, warps=padded // 1024)
 
 
@@ -162,9 +164,9 @@ def _in_chunks(
 
 
 def _merge_chunks(op: RowOp, boxes: View, count: Any, T: Any) -> Summary:
-    merged: Summary = tuple(Simd[T, MERGED_AT_ONCE].splat(value) for value in op.nothing)
-    for first in range(0, count, MERGED_AT_ONCE):
-        chunk = Simd[i32, MERGED_AT_ONCE].iota() + first
+    merged: Summary = tuple(Simd[T, 32].splat(value) for value in op.nothing)
+    for first in range(0, count, 32):
+        chunk = Simd[i32, 32].iota() + first
         posted = mailbox.collect(boxes, chunk, chunk < count, T, len(op.nothing))
         merged = op.merge(
             merged, [(chunk < count).select(*pair) for pair in zip(posted, op.nothing, strict=True)]

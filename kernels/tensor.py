@@ -201,10 +201,16 @@ class Tensor(Wrapper):
 
     # Operations
 
+    def __invert__(self) -> Any:
+        return self ^ ~self.dtype.type(0)
+
     __add__, __radd__ = pointwise.add, _reflected(pointwise.add)
     __sub__, __rsub__ = pointwise.subtract, _reflected(pointwise.subtract)
     __mul__, __rmul__ = pointwise.multiply, _reflected(pointwise.multiply)
     __truediv__, __rtruediv__ = pointwise.divide, _reflected(pointwise.divide)
+    __and__ = __rand__ = pointwise.bitwise_and
+    __or__ = __ror__ = pointwise.bitwise_or
+    __xor__ = __rxor__ = pointwise.bitwise_xor
     __neg__ = pointwise.negative
     __eq__, __ne__ = _equality(pointwise.equal), _equality(pointwise.not_equal)
     __lt__, __le__ = pointwise.less, pointwise.less_equal

@@ -165,6 +165,9 @@ def test_tensor_operators_and_methods(device):
     assert_same_bits((2 - t * t / (-t + 1).relu().maximum(1)).numpy(), 2 - X * X / np.maximum(1 - X, 1))
     assert_same_bits((t.array + t).numpy(), X + X)
     assert_same_bits(t[t > 0].numpy(), X[X > 0])
+    assert_same_bits(
+        (~(t > 1) & (t > -1) ^ (t > 0) | (t > 3)).numpy(), ~(X > 1) & (X > -1) ^ (X > 0) | (X > 3)
+    )
     assert_same_bits(t[t.argmax(0)].numpy(), X[X.argmax(0)])
     assert_same_bits(t.topk(1).values.numpy(), X.max(1, keepdims=True))
     assert (t.to(ws.bf16).dtype, t == "text", float(t.max())) == (BF16, False, X.max())

@@ -128,6 +128,11 @@ def test_softmax_of_infinities_nan_and_saturated_scores(backend, short_chunks, w
     assert_close(kernels.log_softmax(x), log_softmax(wide(x)), F32, np.minimum(log_softmax(wide(x)), -0.1))
 
 
+@pytest.mark.parametrize("width", [7, 300])
+def test_layer_norm_of_a_constant_row_is_zero(backend, width):
+    assert not kernels.layer_norm(np.float32([[1234.567], [1e6 + 0.1]]).repeat(width, 1)).any()
+
+
 def test_other_axes(backend):
     x, weight = normal((5, 6, 7)), normal((6, 7), seed=1)
     assert_close(kernels.softmax(x, 0), np.exp(log_softmax(wide(x), 0)), F32)

@@ -1,5 +1,8 @@
 """Portable SIMD in Python, with a GPU warp as the vector unit."""
 
+from importlib import import_module
+from typing import Any
+
 from warpsimd.access import scatter_run
 from warpsimd.annotations import Const
 from warpsimd.atomics import (
@@ -38,3 +41,9 @@ __all__ = [
     "kernel", "num_blocks", "num_warps", "range", "reduce", "scan", "scatter_run", "shared", "sort",
     "synchronize", "u8", "u16", "u32", "u64", "warp_id", "warp_in_block", "warps_per_block",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name == "kernels":  # imported on first use, since it builds on this package
+        return import_module("warpsimd.kernels")
+    raise AttributeError(f"module 'warpsimd' has no attribute {name!r}")
