@@ -17,7 +17,8 @@ ELEMENTS = 2**27
 # Each side of several powers of two, since that is where kernels change.
 WIDTHS = [
     1, 2, 3, 4, 5, 7, 9, 10, 13, 16, 17, 25, 32, 33, 49, 64, 65, 100, 128, 129, 193, 256, 257, 385, 513, 769,
-    1000, 1025, 1537, 2049, 4096, 4097, 8193, 12289, 16384, 16385, 32768, 50257, 131072, 300001, 1000000,
+    1000, 1025, 1537, 2049, 4096, 4097, 8193, 12289, 16384, 16385, 20481, 32768, 50257, 131072,
+    300001, 1000000,
 ]  # fmt: skip
 
 Speeds = dict[str, dict[str, dict[int, float]]]  # by operation, contender and width, in GB/s

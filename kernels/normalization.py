@@ -43,11 +43,14 @@ def _log_probability(x: Simd, summary: Summary, _: Any) -> Simd:
 
 
 def _moments(piece: Piece) -> Summary:
-    """The mean of what the first mean misses corrects it, so that a constant row comes out as 0."""
-    rough = piece.sum(lambda x: x) / piece.count
-    missed = piece.sum(lambda x: x - rough, skip_padding=True) / piece.count
-    squares = piece.sum(lambda x: (x - rough) ** 2, skip_padding=True) - piece.count * missed**2
-    return piece.count, rough + missed, (squares < 0).select(0, squares)
+    mean = piece.sum(lambda x: x) / piece.count
+    squares = piece.sum(lambda x: (x - mean) ** 2, skip_padding=True)
+    if piece.is_widened:  # the sum has digits to spare
+        return piece.count, mean, squares
+    # Rounding the sum would leave a constant row a little off centre, which dividing then magnifies.
+    missed = piece.sum(lambda x: x - mean, skip_padding=True) / piece.count
+    squares -= piece.count * missed**2
+    return piece.count, mean + missed, (squares < 0).select(0, squares)
 
 
 def _merge_moments(a: Summary, b: Summary) -> Summary:

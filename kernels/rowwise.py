@@ -61,6 +61,7 @@ class Piece:
 
     def __init__(self, plan: Plan, x: View, row: Any, column: Any, padding: float) -> None:
         self.plan, self.T = plan, accumulator(x.dtype)
+        self.is_widened = x.dtype != self.T
         first = column + (ws.warp_in_block() * plan.columns if plan.warps > 1 else 0)
         self.starts = [first + part * plan.columns for part in range(plan.parts)]
         self.row, self.width = row, x.shape[1]

@@ -129,8 +129,9 @@ def test_softmax_of_infinities_nan_and_saturated_scores(backend, short_chunks, w
 
 
 @pytest.mark.parametrize("width", [7, 300])
-def test_layer_norm_of_a_constant_row_is_zero(backend, width):
-    assert not kernels.layer_norm(np.float32([[1234.567], [1e6 + 0.1]]).repeat(width, 1)).any()
+@each_dtype([F16, F32])
+def test_layer_norm_of_a_constant_row_is_zero(backend, dtype, width):
+    assert not kernels.layer_norm(np.array([[1234.567], [6e4 + 33.3]], dtype).repeat(width, 1)).any()
 
 
 def test_other_axes(backend):
