@@ -39,9 +39,8 @@ def plan_for(width: int, itemsize: int) -> Plan:
     """Widths go up in steps of 1.5 and 2, so that little is padding and few need a kernel of their own."""
     padded, run = power_of_two(width), min(16 // itemsize, 8)
     quarters = 3 if padded >= 4 and 4 * width <= 3 * padded else 4
-    if (
-        width % 8 and padded * max(itemsize, 4) <= 256
-    ):  # other widths would meet in the banks of shared memory
+    avoids_bank_conflicts = width % 8 != 0
+    if avoids_bank_conflicts and padded * max(itemsize, 4) <= 256:
         return Plan(max(256 // padded, 32), 1, padded * quarters // 4)
     if padded <= 128:
         parts = 3 if quarters == 3 else 2

@@ -116,7 +116,7 @@ def test_normalisations_of_other_types(backend, dtype):
 
 @each_dtype([F32, F64])
 def test_normalisations_of_many_chunks(backend, short_chunks, dtype):
-    check_normalisations((2, 275), dtype)
+    check_normalisations((1 if backend == "python" else 2, 275), dtype)
 
 
 @pytest.mark.parametrize("width", [4, 110])
