@@ -156,6 +156,10 @@ def unify(*operands: Any) -> list[Value]:
     return [adapt(operand, dtype) for operand in operands]
 
 
+def is_run_time(x: Any) -> bool:
+    return isinstance(x, Operand) and not isinstance(x._value, Constant)
+
+
 def constant_int(number: Any, role: str) -> int:
     """Run-time scalars are refused even where they happen to be known, so that all backends agree."""
     if not isinstance(number, Operand | bool):

@@ -72,6 +72,13 @@ class Context:
         if self.refusal:
             raise self.refusal
 
+    def count_ops(self, count: int) -> None:
+        self.recorded += count
+        if self.recorded > MOST_OPS:
+            raise refuse(
+                f"this function unrolls to more than {MOST_OPS:,} operations: ws.range(n) stays a loop"
+            )
+
 
 def _is_fault(error: Exception) -> bool:
     """Whether Python raised it in the user's own code, where a traced function has a fault."""
@@ -120,9 +127,7 @@ def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
     before = len(context.builder.body.ops)
     results = context.builder.emit_all(name, *operands, **attrs)
     context.values.update(results)
-    context.recorded += len(context.builder.body.ops) - before
-    if context.recorded > MOST_OPS:
-        raise refuse(f"this function unrolls to more than {MOST_OPS:,} operations: ws.range(n) stays a loop")
+    context.count_ops(len(context.builder.body.ops) - before)
     return results
 
 

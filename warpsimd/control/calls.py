@@ -16,8 +16,7 @@ from warpsimd.control.rewrite import rewritten_code
 from warpsimd.control.source import RUNTIME, NoSource, definition_of
 from warpsimd.dtypes import F64, FLOATS, I64, U64
 from warpsimd.errors import Where, raised_at, user_frame
-from warpsimd.ir import Constant
-from warpsimd.operands import Operand, Uniform, fault_if, lanewise, wrap
+from warpsimd.operands import Operand, Uniform, fault_if, is_run_time, lanewise, wrap
 from warpsimd.printing import print_at_run_time, require_known_text
 from warpsimd.tracing import current, refuse
 from warpsimd.untyped import OVERFLOW, Number, untyped
@@ -160,7 +159,7 @@ def _extremum(builtin: Any) -> Callable[..., Any]:
 
 def _converting(builtin: Any) -> Callable[..., Any]:
     def convert(*args: Any, **kwargs: Any) -> Any:
-        if not (len(args) == 1 and isinstance(args[0], Uniform)) or isinstance(args[0]._value, Constant):
+        if not (len(args) == 1 and isinstance(args[0], Uniform) and is_run_time(args[0])):
             return builtin(*args, **kwargs)
         x = wrap(args[0]._value)
         if builtin is int and (dtype := x._value.type.dtype) in (*FLOATS, U64):

@@ -14,7 +14,7 @@ from warpsimd.errors import CompileError, Where, raised_at, user_frame
 from warpsimd.ir import Body, Label, Op, Value
 from warpsimd.ops import OPS, Kind
 from warpsimd.simplify import union
-from warpsimd.tracing import MOST_OPS, Context, refuse
+from warpsimd.tracing import Context, refuse
 
 MOST_PASSES = 100  # over a loop, and one more for each value that it carries
 BRANCH_OPS = 5  # what a branch counts for in MOST_OPS, since it is slow to trace even if it records nothing
@@ -215,11 +215,7 @@ class Flow:
     def branch(self, condition: Value, then: Run, otherwise: Run) -> Any:
         """Gives the value of a conditional expression."""
         where, before, bodies, paths = Where.of(user_frame()), self.snapshot(), [], []
-        self.context.recorded += BRANCH_OPS
-        if self.context.recorded > MOST_OPS:
-            raise refuse(
-                f"this function unrolls to more than {MOST_OPS:,} operations: ws.range(n) stays a loop"
-            )
+        self.context.count_ops(BRANCH_OPS)
         for side in (then, otherwise):
             self._restore(before)
             with self.entered("if"), self.builder.nested() as body:

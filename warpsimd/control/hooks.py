@@ -16,7 +16,7 @@ from warpsimd.control.state import contents
 from warpsimd.dtypes import BOOL
 from warpsimd.errors import KernelFault, fault_message
 from warpsimd.ir import Body, Constant, Value
-from warpsimd.operands import Operand, Uniform, fault_if, wrap
+from warpsimd.operands import Operand, Uniform, fault_if, is_run_time, wrap
 from warpsimd.printing import as_template, require_known_text
 from warpsimd.tracing import current, refuse, require_in_scope
 from warpsimd.untyped import Number, Vote
@@ -35,10 +35,6 @@ def _flow() -> Flow:
     context = current()
     assert context and context.flow
     return context.flow
-
-
-def is_run_time(x: Any) -> bool:
-    return isinstance(x, Operand) and not isinstance(x._value, Constant)
 
 
 def truth(x: Any) -> Any:
@@ -149,14 +145,14 @@ def while_(test: Callable[[], Any], body: Run, otherwise: Run | None, is_endless
             if not flag:
                 break
             _require_unrollable(iterations + 1)
-            if jump := _flow().block("continue", body):
+            if jump := flow.block("continue", body):
                 return jump
         return None
 
     def run(finish: Run) -> Jump | None:
         jump = flow.attempt(unrolled)
         if jump and jump.kind == "retry":
-            flow.loop(lambda: if_(test(), None, finish) or _flow().block("continue", body))
+            flow.loop(lambda: if_(test(), None, finish) or flow.block("continue", body))
         return jump
 
     return _loop(run, otherwise)

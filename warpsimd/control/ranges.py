@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from warpsimd.dtypes import I64, limits
-from warpsimd.ir import Bounds, Constant, Type, Value
-from warpsimd.operands import Operand, fault_if
+from warpsimd.ir import Bounds, Type, Value
+from warpsimd.operands import Operand, fault_if, is_run_time
 from warpsimd.tracing import current, refuse, why_not_rewritten
 from warpsimd.views import as_index
 
@@ -19,7 +19,7 @@ class RunTimeRange:
         fault_if((self.step == 0)._value, "the step of a range cannot be zero")
 
     def _known(self) -> range:
-        if not all(isinstance(x._value, Constant) for x in (self.start, self.stop, self.step)):
+        if any(map(is_run_time, (self.start, self.stop, self.step))):
             raise refuse(
                 "this range is known only when the kernel runs, so it must stand directly in a `for` "
                 "statement, not in a comprehension, a condition, len(), zip() or enumerate(). "
@@ -63,8 +63,7 @@ class RunTimeRange:
 
 
 def traced_range(*bounds: Any) -> Any:
-    is_known = all(not isinstance(x, Operand) or isinstance(x._value, Constant) for x in bounds)
-    return range(*bounds) if is_known else RunTimeRange(*bounds)
+    return RunTimeRange(*bounds) if any(map(is_run_time, bounds)) else range(*bounds)
 
 
 def rolled_range(*bounds: Any) -> Any:
