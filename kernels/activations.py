@@ -10,7 +10,7 @@ from numpy.polynomial import Polynomial
 import warpsimd as ws
 from warpsimd import Simd, f32
 from warpsimd.kernels.arrays import accumulator, require_array
-from warpsimd.kernels.coarse import coarse_exp
+from warpsimd.kernels.coarse import coarse_exp, polynomial
 from warpsimd.kernels.exchange import Array, operation
 from warpsimd.kernels.pointwise import logistic, resolve
 
@@ -29,13 +29,6 @@ def _tail_ratio(depth: int = 20) -> tuple[list[float], list[float]]:
 TAIL_TOP, TAIL_BOTTOM = _tail_ratio()
 
 
-def _polynomial(x: Simd, terms: list[float]) -> Any:
-    total = x.dtype(terms[-1])
-    for term in reversed(terms[:-1]):
-        total = total.mul_add(x, term)
-    return total
-
-
 def _density(x: Simd) -> Simd:
     return (x * x * -0.5).exp() * (1 / math.sqrt(2 * math.pi))
 
@@ -45,7 +38,7 @@ def _normal_cdf(x: Simd, result_type: Any) -> Simd:
     if result_type != f32:  # as in torch, the others make do with 1 + erf
         return cdf
     z = (-x).simd_clamp(-TAIL, 16)  # where the density is 0, and the polynomials are still finite
-    tail = _density(x) * (z * _polynomial(z * z, TAIL_TOP) / _polynomial(z * z, TAIL_BOTTOM))
+    tail = _density(x) * (z * polynomial(z * z, TAIL_TOP) / polynomial(z * z, TAIL_BOTTOM))
     return (x < TAIL).select(tail, cdf)
 
 

@@ -40,7 +40,8 @@ def _sum_before(levels: View, index: Any, total: Any) -> Any:
             mailbox.post(levels[level], index, [total])
         index, place = divmod(index, 32)
         (siblings,) = mailbox.collect(levels[level], lane + index * 32, lane < place, total.dtype)
-        before, total = before + siblings.reduce_sum(), total + siblings.reduce_sum()
+        earlier = siblings.reduce_sum()
+        before, total = before + earlier, total + earlier
         is_last = is_last and place == 31
     return before
 
