@@ -86,6 +86,10 @@ def placed(array, offset=0):
 
 
 @np.errstate(all="ignore")
+def numbered(*shape):
+    return placed(np.arange(1, np.prod(shape, dtype=int) + 1, dtype=np.int32).reshape(shape))
+
+
 def assert_same_bits(actual, expected, label=""):
     """All NaNs count as equal."""
     actual, expected = np.asarray(actual), np.asarray(expected)

@@ -5,16 +5,12 @@ import re
 import numpy as np
 import pytest
 import references
-from support import assert_same_bits, each_dtype, mixed, placed, raises_at
+from support import assert_same_bits, each_dtype, mixed, numbered, placed, raises_at
 
 import warpsimd as ws
 from warpsimd import Mask, Simd, f32, i32, i64
 
 V = Simd[i32, 8]
-
-
-def numbered(*shape):
-    return placed(np.arange(1, np.prod(shape, dtype=int) + 1, dtype=np.int32).reshape(shape))
 
 
 @pytest.mark.parametrize(

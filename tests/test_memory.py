@@ -2,16 +2,12 @@ import itertools
 
 import numpy as np
 import pytest
-from support import assert_same_bits, each_dtype, each_width, mixed, placed, raises_at
+from support import assert_same_bits, each_dtype, each_width, mixed, numbered, placed, raises_at
 
 import warpsimd as ws
 from warpsimd import Mask, Simd, f32, i32
 
 V = Simd[i32, 16]
-
-
-def numbered(*shape):
-    return placed(np.arange(1, np.prod(shape, dtype=int) + 1, dtype=np.int32).reshape(shape))
 
 
 def loaded(array, width=16, fill=-1):

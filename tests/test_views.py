@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support import assert_same_bits, placed, raises_at, random_bits
+from support import assert_same_bits, numbered, placed, raises_at, random_bits
 
 import warpsimd as ws
 from warpsimd import Simd, f32, i32, u8, u16, u32, u64
@@ -29,10 +29,6 @@ def assert_describes(kernel, x, arguments, expected):
     label = f"{x.shape} with strides {x.strides}, {arguments}"
     assert tuple(sizes) == expected.shape, label
     assert_same_bits(elements, np.concatenate([expected.ravel(), np.zeros(48, expected.dtype)])[:48], label)
-
-
-def numbered(*shape):
-    return placed(np.arange(1, np.prod(shape, dtype=int) + 1, dtype=np.int32).reshape(shape))
 
 
 SOURCES = {

@@ -9,7 +9,7 @@ import itertools
 import numpy as np
 import pytest
 import references
-from support import assert_same_bits, each_dtype, placed
+from support import assert_same_bits, each_dtype, numbered, placed
 
 import warpsimd as ws
 from warpsimd import Simd, i32, i64, u8, u64
@@ -46,10 +46,6 @@ def run(backend, monkeypatch, request):
         return out
 
     return launch
-
-
-def numbered(*shape):
-    return np.arange(1, np.prod(shape, dtype=int) + 1, dtype=np.int32).reshape(shape)
 
 
 def loaded(array):
