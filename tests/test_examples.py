@@ -8,9 +8,10 @@ import pytest
 import warpsimd as ws
 
 ROOT = Path(__file__).parent.parent
+EXAMPLES = sorted({*ROOT.glob("examples/*.py")} - {ROOT / "examples/mnist.py"})  # test_mnist.py runs that one
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_each_example_checks_its_own_answer(path, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(path), run_name="__main__")
