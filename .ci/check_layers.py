@@ -22,10 +22,13 @@ IR = [
     "rounding",
     "simplify",
     "steps",
+    "tensor_cores",
+    "tile_memory",
     "verify",
 ]
 IR_MODULES = [f"warpsimd.{name}" for name in IR]
 PUBLIC = [f"warpsimd.{name}" for name in warpsimd.__all__]
+PUBLIC += [f"warpsimd.experimental.{name}" for name in warpsimd.experimental.__all__]
 
 # For each group of files, the parts of the project that it may import.
 ALLOWED = {

@@ -22,7 +22,7 @@ def show(rows: list[dict[str, str]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="run only the workloads whose name has this text")
-    parser.add_argument("--plot", type=Path, default="widths.png", help="where the sweep of widths is drawn")
+    parser.add_argument("--plots", type=Path, default=".", help="the folder for widths.png and squares.png")
     options = parser.parse_args()
     only = options.only
 
@@ -38,12 +38,16 @@ def main() -> None:
         show([launch_cost.launch_cost()] if only in launch_cost.NAME else [])
         show([accuracy.measure(name) for name in accuracy.REFERENCES if only in accuracy.NAME.format(name)])
         if find_spec("torch") and find_spec("triton"):
-            from benchmarks import tensor_ops, widths
+            from benchmarks import matmul, tensor_ops, widths
 
             show([tensor_ops.measure(case) for case in tensor_ops.CASES if only in f"kernels: {case.name}"])
             if only in widths.NAME:
                 show(widths.as_rows(speeds := widths.measure()))
-                widths.plot(speeds, copy_speed, options.plot)
+                widths.plot(speeds, copy_speed, options.plots / "widths.png")
+            show([matmul.measure(case) for case in matmul.CASES if only in f"matmul: {case.name}"])
+            if only in matmul.SQUARES:
+                show(rows := matmul.squares())
+                matmul.plot(rows, options.plots / "squares.png")
     else:
         print("There is no GPU, so only the emulator is measured.")
     cases = [case for case in emulator.CASES if only in case.name]

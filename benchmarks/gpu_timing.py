@@ -37,10 +37,10 @@ def copy_speed() -> float:
     return 2 * source.nbytes / time_in_turn({"copy": copy})["copy"] / 1e9
 
 
-def time_in_turn(
-    contenders: Mapping[str, Callable[[], Any]], rounds: int = ROUNDS, calls: int = CALLS
-) -> dict[str, float]:
-    """Median seconds per call. Taking turns shares out any drift in the card's clocks."""
+def samples_in_turn(
+    contenders: Mapping[str, Callable[[], Any]], rounds: int, calls: int
+) -> dict[str, list[float]]:
+    """Seconds per call in each round. Taking turns shares out any drift in the card's clocks."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     start, end = cp.cuda.Event(), cp.cuda.Event()
     for _ in range(rounds):
@@ -52,7 +52,13 @@ def time_in_turn(
             end.record()
             end.synchronize()
             samples[name].append(cp.cuda.get_elapsed_time(start, end) / 1e3 / calls)
-    return {name: statistics.median(times) for name, times in samples.items()}
+    return samples
+
+
+def time_in_turn(
+    contenders: Mapping[str, Callable[[], Any]], rounds: int = ROUNDS, calls: int = CALLS
+) -> dict[str, float]:
+    return {name: statistics.median(x) for name, x in samples_in_turn(contenders, rounds, calls).items()}
 
 
 def _contenders(case: Case, inputs: list[Any]) -> dict[str, Callable[[], Any]]:

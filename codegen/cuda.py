@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from warpsimd.codegen.addresses import is_tile
+from warpsimd.codegen.instructions import INSTRUCTIONS, Texts
 from warpsimd.codegen.lower import Lowered
 from warpsimd.codegen.spelling import from_bits, literal, spell
 from warpsimd.codegen.text import comment, file_name, identifier, printf_calls
-from warpsimd.dtypes import BOOL, FLOATS, INTEGERS, NAMES, bit_width, unsigned
+from warpsimd.dtypes import BOOL, F32, FLOATS, INTEGERS, NAMES, bit_width, unsigned
 from warpsimd.errors import Where
 from warpsimd.ir import WARP_SIZE, Body, Constant, Label, Op, Shared, Value
 from warpsimd.ops import OPS, Kind
@@ -27,13 +29,24 @@ using f32 = float;        using f64 = double;
 LONGEST_INLINED = 60
 
 
+class Box(NamedTuple):
+    """What TMA moves at once. The kernel takes a tensor map for each kind."""
+
+    param: int  # the array
+    axes: tuple[int, ...]  # the array's: along the box's rows, down them, and the others
+    shape: tuple[int, int]
+    is_swizzled: bool
+
+
 class Source(NamedTuple):
     text: str
     entry: str  # the kernel's symbol
     params: tuple[int, ...]  # which of the function's parameters the kernel takes
+    boxes: tuple[Box, ...]  # their tensor maps come next
     threads: int  # in a block
     shared_bytes: int
     faults: tuple[Op, ...]  # If there are any, a last parameter takes a report that numbers them from 1.
+    uses_wgmma: bool
 
 
 class _Expression(NamedTuple):
@@ -64,6 +77,7 @@ class _Printer:
         self.depth = 1
         self.where: Where | None = None
         self.faults: list[Op] = []
+        self.maps: dict[Box, str] = {}
         self.blocks: dict[Label | None, tuple[list[str], str]] = {None: ([], "return;")}  # results, way out
 
     def source(self) -> Source:
@@ -79,6 +93,7 @@ class _Printer:
         shared_bytes = self.declare_shared(function.shared)
         self.print_body(self.body)
 
+        declared += [f"const __grid_constant__ TensorMap {name}" for name in self.maps.values()]
         params = ",".join(f"\n    {text}" for text in declared + ["u64* report"] * bool(self.faults))
         entry, threads = f"{identifier(function.name)}_kernel", grid.warps_per_block * WARP_SIZE
         tables = "".join(
@@ -86,9 +101,11 @@ class _Printer:
         )
         head = f'extern "C" __global__ void __launch_bounds__({threads}) {entry}({params}) {{'
         kernel = "\n".join([tables, head, *self.lines, "}\n"])
-        return Source(
-            PREAMBLE + _helpers_for(kernel) + kernel, entry, used, threads, shared_bytes, (*self.faults,)
+        text, uses_wgmma = (
+            PREAMBLE + _helpers_for(kernel) + kernel,
+            any(op.name.startswith("wgmma") for op in self.body.walk()),
         )
+        return Source(text, entry, used, (*self.maps,), threads, shared_bytes, (*self.faults,), uses_wgmma)
 
     def parameter(self, value: Value) -> str:
         dtype, name = NAMES[value.type.dtype], self.declare(value)
@@ -100,9 +117,9 @@ class _Printer:
 
     def declare_shared(self, buffers: Sequence[Shared]) -> int:
         """As dynamic shared memory, since static arrays cannot reach the card's limit."""
-        start = 0
+        start, buffers = 0, sorted(buffers, key=lambda buffer: -buffer.boundary)  # which leaves no gaps
         if buffers:
-            self.line("extern __shared__ __align__(16) u8 shared[];")
+            self.line(f"extern __shared__ __align__({buffers[0].boundary}) u8 shared[];")
         for buffer in buffers:
             pointer = f"{NAMES[buffer.type.dtype]}*"
             self.line(f"{pointer} {self.declare(buffer)} = ({pointer})(shared + {start});", buffer.where)
@@ -232,6 +249,11 @@ class _Printer:
         pointer, per_word = self.text(buffer), op.attrs.get("per_word")
         dtype = np.dtype(f"u{4 // per_word}") if per_word else payload.type.dtype
         pointer = pointer if dtype == buffer.type.dtype else f"(({NAMES[dtype]}*){pointer})"
+        if is_tile(buffer) and offset.shifted:  # so that the constant stays one
+            pointer, offset = (
+                f"({pointer} + {self.operand(offset.shifted[0])})",
+                Constant.scalar(offset.shifted[1]),
+            )
         return f"{'*(u32*)&' if per_word else ''}{pointer}[{self.text(offset)}]"
 
     def payload(self, op: Op) -> tuple[str, str]:
@@ -266,6 +288,24 @@ class _Printer:
         call = f"atomic_{op.attrs['fold']}(&{self.element(op)}, {values})"
         self.expressions[old] = _Expression(self.read(op, NAMES[old.type.dtype], "0", call))
 
+    def instruction(self, op: Op) -> None:
+        operands, results, tensor_map = (
+            [self.text(x) for x in op.operands],
+            [self.declare(x) for x in op.results],
+            "",
+        )
+        if results and op.results[0].type.dtype == F32:
+            pairs = zip(results, operands[-len(results) :], strict=True)
+            self.line(f"f32 {', '.join(f'{name} = {first}' for name, first in pairs)};", op.where)
+        elif results:
+            self.line(f"u32 {', '.join(results)};", op.where)
+        if op.name == "copy_box":
+            param = self.lowered.function.params.index(op.operands[3])
+            box = Box(param, op.attrs["axes"], op.attrs["shape"], op.attrs["is_swizzled"])
+            tensor_map = self.maps.setdefault(box, f"map{len(self.maps)}")
+        if statement := INSTRUCTIONS[op.name](op, Texts(operands, results, tensor_map)):
+            self.line(self.if_enabled(op, statement), op.where)
+
     def fault(self, op: Op) -> None:
         self.faults.append(op)
         details = "".join(f", {NAMES[x.type.dtype]}({self.text(x)})" for x in op.operands[1:])
@@ -279,6 +319,7 @@ class _Printer:
 # The ops that are statements. The others are expressions, from the table of spellings.
 STATEMENTS: dict[str, Callable[[_Printer, Op], None]] = {
     "if": _Printer.branch,
+    **dict.fromkeys(INSTRUCTIONS, _Printer.instruction),
     **{
         x: getattr(_Printer, x)
         for x in ("loop", "block", "exit", "gather", "scatter", "atomic", "fault", "print")

@@ -237,3 +237,60 @@ template <class T> __device__ T atomic_store(T* at, T x) { *(volatile T*)at = x;
 template <class... T> __device__ void report_fault(u64* report, u64 number, T... details) {
   if (atomicCAS(report, 0ull, number) == 0) ((*++report = as_bits(details)), ...);
 }
+
+// shared_address
+__device__ inline u32 shared_address(const void* at) { return __cvta_generic_to_shared(at); }
+
+// TensorMap
+struct alignas(64) TensorMap { u64 opaque[16]; };
+
+// is_elected
+__device__ inline bool is_elected() {  // always the same lane
+  u32 chosen; asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
+  return chosen;
+}
+
+// descriptor
+// How wgmma finds a swizzled tile: its start, the bytes from panel to panel, and those in eight rows.
+__device__ inline u64 descriptor(u32 address, u32 panel_gap, u32 eight_rows) {
+  return u64(1 << 30 | eight_rows >> 4) << 32 | ((panel_gap >> 4 << 16) + (address >> 4 & 0x3fff));
+}
+
+// mbarrier_init
+// Before sm_80 there are none, and copies are synchronous, so a count of arrivals serves.
+__device__ inline void mbarrier_init(u64* barriers, int count, u32 arrivals) {
+  for (int i = threadIdx.x % 32; i < count; i += 32)
+#if __CUDA_ARCH__ >= 800
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(shared_address(barriers + i)), "r"(arrivals) : "memory");
+#else
+    barriers[i] = 0;
+#endif
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+// mbarrier_arrive
+__device__ inline void mbarrier_arrive(u64* barrier) {
+  __syncwarp();
+  if (threadIdx.x % 32 == 0) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(shared_address(barrier)) : "memory");
+#else
+    __threadfence_block(); atomicAdd((u32*)barrier, 1);
+#endif
+  }
+}
+
+// mbarrier_wait
+__device__ inline void mbarrier_wait(u64* barrier, u32 parity, u32 arrivals) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("{ .reg .pred p; L: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra L; }" :: "r"(shared_address(barrier)), "r"(parity) : "memory");
+#elif __CUDA_ARCH__ >= 800
+  asm volatile("{ .reg .pred p; L: mbarrier.test_wait.parity.shared.b64 p, [%0], %1; @!p bra L; }" :: "r"(shared_address(barrier)), "r"(parity) : "memory");
+#else
+  while (*(volatile u32*)barrier / arrivals % 2 == parity) {}
+  __threadfence_block();
+#endif
+  __syncwarp();  // so that no lane is still looking when this warp starts the next phase
+}

@@ -1,13 +1,14 @@
 """Small pieces of per-lane code that the lowering rules are written with."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from warpsimd.builder import Builder
-from warpsimd.codegen.layout import Layout
+from warpsimd.codegen.layout import Fragments, Layout
 from warpsimd.dtypes import BOOL, F32, HALVES, I32, I64, INTEGERS, U32, U64, Data, DType
-from warpsimd.ir import WARP_SIZE, Constant, Value
+from warpsimd.ir import WARP_SIZE, Body, Bounds, Constant, Label, Type, Value
 from warpsimd.simplify import bounds_of
 
 Registers = list[Value]
@@ -67,7 +68,10 @@ class Lanes:
 
     def element(self, layout: Layout, register: int) -> Value:
         """The index of the element that each lane holds in a register."""
-        return self.emit("add", self.emit("mul", self.lane, layout.run), layout.starts[register])
+        emit, own = self.emit, self.emit("mul", self.lane, layout.run)
+        if isinstance(layout, Fragments):
+            own = emit("add", emit("mul", emit("shr", self.lane, 2), layout.columns), emit("and", own, 7))
+        return emit("add", own, layout.starts[register])
 
     def is_live(self, layout: Layout, register: int) -> Value:
         return self.emit("lt", self.element(layout, register), layout.width)
@@ -107,6 +111,24 @@ class Lanes:
 
     def effect(self, name: str, **attrs: Any) -> None:
         self.builder.emit_all(name, Constant.scalar(True, BOOL), **attrs)
+
+    def order(self, instruction: str) -> None:
+        self.effect("order", instruction=instruction)
+
+    def repeat(self, count: int, iterate: Callable[[Value], None]) -> None:
+        """A loop from 0 up to `count`."""
+        if count == 1:
+            return iterate(Constant.scalar(0))
+        builder, label, index = self.builder, Label(), Value(Type(I64), bounds=Bounds(0, count - 1))
+        with builder.nested() as around:
+            with builder.nested(index) as iteration:
+                iterate(index)
+                with builder.nested() as leave:
+                    builder.steer("exit", label=label)
+                builder.steer("if", [self.emit("eq", index, count - 1)], [leave, Body()])
+                iteration.results = (self.emit("add", index, 1),)
+            builder.steer("loop", [Constant.scalar(0)], [iteration])
+        builder.steer("block", [], [around], label=label)
 
     def uniform(self, value: Value) -> Value:
         """Marks a value that the group agrees on. Groups differ, so only a whole warp makes it a scalar."""

@@ -1,13 +1,15 @@
 """Which lane and register hold each element of a vector. No result depends on this choice, only speed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product, starmap
 
 import numpy as np
 
-from warpsimd.dtypes import Data
-from warpsimd.ir import CONTROL_FLOW, WARP_SIZE, WIDEST_ACCESS, Function, Op
+from warpsimd.dtypes import Data, DType
+from warpsimd.ir import CONTROL_FLOW, MMA_ROWS, WARP_SIZE, WIDEST_ACCESS, Function, Op, Value
 from warpsimd.meanings import next_power_of_two
 
 WARPS_PER_BLOCK = 4  # when the warps are independent; on an H100, 2 to 16 are as fast
@@ -30,14 +32,57 @@ class Layout:
         strips = range(0, self.width, self.lanes * self.run)
         return [strip + step for strip in strips for step in range(self.run)]
 
+    @cached_property
+    def offsets(self) -> Data:
+        """For each lane, how far its elements are from those of lane 0."""
+        return self.run * np.arange(self.lanes)
+
     def elements(self, register: int) -> Data:
         """The element in each lane. A lane is idle where this is `width` or more."""
-        return self.starts[register] + self.run * np.arange(self.lanes)
+        return self.starts[register] + self.offsets
 
     def locate(self, element: Data) -> tuple[Data, Data]:
         """The register and the lane."""
         strip, within = np.divmod(element, self.lanes * self.run)
         return strip * self.run + within % self.run, within // self.run
+
+
+@dataclass(frozen=True)
+class Fragments(Layout):
+    """How tensor cores hold a row-major matrix: in each 8x8 part, lane 4g + t has a pair of row g."""
+
+    columns: int
+
+    @classmethod
+    def of(cls, rows: int, columns: int) -> "Fragments":
+        return cls(rows * columns, WARP_SIZE, 2, columns)
+
+    @cached_property
+    def starts(self) -> list[int]:
+        corners = product(range(0, self.width // self.columns, MMA_ROWS), range(0, self.columns, 8))
+        return [
+            (row + down) * self.columns + column + step
+            for row, column in corners
+            for down in (0, 8)
+            for step in (0, 1)
+        ]
+
+    @cached_property
+    def offsets(self) -> Data:
+        row, pair = np.divmod(np.arange(WARP_SIZE), 4)
+        return row * self.columns + 2 * pair
+
+    def locate(self, element: Data) -> tuple[Data, Data]:
+        row, column = np.divmod(element, self.columns)
+        part = row // MMA_ROWS * (self.columns // 8) + column // 8
+        return 4 * part + row // 8 % 2 * 2 + column % 2, row % 8 * 4 + column % 8 // 2
+
+    def part(self, indices: tuple[int, ...]) -> "Fragments | None":
+        """The layout in which these elements stay in their lanes, if there is one."""
+        lanes, count = self.locate(np.array(indices) % self.width)[1], len(indices)
+        shapes = [(count // n, n) for n in range(8, count + 1, 8) if count % (MMA_ROWS * n) == 0]
+        fits = (x for x in starmap(Fragments.of, shapes) if (x.locate(np.arange(count))[1] == lanes).all())
+        return next(fits, None)
 
 
 class Plan:
@@ -52,7 +97,7 @@ class Plan:
         for access in accesses:
             width = access.operands[-1].type.width or 1
             fills_lanes = max(next_power_of_two(width) // self.lanes, 1)
-            runs[width] = min(runs.get(width, fills_lanes), width & -width, _longest_run(access))
+            runs[width] = min(runs.get(width, fills_lanes), width & -width, run_of(access))
         for op in ops:
             if op.name == "scatter" and not op.attrs["unique"]:  # registers must be in the order of elements
                 runs[op.operands[-1].type.width or 1] = 1
@@ -61,6 +106,15 @@ class Plan:
                 if run <= width // self.lanes and _keeps_runs(op.attrs["indices"], run):
                     runs[width] = run  # so that a part of a vector stays in its lanes
         self._layouts = {width: Layout(width, self.lanes, run) for width, run in runs.items()}
+
+        fragments: dict[int, Fragments] = {}
+        for op in sorted(ops, key=lambda op: (op.name != "mma", not op.attrs.get("together"))):  # wgmma first
+            if op.name == "mma":
+                fragments.setdefault(op.results[0].type.width or 1, Fragments.of(*op.attrs["shape"][:2]))
+            elif op.name == "swizzle" and (whole := fragments.get(op.operands[0].type.width or 1)):
+                if part := whole.part(op.attrs["indices"]):
+                    fragments.setdefault(part.width, part)
+        self._layouts |= fragments
 
         staged = {
             op.operands[0].type
@@ -75,6 +129,10 @@ class Plan:
         assert width
         return self._layouts.setdefault(width, Layout(width, self.lanes, 1))
 
+    def in_strips(self, width: int | None) -> Layout:
+        """For the ops that depend on the order of registers and lanes."""
+        return Layout(self[width].width, self.lanes, 1) if isinstance(self[width], Fragments) else self[width]
+
     def stages_lookup(self, op: Op) -> bool:
         """Whether it goes through shared memory. Otherwise each pair of registers takes a shuffle."""
         source, index = (value.type.width for value in op.operands)
@@ -82,13 +140,23 @@ class Plan:
         return self.lanes == WARP_SIZE and pairs > MOST_LOOKUP_SHUFFLES
 
 
-def _longest_run(access: Op) -> int:
-    """Runs that must be read one element at a time are slower than no runs, so every access has a veto."""
-    enabled, buffer, offset, stride, _, *rows, payload = access.operands
-    if enabled.type.width or not stride.is_always(1):
+def longest_run(buffer: Value, dtype: DType, place: Sequence[Value], columns: int | None) -> int:
+    """That is known to be aligned. `place` is as for a load."""
+    offset, stride, _, *rows = place
+    if not stride.is_always(1):
         return 1
-    longest = min(min(WIDEST_ACCESS, buffer.alignment) // payload.type.dtype.itemsize, offset.bounds.multiple)
-    return math.gcd(longest, access.attrs["columns"], rows[0].bounds.multiple) if rows else longest
+    longest = min(min(WIDEST_ACCESS, buffer.alignment) // dtype.itemsize, offset.bounds.multiple)
+    return math.gcd(longest, columns, rows[0].bounds.multiple) if columns else longest
+
+
+def run_of(access: Op) -> int:
+    """Runs that must be read one element at a time are slower than no runs, so every access has a veto."""
+    enabled, buffer, *place, payload = access.operands
+    return (
+        1
+        if enabled.type.width
+        else longest_run(buffer, payload.type.dtype, place, access.attrs.get("columns"))
+    )
 
 
 def _keeps_runs(indices: tuple[int, ...], run: int) -> bool:
@@ -97,7 +165,7 @@ def _keeps_runs(indices: tuple[int, ...], run: int) -> bool:
 
 def _lanes_per_row(width: int, accesses: list[Op]) -> int:
     """Measured on an H100: 8 elements a lane, or one full-sized access each if that leaves no lane idle."""
-    padded, run = next_power_of_two(width), min(map(_longest_run, accesses), default=1)
+    padded, run = next_power_of_two(width), min(map(run_of, accesses), default=1)
     is_full = any(run * op.operands[-1].type.dtype.itemsize == WIDEST_ACCESS for op in accesses)
     # With too few lanes on a short row, each access would waste most of the memory sectors that it touches.
     per_lane = 4 if (is_full and width == padded) or padded <= (32 if run == 1 else 8) else 8

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from warpsimd.builder import Builder
-from warpsimd.codegen import cross_lane, layout, memory, staging
+from warpsimd.codegen import cross_lane, layout, memory, products, staging
+from warpsimd.codegen.copies import Copies
 from warpsimd.codegen.lanes import Lanes, Registers
+from warpsimd.codegen.addresses import address_tiles, is_tile
 from warpsimd.dtypes import BOOL, F64, I32, I64, U32
-from warpsimd.ir import WARP_SIZE, Body, Constant, Function, Grid, Op, Type, Value
+from warpsimd.errors import CompileError
+from warpsimd.ir import AMPERE, HOPPER, WARP_SIZE, Body, Constant, Function, Grid, Op, Type, Value
 from warpsimd.ops import OPS, Kind
 from warpsimd.rebuild import Rebuilder
 from warpsimd.verify import verify
@@ -20,26 +24,42 @@ _ONE_REGISTER: dict[str, Callable[..., Value]] = {
 }
 
 
+DEPEND_ON_THE_CARD = ("copy", "mma", "wgmma_wait")
+
+
+class Setting(NamedTuple):
+    """What a launch tells the lowering."""
+
+    may_alias: bool  # an array that is written overlaps another argument
+    capability: int = HOPPER
+    allows_tma: bool = False
+
+
 @dataclass(frozen=True)
 class Lowered:
     function: Function
-    may_alias: bool  # an array that is written overlaps another argument
+    may_alias: bool
     # Independent warps are packed this many to a block, and their number is a last, extra parameter.
     packed_warps: int | None
 
 
-def lower(function: Function, may_alias: bool) -> Lowered:
+def lower(function: Function, setting: Setting) -> Lowered:
     assert function.grid
-    lowering = _Lowering(function, may_alias)
+    lowering = _Lowering(function, setting)
     params, packed_warps = function.params, None
     if function.grid.warps_per_block:
         lowering.rebuild(function.body.ops)
+        if function.body.falls_through:
+            lowering.tile_copies.wait()  # a block's memory is reused when it ends
     else:
         params += function.grid.num_blocks
         packed_warps = lowering.plan.warps_per_block * WARP_SIZE // lowering.plan.lanes
         lowering.lower_independent_warps(function.grid)
-    lowered = replace(function, params=params, body=lowering.builder.finish(), grid=lowering.grid)
-    return Lowered(verify(lowered, lowered=True), may_alias, packed_warps)
+    body = lowering.builder.finish()
+    if any(map(is_tile, function.shared)):
+        body = address_tiles(body, function.where)
+    lowered = replace(function, params=params, body=body, grid=lowering.grid)
+    return Lowered(verify(lowered, lowered=True), setting.may_alias, packed_warps)
 
 
 def _shares_divisor(op: Op, registers: int) -> bool:
@@ -49,19 +69,21 @@ def _shares_divisor(op: Op, registers: int) -> bool:
 
 
 class _Lowering(Rebuilder):
-    def __init__(self, function: Function, may_alias: bool) -> None:
+    def __init__(self, function: Function, setting: Setting) -> None:
         super().__init__(Builder(function.where))
         assert function.grid
-        self.function = function
+        self.function, self.capability = function, setting.capability
         self.plan = layout.Plan(function)
         self.grid = (
             function.grid if function.grid.warps_per_block else Grid.unknown(1, self.plan.warps_per_block)
         )
         self.lanes = Lanes(self.builder, self.plan.lanes)
-        self.ordering = memory.Ordering(self.lanes, may_alias)
+        self.ordering = memory.Ordering(self.lanes, setting.may_alias)
+        ops, allows_tma = list(function.body.walk()), setting.allows_tma and not setting.may_alias
+        self.tile_copies = Copies(self.lanes, ops, setting.capability, allows_tma)
         self.staging = staging.Staging(self.lanes, self.grid)
         self.warp_in_block = self.grid.warp_in_block
-        if any(op.name == "loop" for op in function.body.walk()):
+        if any(op.name in ("loop", *DEPEND_ON_THE_CARD) for op in ops):
             # The compiler knows that a shuffle's result is uniform, and so that the warp stays converged.
             spread = self.lanes.spread(self.lanes.cast(self.warp_in_block, I32))
             self.warp_in_block = self.lanes.cast(self.lanes.from_first_lane(spread), I64)
@@ -101,11 +123,14 @@ class _Lowering(Rebuilder):
     def rebuild_control_flow(self, op: Op) -> None:
         if op.name == "loop":
             self.ordering.assume(op.bodies[0].walk())
+        elif op.name == "exit" and op.attrs["label"] is None:
+            self.tile_copies.wait()
         super().rebuild_control_flow(op)
         self.ordering.assume(Body([op]).walk())
+        self.tile_copies.before(op)
 
     def rebuild_nested(self, body: Body) -> Body:
-        before = self.ordering.pending
+        before, self.tile_copies.is_fenced = self.ordering.pending, False
         copy = super().rebuild_nested(body)
         self.ordering.pending = before
         return copy
@@ -120,6 +145,15 @@ class _Lowering(Rebuilder):
         tables = map(held.elements, range(len(held.starts)))
         return [self.lanes.constant(value.data[0].take(x, mode="clip"), x < held.width) for x in tables]
 
+    def _in_strips(self, value: Value, width: int | None = None) -> Registers:
+        registers, own = self._registers(value, width), value.type.width
+        return self._relaid(registers, self.plan[own], self.plan.in_strips(own)) if own else registers
+
+    def _relaid(self, registers: Registers, source: layout.Layout, target: layout.Layout) -> Registers:
+        if source == target:
+            return registers
+        return cross_lane.swizzle(self.lanes, source, [registers], target, tuple(range(source.width)))
+
     def rebuild_op(self, op: Op) -> Sequence[Sequence[Value]]:
         width, kind = (
             max(value.type.width or 0 for value in op.operands + op.results) or None,
@@ -127,19 +161,50 @@ class _Lowering(Rebuilder):
         )
         if kind is Kind.CROSS_LANE:
             return [self._cross_lane(op)]
+        if kind is not Kind.LANEWISE and op.name != "fault":
+            self.tile_copies.before(op)
         if op.name in memory.ACCESSES:
-            self.ordering.before(op.operands[1], op.writes)
+            self.ordering.before(op)
         elif op.name == "barrier":
+            self.tile_copies.fence(*self.function.shared)
             self.ordering.clear()
+        if op.name in ("copy", "copy_wait", "mma", "wgmma_wait"):
+            return self._on_tiles(op)
         if op.name in memory.PER_LANE:
             return [self._load_or_store(op, width)] * len(op.results)
-        columns = list(zip(*(self._registers(operand, width) for operand in op.operands), strict=True))
+        registers = self._in_strips if op.name == "scatter" and not op.attrs["unique"] else self._registers
+        columns = list(zip(*(registers(operand, width) for operand in op.operands), strict=True))
         if kind is not Kind.LANEWISE:
             return self._guarded(op, width, columns)
         if op.name == "splat":
             return [[scalar for (scalar,) in columns]]
         name = "div_shared" if _shares_divisor(op, len(columns)) else op.name
         return [[self.lanes.narrowed(name, *operands, **op.attrs) for operands in columns]]
+
+    def _on_tiles(self, op: Op) -> Sequence[Registers]:
+        if op.name == "mma":
+            return [self._mma(op)]
+        operands: Sequence[Value] = self.flat(op.operands)
+        if op.name == "copy":
+            self.tile_copies.copy(op, list(operands))
+        elif op.name == "copy_wait":
+            self.tile_copies.wait(op.attrs["pending"])
+        elif self.capability == HOPPER:
+            operands = [operands[0], *self.builder.emit_all(op.name, *operands, **op.attrs)]
+        return [list(operands[1:])] * len(op.results)
+
+    def _mma(self, op: Op) -> Registers:
+        if self.capability < AMPERE:
+            raise CompileError(f"the tensor cores need sm_80 or later, not sm_{self.capability}", op.where)
+        *operands, sums = op.operands
+        held, wanted = self.plan[sums.type.width], layout.Fragments.of(*op.attrs["shape"][:2])
+        multiply = products.by_one_warp
+        if op.attrs["together"] and self.capability == HOPPER:  # other cards give each warp its own rows
+            multiply = products.by_warpgroup
+            self.tile_copies.fence(operands[1], operands[3])
+        registers = list(map(self.lanes.spread, self._relaid(self.parts(sums), held, wanted)))
+        registers = multiply(self.lanes, op, list(self.flat(operands)), registers)
+        return self._relaid(registers, wanted, held)
 
     def _guarded(self, op: Op, width: int | None, columns: list[tuple[Value, ...]]) -> list[Sequence[Value]]:
         """Ops whose first operand enables them, which it must not do in idle lanes."""
@@ -171,11 +236,18 @@ class _Lowering(Rebuilder):
         if op.name == "iota":
             target = self.plan[result.width]
             return [lanes.cast(lanes.element(target, i), result.dtype) for i in range(len(target.starts))]
-        source, vectors = self.plan[op.operands[0].type.width], [self._registers(x) for x in op.operands]
         if op.name == "swizzle":
+            source, vectors = self.plan[op.operands[0].type.width], [self._registers(x) for x in op.operands]
             return cross_lane.swizzle(lanes, source, vectors, self.plan[result.width], op.attrs["indices"])
+        registers = self._across_strips(op, [self._in_strips(x) for x in op.operands])
+        if not result.width:
+            return registers
+        return self._relaid(registers, self.plan.in_strips(result.width), self.plan[result.width])
+
+    def _across_strips(self, op: Op, vectors: list[Registers]) -> Registers:
+        lanes, source, result = self.lanes, self.plan.in_strips(op.operands[0].type.width), op.results[0].type
         if op.name == "lookup" and self.plan.stages_lookup(op):
-            return self.staging.lookup(source, vectors[0], self.plan[result.width], vectors[1])
+            return self.staging.lookup(source, vectors[0], self.plan.in_strips(result.width), vectors[1])
         if op.name == "compress":
             return self.staging.compress(source, *vectors)
         if op.name == "rank":

@@ -3,69 +3,73 @@
 from collections.abc import Iterable, Sequence
 
 from warpsimd.codegen.lanes import Lanes, Registers
-from warpsimd.codegen.layout import Layout
+from warpsimd.codegen.layout import Layout, run_of
 from warpsimd.dtypes import I32, I64, U32, U64
 from warpsimd.ir import Constant, Op, Shared, Value
 from warpsimd.packing import Packing
 
 PER_LANE = {"load": "gather", "store": "scatter"}
-ACCESSES = ("load", "store", "gather", "scatter", "atomic")
+ACCESSES = ("load", "store", "gather", "scatter", "atomic", "copy", "mma")
+
+
+class Placement:
+    """Where in memory the elements of a load or a store are. With no `columns` they are one row."""
+
+    def __init__(self, lanes: Lanes, layout: Layout, columns: int | None, place: Sequence[Value]) -> None:
+        self.lanes, self.layout, self.columns = lanes, layout, columns or layout.width
+        self.offset, self.stride, count, *rows = place
+        self.count = self._at_most(count, self.columns)
+        self.rows = (rows[0], self._at_most(rows[1], layout.width // self.columns)) if rows else None
+
+    def _at_most(self, size: Value, limit: int) -> Value:
+        return self.lanes.cast(self.lanes.narrowed("min", size, Constant.scalar(limit)), I32)
+
+    def locate(self, register: int, enabled: Value) -> tuple[Value, Value]:
+        """Whether the element is in the view, and its offset: one base plus a constant, if it can be."""
+        lanes, emit, layout, columns = self.lanes, self.lanes.emit, self.layout, self.columns
+        element, start = lanes.element(layout, 0), layout.starts[register]
+        if self.rows and (layout.offsets % columns).max() + start % columns >= columns:  # some lanes wrap
+            element, start = lanes.element(layout, register), 0
+        parts = [(element, start, self.stride, self.count)]
+        if self.rows:
+            parts = [
+                (emit("rem_trunc", element, columns), start % columns, self.stride, self.count),
+                (emit("div_trunc", element, columns), start // columns, *self.rows),
+            ]
+        position = self.offset
+        for index, _, step, _ in parts:
+            position = emit("add", position, lanes.narrowed("mul", lanes.cast(index, I64), step))
+        for index, shift, step, limit in parts:
+            position = emit("add", position, emit("mul", step, shift))
+            enabled = emit("and", emit("lt", emit("add", index, shift), limit), enabled)
+        return enabled, position
+
+    def is_ragged(self, run: int) -> Value:
+        """A view that ends inside a run is taken element by element. Only the last warp of a row meets one."""
+        ragged = self.lanes.emit("ne", self.lanes.emit("and", self.count, run - 1), 0)
+        return self.lanes.emit("any", ragged) if ragged.type.width else ragged
 
 
 def access_vector(
     lanes: Lanes, layout: Layout, op: Op, enabled: Registers, place: list[Value], payload: Registers
 ) -> Registers:
     """`payload` is the fill of a load, or what a store writes."""
-    emit, (buffer, offset, stride, count, *rows) = lanes.emit, place
-
-    def at_most(size: Value, limit: int) -> Value:
-        return lanes.cast(lanes.narrowed("min", size, Constant.scalar(limit)), I32)
-
-    columns = op.attrs.get("columns") or layout.width
-    count = at_most(count, columns)
-    row_count = at_most(rows[1], layout.width // columns) if rows else count
-
-    def locate(register: int) -> tuple[Value, Value]:
-        """Whether the element is in the view, and its offset: one base plus a constant, if it can be."""
-        start, strip = layout.starts[register], layout.lanes * layout.run
-        if rows and columns % strip and strip % columns:
-            element, start = lanes.element(layout, register), 0
-        else:
-            element = lanes.element(layout, 0)
-        parts = [(element, start, stride, count)]
-        if rows:
-            parts = [
-                (emit("rem_trunc", element, columns), start % columns, stride, count),
-                (emit("div_trunc", element, columns), start // columns, rows[0], row_count),
-            ]
-        position, tests = offset, [enabled[register]]
-        for index, _, step, _ in parts:
-            position = emit("add", position, lanes.narrowed("mul", lanes.cast(index, I64), step))
-        for index, shift, step, limit in parts:
-            position = emit("add", position, emit("mul", step, shift))
-            tests.append(emit("and", emit("lt", emit("add", index, shift), limit), tests[-1]))
-        return tests[-1], position
-
-    packing = Packing(lanes.builder.emit, payload[0].type.dtype, layout.run if op.name == "load" else 1)
+    buffer, placement = place[0], Placement(lanes, layout, op.attrs.get("columns"), place[1:])
+    run = min(layout.run, run_of(op))  # the layout of tensor cores takes no veto
+    packing = Packing(lanes.builder.emit, payload[0].type.dtype, run if op.name == "load" else 1)
 
     def access(register: int, values: Registers, **attrs: int) -> tuple[Value, ...]:
-        inside, position = locate(register)
+        inside, position = placement.locate(register, enabled[register])
         return lanes.builder.emit_all(PER_LANE[op.name], inside, buffer, position, *values, **attrs)
 
     def singly() -> Registers:
         return packing.pack([x for i, value in enumerate(payload) for x in access(i, [value])])
 
     def in_runs() -> Registers:
-        starts = range(0, len(payload), layout.run)
-        return [
-            x for i in starts for x in access(i, packing.pack(payload[i : i + layout.run]), **packing.attrs)
-        ]
+        starts = range(0, len(payload), run)
+        return [x for i in starts for x in access(i, packing.pack(payload[i : i + run]), **packing.attrs)]
 
-    # A view that ends inside a run is taken element by element. Only the last warp of a row meets one.
-    ragged = emit("ne", emit("and", count, layout.run - 1), 0)
-    if ragged.type.width:
-        ragged = emit("any", ragged)
-    return packing.unpack(lanes.builder.branch(ragged, singly, in_runs))
+    return packing.unpack(lanes.builder.branch(placement.is_ragged(run), singly, in_runs))
 
 
 def access_scalar(lanes: Lanes, name: str, enabled: Value, place: list[Value], payload: Value) -> Registers:
@@ -111,19 +115,24 @@ class Ordering:
         self.may_alias = may_alias
         self.pending = frozenset[tuple[Value | None, bool]]()  # since the last time: what, and if written
 
-    def _access(self, buffer: Value, writes: bool) -> tuple[Value | None, bool]:
-        return None if self.may_alias and not isinstance(buffer, Shared) else buffer, writes
+    def _accesses(self, op: Op) -> set[tuple[Value | None, bool]]:
+        buffers = [x for x in op.operands[:4] if x.type.is_buffer and op.name in ACCESSES]
+        return {
+            (None if self.may_alias and not isinstance(x, Shared) else x, x is op.target) for x in buffers
+        }
 
-    def before(self, buffer: Value, writes: bool) -> None:
-        access = target, _ = self._access(buffer, writes)
-        if (target, True) in self.pending or (writes and (target, False) in self.pending):
+    def before(self, op: Op) -> None:
+        accesses = self._accesses(op)
+        if any(
+            (x, True) in self.pending or (writes and (x, False) in self.pending) for x, writes in accesses
+        ):
             self.lanes.effect("sync_warp")
             self.clear()
-        self.pending |= {access}
+        self.pending |= accesses
 
     def clear(self) -> None:
         self.pending = frozenset()
 
     def assume(self, ops: Iterable[Op]) -> None:
         """These may have run since the warp was last synchronised."""
-        self.pending |= {self._access(op.operands[1], op.writes) for op in ops if op.name in ACCESSES}
+        self.pending = self.pending.union(*map(self._accesses, ops))

@@ -33,12 +33,16 @@ def _nvrtc() -> tuple[Any, tuple[int, int]]:
     return nvrtc, (major, minor)
 
 
+def capability_of(arch: str) -> int:
+    supported = _nvrtc()[0].nvrtcGetSupportedArchs()[1]
+    if not (match := re.fullmatch(r"sm_(\d+)[af]?", str(arch))) or int(match[1]) not in supported:
+        raise ValueError(f"arch is one of {', '.join(f'sm_{n}' for n in supported)}, not {arch!r}")
+    return int(match[1])
+
+
 @lru_cache(maxsize=256)
 def compile_cuda(source: str, arch: str) -> Binary:
     nvrtc, version = _nvrtc()
-    supported = nvrtc.nvrtcGetSupportedArchs()[1]
-    if not (match := re.fullmatch(r"sm_(\d+)[af]?", str(arch))) or int(match[1]) not in supported:
-        raise ValueError(f"arch is one of {', '.join(f'sm_{n}' for n in supported)}, not {arch!r}")
     options = (f"-arch={arch}", *OPTIONS)
     key = repr((source, options, version))
     cubin, ptx, log = disk_cache.fetch(key, OUTPUTS, lambda: _run(nvrtc, source, options))

@@ -5,6 +5,7 @@ if __name__ != "warpsimd.kernels":  # a second copy under another name would hav
 
 from warpsimd.kernels.activations import gelu, gelu_backward
 from warpsimd.kernels.counting import bincount, compress
+from warpsimd.kernels.layers import Linear, linear
 from warpsimd.kernels.movement import contiguous, take
 from warpsimd.kernels.normalization import layer_norm, log_softmax, rms_norm, softmax
 from warpsimd.kernels.ordering import argsort, sort, topk
@@ -32,14 +33,15 @@ from warpsimd.kernels.pointwise import (
     tanh,
     where,
 )
+from warpsimd.kernels.products import matmul
 from warpsimd.kernels.reductions import argmax, argmin, max, mean, min, sum
 from warpsimd.kernels.scans import cumsum
 from warpsimd.kernels.tensor import Tensor
 
 __all__ = [
-    "Tensor", "add", "argmax", "argmin", "argsort", "astype", "bincount", "compress", "contiguous", "cumsum",
-    "divide", "equal", "exp", "gelu", "gelu_backward", "greater", "greater_equal", "layer_norm", "less",
-    "less_equal", "log", "log_softmax", "masked_fill", "max", "maximum", "mean", "min", "minimum", "multiply",
-    "negative", "not_equal", "relu", "rms_norm", "sigmoid", "softmax", "sort", "sqrt", "subtract", "sum",
-    "take", "tanh", "topk", "where",
+    "Linear", "Tensor", "add", "argmax", "argmin", "argsort", "astype", "bincount", "compress", "contiguous",
+    "cumsum", "divide", "equal", "exp", "gelu", "gelu_backward", "greater", "greater_equal", "layer_norm",
+    "less", "less_equal", "linear", "log", "log_softmax", "masked_fill", "matmul", "max", "maximum", "mean",
+    "min", "minimum", "multiply", "negative", "not_equal", "relu", "rms_norm", "sigmoid", "softmax", "sort",
+    "sqrt", "subtract", "sum", "take", "tanh", "topk", "where",
 ]  # fmt: skip

@@ -42,6 +42,10 @@ def _normal_cdf(x: Simd, result_type: Any) -> Simd:
     return (x < TAIL).select(tail, cdf)
 
 
+def exact_gelu(x: Simd, result_type: Any) -> Simd:
+    return x * _normal_cdf(x, result_type)
+
+
 def _logit(x: Simd) -> Simd:
     """(1 + tanh(u)) / 2 is logistic(2 * u), in which nothing cancels."""
     return x * (x * x).mul_add(CUBIC, LINEAR)
@@ -64,7 +68,7 @@ def _tanh_slope(x: Simd, result_type: Any) -> Simd:
 
 Form = Callable[[Simd, Any], Simd]
 _FORMS: dict[str, tuple[Form, Form]] = {
-    "none": (lambda x, T: x * _normal_cdf(x, T), _exact_slope),
+    "none": (exact_gelu, _exact_slope),
     "tanh": (_tanh_gelu, _tanh_slope),
 }
 

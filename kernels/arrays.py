@@ -73,9 +73,17 @@ def view_as(x: Array, shape: Sequence[int]) -> Array | None:
     return x.reshape(shape)
 
 
+def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
+    return x if x.shape == shape else library(x).broadcast_to(x, shape)
+
+
+def address(x: Array) -> int:
+    return x.ctypes.data if isinstance(x, np.ndarray) else x.data.ptr
+
+
 def _span(x: Array) -> range:
     """The addresses from its lowest byte to its highest."""
-    start = x.ctypes.data if isinstance(x, np.ndarray) else x.data.ptr
+    start = address(x)
     reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
     back, forth = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
     return range(start + back, start + forth + x.itemsize)

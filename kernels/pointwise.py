@@ -55,7 +55,7 @@ def _assign(target: Simd, value: Simd) -> Any:
 _astype = ws.elementwise(_convert)
 
 
-def _kind(x: Any, name: str) -> Any:
+def kind_of(x: Any, name: str) -> Any:
     """A dtype, or for a Python number, which adapts, its type."""
     if type(x) in (int, float):
         return type(x)
@@ -69,7 +69,7 @@ def _kind(x: Any, name: str) -> Any:
 
 def _as_value(value: Any, dtype: DType) -> Any:
     """What is to be stored in an array of this type."""
-    _kind(value, "value")
+    kind_of(value, "value")
     return value if is_array(value) else dtype.type(value)
 
 
@@ -85,7 +85,7 @@ def resolve(ufunc: Any, *kinds: Any) -> tuple[DType, ...]:
 
 def _operands(ufunc: Any, **operands: Any) -> tuple[tuple[DType, ...], list[Any]]:
     """Numbers become scalars of the type that they are computed in."""
-    kinds = [_kind(x, name) for name, x in operands.items()]
+    kinds = [kind_of(x, name) for name, x in operands.items()]
     try:
         dtypes = resolve(ufunc, *kinds)
     except TypeError:
@@ -186,7 +186,7 @@ def logistic(x: Simd) -> Simd:
     return 1 / (1 + (-x).exp())
 
 
-def _rectified(x: Simd) -> Simd:
+def rectified(x: Simd) -> Simd:
     return (x < 0).select(0, x)  # unlike simd_max, this keeps NaN
 
 
@@ -203,14 +203,14 @@ def relu(x: Array, /, *, out: Array = None) -> Array:
     require_array(x)
     if x.dtype == BOOL:
         raise TypeError(f"relu does not take bool of shape {x.shape}")
-    return _unary(_rectified, x.dtype, x, out=out)
+    return _unary(rectified, x.dtype, x, out=out)
 
 
 @operation
 def where(condition: Any, a: Any, b: Any, /, *, out: Array = None) -> Array:
     """As `numpy.where`."""
     _some_array(condition, a, b)
-    _kind(condition, "condition")
+    kind_of(condition, "condition")
     dtypes, operands = _operands(np.maximum, a=a, b=b)
     return _where(dtypes[-1], condition if is_array(condition) else np.bool_(condition), *operands, out=out)
 

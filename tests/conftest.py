@@ -1,6 +1,8 @@
 import pytest
 
 import warpsimd as ws
+from warpsimd import gpu, program
+from warpsimd.experimental import Card, cards
 from warpsimd.program import Program
 
 CPU_BACKENDS = ["python", "emulator", "lowered"]
@@ -33,11 +35,11 @@ def environment(monkeypatch, pytestconfig):
     monkeypatch.setenv("WARPSIMD_CACHE_DIR", str(pytestconfig.cache.mkdir("cubins")))
     run = Program.run
 
-    def compile_and_run(program, target, blocks, arguments):
+    def compile_and_run(traced, target, blocks, arguments):
         if target.backend == "lowered":
             for arch in filter(None, pytestconfig.getoption("--compile-for").split(",")):
-                assert program.compile(arguments, arch).cubin
-        return run(program, target, blocks, arguments)
+                assert traced.compile(arguments, arch).cubin
+        return run(traced, target, blocks, arguments)
 
     monkeypatch.setattr(Program, "run", compile_and_run)
 
@@ -52,6 +54,27 @@ def backend(request):
 def cpu_backend(request):
     with ws.backend(request.param):
         yield request.param
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Makes every backend act as an older card. A GPU runs that card's PTX."""
+    compile_cuda = program.compile_cuda
+
+    def as_ptx(source, arch):
+        binary = compile_cuda(source, arch)
+        return binary._replace(cubin=binary.ptx.encode() + b"\0")
+
+    def act_as(capability):
+        if capability != 90:
+            card = {75: Card(75, 40, 64 * 1024), 86: Card(86, 84, 99 * 1024)}[capability]
+            monkeypatch.setattr(cards, "H100", card)
+            monkeypatch.setattr(cards, "_of_device", lambda device: card)
+            monkeypatch.setattr(program, "HOPPER", capability)
+            monkeypatch.setattr(gpu, "capability", lambda device: capability)
+            monkeypatch.setattr(program, "compile_cuda", as_ptx)
+
+    return act_as
 
 
 @pytest.fixture

@@ -44,6 +44,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "kernels":  # imported on first use, since it builds on this package
-        return import_module("warpsimd.kernels")
+    if name in ("experimental", "kernels"):  # imported on first use, since they build on this package
+        return import_module(f"warpsimd.{name}")
     raise AttributeError(f"module 'warpsimd' has no attribute {name!r}")

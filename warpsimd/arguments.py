@@ -86,6 +86,15 @@ class Signature:
         self.names = [parameter.name for parameter in parameters]
         self.declared = {parameter.name: declared_by(parameter, function) for parameter in parameters}
         self.const_places = {place for place, x in enumerate(self.declared.values()) if x.is_const}
+        kinds = [parameter.kind for parameter in parameters]
+        ends_in_rest = (
+            kinds[-1:] == [inspect.Parameter.VAR_POSITIONAL] and len(kinds) - 1 not in self.const_places
+        )
+        self._before_rest = len(kinds) - 1 if ends_in_rest else math.inf
+
+    def takes_in_order(self, count: int) -> bool:
+        """Whether this many positional arguments leave no default, and each has the place of its name."""
+        return count == len(self.names) if self.is_plain else count >= self._before_rest
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         if self.is_plain and not kwargs and len(args) == len(self.names):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from warpsimd.dtypes import BOOL
+from warpsimd.dtypes import BOOL, DType
 from warpsimd.errors import CompileError, Where, user_frame
 from warpsimd.ids import warp_in_block, warps_per_block
 from warpsimd.ir import Constant, Shared, Type, require_shared_fits
@@ -26,26 +26,36 @@ def _in_block(feature: str) -> Context:
 
 def shared(T: Any, shape: Any) -> View:
     """An array that the warps of a block share. It holds nothing until it is written."""
-    context = _in_block("shared memory")
-    if context.flow and context.flow.is_inside("if", "loop"):
-        raise refuse(
-            "shared memory is set aside once for the block: call ws.shared() before this loop or branch"
-        )
+    return allocate(*shared_layout(T, shape))
+
+
+def shared_layout(T: Any, shape: Any) -> tuple[DType, list[int]]:
+    _in_block("shared memory")
     dtype = BOOL if any(T is name for name in (bool, np.bool_, BOOL)) else element_dtype(T)
     sizes = [
         constant_int(x, "a shared size") for x in (shape if isinstance(shape, tuple | list) else [shape])
     ]
     if min(sizes, default=1) < 1:
         raise CompileError(f"every size of a shared array is at least 1, not {shape}")
-    buffer = Shared(dtype, math.prod(sizes), Where.of(user_frame()))
+    return dtype, sizes
+
+
+def allocate(dtype: DType, sizes: list[int], name: str = "shared", **placement: Any) -> View:
+    context = _in_block("shared memory")
+    if context.flow and context.flow.is_inside("if", "loop"):
+        raise refuse(
+            f"shared memory is set aside once for the block: call {'ws.' * (name == 'shared')}{name}() before "
+            "this loop or branch"
+        )
+    buffer = Shared(dtype, math.prod(sizes), Where.of(user_frame()), **placement)
     require_shared_fits(context.block.declare(buffer) if context.block else [buffer])
-    return _view(context, buffer, sizes)
+    return _view(context, buffer, sizes, name)
 
 
-def _view(context: Context, buffer: Shared, sizes: list[int]) -> View:
+def _view(context: Context, buffer: Shared, sizes: list[int], name: str = "shared") -> View:
     strides = tuple(i64(math.prod(sizes[axis + 1 :])) for axis in range(len(sizes)))
     held = context.block.shared(buffer) if context.block else buffer
-    return View("shared", held, buffer.type.dtype, i64(0), tuple(map(i64, sizes)), strides)
+    return View(name, held, buffer.type.dtype, i64(0), tuple(map(i64, sizes)), strides)
 
 
 def barrier() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from warpsimd.dtypes import FLOATS
+from warpsimd.dtypes import FLOATS, INTEGERS
 from warpsimd.errors import Where
 from warpsimd.ir import Body, Constant, Op, Type, Value
 from warpsimd.ops import OPS, Kind, evaluate, result_types
@@ -50,6 +50,9 @@ class Builder:
         if known:
             return known if known.type == type else self.emit("splat", known, width=type.width)
         result = Value(type, bounds=bounds)
+        if name == "add" and type.dtype in INTEGERS and constants and constants[0].is_splat:
+            base, shift = operands[operands[0] is constants[0]].split()
+            result.shifted = base, shift + constants[0].bounds.low
         self.body.ops.append(Op(name, operands, attrs, (result,), self.where))
         return result
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from warpsimd.dtypes import Data, unsigned
-from warpsimd.errors import DEADLOCK, KernelFault, different_barriers
+from warpsimd.errors import DEADLOCK, UNENDING_WAITS, KernelFault, different_barriers
 from warpsimd.ir import Body, Constant, Function, Op, Value
 from warpsimd.meanings import Fault
 from warpsimd.memory import Memory
@@ -108,7 +108,7 @@ class _Batch:
         self.memories = [x for x in values.values() if isinstance(x, Memory)]
         self.ready = {0: _Group(np.ones((warps, 1), bool), values)}
         self.at_barrier: dict[int, _Group] = {}
-        self.resting: dict[int, _Group] = {}  # at the head of a loop, until the others have had a turn
+        self.resting: dict[int, _Group] = {}  # at a wait or the head of a loop, until others have had a turn
         self.barriers_passed = self.iterations = 0
         self.has_moved = False  # whether a loop has got anywhere since the resting warps were woken
 
@@ -120,9 +120,16 @@ class _Batch:
             if not self.ready:
                 self._release_barriers()
             if self.resting and not self.ready:
-                if not self.has_moved and self._clock() == woken_at:
-                    raise KernelFault(DEADLOCK, self.emulator.steps[min(self.resting) - 1].where)
-                self.ready, self.resting, self.has_moved, woken_at = self.resting, {}, False, self._clock()
+                state = self._clock(), {place: x.active.tobytes() for place, x in self.resting.items()}
+                if not self.has_moved and state == woken_at:
+                    raise self._deadlock()
+                self.ready, self.resting, self.has_moved, woken_at = self.resting, {}, False, state
+
+    def _deadlock(self) -> KernelFault:
+        steps, place = self.emulator.steps, min(self.resting)
+        if isinstance(step := steps[place], Op) and OPS[step.name].holds:
+            return KernelFault(UNENDING_WAITS[step.name].format(**step.attrs), step.where)
+        return KernelFault(DEADLOCK, steps[place - 1].where)
 
     def _clock(self) -> int:
         return self.barriers_passed + sum(memory.changes for memory in self.memories)
@@ -135,7 +142,13 @@ class _Batch:
                 return self._jump(place, step, group)
             if step.name == "barrier":
                 return group.join(self.at_barrier, place)
-            operands, kind = group.read(step.operands), OPS[step.name].kind
+            operands, (kind, _, _, holds) = group.read(step.operands), OPS[step.name]
+            if holds:
+                held = holds(operands[0] & group.active, *operands[1:], **step.attrs)
+                group.part(held).join(self.resting, place)
+                group.active, is_whole = group.active & ~held, is_whole and not held.any()
+                if not group.active.any():
+                    return None
             if kind is Kind.EFFECT or (kind is Kind.READ and not is_whole):
                 operands[0] = operands[0] & group.active
             try:

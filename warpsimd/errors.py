@@ -7,7 +7,7 @@ from traceback import walk_tb
 from types import FrameType
 from typing import NamedTuple
 
-_NOT_USER_CODE = re.compile(r"warpsimd(\.codegen|\.control)?|numpy(\..*)?")
+_NOT_USER_CODE = re.compile(r"warpsimd(\.codegen|\.control|\.experimental)?|numpy(\..*)?")
 
 
 class Where(NamedTuple):
@@ -83,6 +83,11 @@ def fault_message(error: BaseException) -> str:
 
 
 DEADLOCK = "deadlock: this repeats with nothing changing, and no other warp that has started can end it"
+UNENDING_WAITS = {
+    "mbarrier_wait": "deadlock: no warp can end this phase, which takes {arrivals} arrival(s): check that count, "
+    "and the phase that is waited for",
+    "meet_warpgroup": "deadlock: wgmma takes four warps, from a multiple of four, and some never get here",
+}
 
 
 def different_barriers(one: Where, other: Where) -> KernelFault:

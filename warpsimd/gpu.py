@@ -46,8 +46,12 @@ def current_device() -> int:
     return cupy().cuda.runtime.getDevice()
 
 
-def architecture(device: int) -> str:
-    return f"sm_{cupy().cuda.Device(device).compute_capability}"
+def capability(device: int) -> int:
+    return int(cupy().cuda.Device(device).compute_capability)
+
+
+def multiprocessors(device: int) -> int:
+    return cupy().cuda.Device(device).attributes["MultiProcessorCount"]
 
 
 def shared_limit(device: int) -> int:

@@ -30,6 +30,10 @@ MAX_WIDTH = 8192
 MAX_WARPS = 2**32
 MAX_SHARED_BYTES = 227 * 1024  # the most that any card gives a block
 MAX_BLOCKS = (2**31 - 1, 65535, 65535)
+PANEL_BYTES = 128  # a swizzled buffer is cut into panels this wide, which lie one after another
+WARPGROUP = 4  # warps that run a wgmma together
+MMA_ROWS = MMA_DEPTH = 16  # of one step of a warp on the tensor cores
+AMPERE, HOPPER = 80, 90  # compute capabilities
 CONTROL_FLOW = ("if", "loop", "block", "exit")
 
 
@@ -67,6 +71,8 @@ class Bounds(NamedTuple):
 class Value:
     """A parameter or an op's result. Values are compared by identity."""
 
+    shifted: tuple[Value, int] | None = None  # if it is another integer plus a constant
+
     def __init__(self, type: Type, name: str = "", bounds: Bounds | None = None) -> None:
         self.type = type
         self.name = name
@@ -74,6 +80,9 @@ class Value:
 
     def is_always(self, number: int) -> bool:
         return self.type.dtype not in FLOATS and self.bounds.low == self.bounds.high == number
+
+    def split(self) -> tuple[Value, int]:
+        return self.shifted or (self, 0)
 
     @property
     def is_bounded(self) -> bool:
@@ -87,11 +96,24 @@ class Value:
 
 
 class Shared(Value):
-    """A buffer that each block has a copy of. It is in scope everywhere."""
+    """A buffer that each block has a copy of. It is in scope everywhere.
 
-    def __init__(self, dtype: DType, length: int, where: Where) -> None:
+    Only lowering heeds `swizzled_row`, the bytes in a row of a swizzled one.
+    """
+
+    def __init__(
+        self,
+        dtype: DType,
+        length: int,
+        where: Where,
+        alignment: int = WIDEST_ACCESS,
+        swizzled_row: int | None = None,
+    ) -> None:
         super().__init__(Type(dtype, is_buffer=True), "", Bounds(0, 2**64, WIDEST_ACCESS // dtype.itemsize))
-        self.size = -(-length * dtype.itemsize // WIDEST_ACCESS) * WIDEST_ACCESS  # in bytes
+        self.boundary = 8 * PANEL_BYTES if swizzled_row else alignment  # that it starts on, in bytes
+        unit = 8 * swizzled_row if swizzled_row else alignment
+        self.size = -(-length * dtype.itemsize // unit) * unit  # in bytes
+        self.swizzled_row = swizzled_row
         self.where = where
 
 
@@ -145,8 +167,12 @@ class Op:
     bodies: tuple[Body, ...] = ()
 
     @property
-    def writes(self) -> bool:
-        return self.name in ("store", "scatter") or (self.name == "atomic" and self.attrs["fold"] != "load")
+    def target(self) -> Value | None:
+        """The buffer whose elements it writes."""
+        if self.name in ("copy", "copy_box"):  # only a copy into shared memory has an mbarrier
+            return self.operands[1 if self.attrs["arrivals"] else 3]
+        is_atomic_write = self.name == "atomic" and self.attrs["fold"] != "load"
+        return self.operands[1] if self.name in ("store", "scatter", "copy_run") or is_atomic_write else None
 
     @property
     def exits(self) -> list[Op]:
@@ -224,7 +250,7 @@ class Function:
 
     @cached_property
     def written(self) -> frozenset[Value]:
-        return frozenset(op.operands[1] for op in self.body.walk() if op.writes)
+        return frozenset(op.target for op in self.body.walk() if op.target)
 
     @cached_property
     def shared(self) -> tuple[Shared, ...]:

@@ -21,6 +21,7 @@ class Memory:
     elements: Data
     origin: Any  # of shared memory, a column with an entry for each warp
     unwritten: Data | None = None  # of shared memory, nonzero in each byte that is
+    buffer: Shared | None = None
     changes: int = 0  # a warp that waits for another can stop waiting only when this grows
 
     @classmethod
@@ -29,7 +30,8 @@ class Memory:
         size, dtype = (int(block.max()) + 1) * buffer.size, buffer.type.dtype
         raw = np.zeros(size // 8 + 1, U64).view(U8)
         elements = raw[-raw.ctypes.data % WIDEST_ACCESS :][:size].view(dtype)
-        return cls(elements, block * (buffer.size // dtype.itemsize), np.ones(size, U8).view(unsigned(dtype)))
+        unwritten = np.ones(size, U8).view(unsigned(dtype))
+        return cls(elements, block * (buffer.size // dtype.itemsize), unwritten, buffer)
 
     def as_type(self, dtype: DType) -> Memory:
         if dtype == self.elements.dtype:

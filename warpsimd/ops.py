@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpsimd import meanings, memory, rounding
+from warpsimd import meanings, memory, rounding, tensor_cores, tile_memory
 from warpsimd.dtypes import (
     BOOL,
     F32,
@@ -41,6 +41,7 @@ class Definition(NamedTuple):
     kind: Kind
     rule: Rule
     meaning: Callable[..., Any]
+    holds: Callable[..., Any] | None = None  # which warps must wait before they can take it
 
 
 def _require(condition: object, message: str) -> None:
@@ -188,15 +189,39 @@ def _fault(enabled: Type, *details: Type, message: str) -> None:
     _common_width(enabled, *details)
 
 
-def _effect(check: Callable[..., object], meaning: Callable[..., None]) -> Definition:
+def _uniform(enabled: Type, *operands: Type, **_: Any) -> None:
+    _print(enabled, *operands, text="")
+
+
+def _sums(enabled: Type, *operands: Type, **_: Any) -> tuple[Type, ...]:
+    """The operands that are f32 come last, and are what the op gives back."""
+    _uniform(enabled)
+    return tuple(Type(F32, x.width or WARP_SIZE) for x in operands if x.dtype == F32 and not x.is_buffer)
+
+
+def _load_matrices(enabled: Type, buffer: Type, offset: Type, *, count: int, **_: bool) -> tuple[Type, ...]:
+    _require(count in (2, 4), "ldmatrix takes two or four matrices")
+    return (_access(enabled, buffer, [offset], [Type(U32, WARP_SIZE)]),) * count
+
+
+def _copy_run(
+    enabled: Type, tile: Type, slot: Type, array: Type, offset: Type, inside: Type, **_: Any
+) -> None:
+    _access(enabled, tile, [slot], [inside])
+    _access(inside, array, [offset], [enabled])
+
+
+def _effect(
+    check: Callable[..., object], meaning: Callable[..., None], holds: Callable[..., Any] | None = None
+) -> Definition:
     def rule(*types: Type, **attrs: Any) -> tuple[()]:
         check(*types, **attrs)
         return ()
 
-    return Definition(Kind.EFFECT, rule, meaning)
+    return Definition(Kind.EFFECT, rule, meaning, holds)
 
 
-_synchronises = _effect(lambda enabled, **_: _print(enabled, text=""), lambda enabled, **_: None)
+_synchronises = _effect(_uniform, lambda *_, **__: None)
 
 BITS = INTEGERS | {BOOL}
 
@@ -251,6 +276,11 @@ OPS: dict[str, Definition] = {
     "atomic": Definition(Kind.EFFECT, _atomic, memory.atomic),
     "barrier": _synchronises,  # whoever schedules the warps makes them wait
     "match_any": Definition(Kind.CROSS_LANE, _match_any, meanings.match_any),
+    "mbarrier_init": _effect(_uniform, tile_memory.mbarrier_init),
+    "mbarrier_arrive": _effect(_uniform, tile_memory.mbarrier_arrive),
+    "mbarrier_wait": _effect(_uniform, tile_memory.mbarrier_wait, tile_memory.phase_goes_on),
+    "meet_warpgroup": _effect(_uniform, tensor_cores.meet_warpgroup, tensor_cores.warpgroup_is_short),
+    "wgmma_wait": Definition(Kind.EFFECT, _sums, lambda enabled, *sums, pending: sums),
     # Lowering replaces these. Element i < count of a load or store is at offset + i * stride. With `columns`
     # that is one row of a tile, and a stride and a count of rows follow.
     "reduce": Definition(Kind.CROSS_LANE, _reduce, meanings.reduce),
@@ -260,6 +290,9 @@ OPS: dict[str, Definition] = {
     "compress": Definition(Kind.CROSS_LANE, _compress, meanings.compress),
     "load": Definition(Kind.READ, _load, memory.load),
     "store": _effect(_load, memory.store),
+    "copy": _effect(_uniform, tile_memory.copy),
+    "copy_wait": _synchronises,
+    "mma": Definition(Kind.EFFECT, _sums, tensor_cores.mma),  # an effect, since waits count the calls
     # Lowering makes these.
     "div_shared": _lanewise(2, frozenset({F32}), np.divide),  # as div, by a divisor that many share
     "shuffle": Definition(Kind.CROSS_LANE, _shuffle, meanings.shuffle),
@@ -268,10 +301,29 @@ OPS: dict[str, Definition] = {
     "reduce_warp": Definition(Kind.CROSS_LANE, _reduce_warp, meanings.reduce),
     "sync_warp": _synchronises,
     "fence": _synchronises,
+    "copy_box": _effect(_uniform, tile_memory.copy_box),
+    "copy_run": _effect(_copy_run, tile_memory.copy_run),
+    "mbarrier_await_runs": _synchronises,  # holds up the phase until this warp's runs have landed
+    "load_matrices": Definition(Kind.READ, _load_matrices, tensor_cores.load_matrices),
+    "mma_step": Definition(Kind.READ, _sums, tensor_cores.mma_step),
+    "wgmma_start": Definition(Kind.EFFECT, _sums, lambda enabled, *sums: sums),
+    "wgmma_step": Definition(Kind.EFFECT, _sums, tensor_cores.wgmma_step),
+    "order": _synchronises,  # a PTX `instruction` that orders asynchronous work
 }
 
 
-LOWERED_AWAY = ("reduce", "swizzle", "lookup", "rank", "compress", "load", "store")
+LOWERED_AWAY = (
+    "reduce",
+    "swizzle",
+    "lookup",
+    "rank",
+    "compress",
+    "load",
+    "store",
+    "copy",
+    "copy_wait",
+    "mma",
+)
 
 
 def result_types(name: str, operands: Sequence[Value], attrs: Mapping[str, Any]) -> tuple[Type, ...]:

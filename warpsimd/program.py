@@ -22,14 +22,16 @@ from warpsimd.arguments import (
 from warpsimd.arrays import Array, moved
 from warpsimd.backends import Target
 from warpsimd.codegen.cuda import Source, to_cuda
-from warpsimd.codegen.lower import lower
-from warpsimd.codegen.nvrtc import Binary, compile_cuda
+from warpsimd.codegen.lower import DEPEND_ON_THE_CARD, Setting, lower
+from warpsimd.codegen.nvrtc import Binary, capability_of, compile_cuda
+from warpsimd.corners import Corner
 from warpsimd.dtypes import I64, U64, Data
 from warpsimd.emulator import Emulator
 from warpsimd.errors import KernelFault
-from warpsimd.ir import Bounds, Constant, Function, Op, Type, Value, require_shared_fits
+from warpsimd.ir import HOPPER, Bounds, Constant, Function, Op, Type, Value, require_shared_fits
 from warpsimd.operands import wrap
 from warpsimd.scalars import i64
+from warpsimd.tensor_maps import TensorMap, can_be_mapped
 from warpsimd.tracing import Context
 from warpsimd.verify import verify
 from warpsimd.views import View
@@ -53,7 +55,7 @@ class Compiled:
 class GpuLaunch(NamedTuple):
     kernel: gpu.LoadedKernel
     blocks: tuple[int, ...]
-    parameters: list[Array | ScalarArgument | int]
+    parameters: list[Array | ScalarArgument | TensorMap | int]
     written: list[str]  # the names of arrays
 
 
@@ -100,7 +102,8 @@ def _stand_in(argument: Argument, params: list[Value]) -> Any:
         declare(f"stride{axis}", known.get(fact) or Bounds(-most, most, fact))
         for axis, fact in enumerate(stride_facts)
     )
-    return View(name, buffer, dtype, i64(0), sizes, strides, _is_row_major=is_row_major)
+    corner = Corner.of_array(sizes, strides)
+    return View(name, buffer, dtype, i64(0), sizes, strides, _is_row_major=is_row_major, _corner=corner)
 
 
 def _flatten(arguments: Sequence[Argument]) -> list[Any]:
@@ -114,6 +117,8 @@ def _flatten(arguments: Sequence[Argument]) -> list[Any]:
 
 
 def as_parameter(x: Any) -> Any:
+    if isinstance(x, TensorMap):
+        return x.encoder()(x.array.pointer)
     if isinstance(x, Array):
         return x.memory() if x.device is None else np.uint64(x.pointer)
     return x.number if isinstance(x, ScalarArgument) else np.int64(x)
@@ -123,21 +128,27 @@ class Program:
     def __init__(self, function: Function, written: list[int]) -> None:
         self.function = function
         self.written = written  # places among the arguments
-        self._variants: dict[bool, _LoweredProgram] = {}
+        self._variants: dict[Setting, _LoweredProgram] = {}
+        self._depends_on_card = any(op.name in DEPEND_ON_THE_CARD for op in function.body.walk())
 
     @cached_property
     def _emulator(self) -> Emulator:
         return Emulator(self.function)
 
-    def _lowered(self, arguments: Sequence[Any]) -> "_LoweredProgram":
+    def _lowered(self, arguments: Sequence[Any], capability: int) -> "_LoweredProgram":
         may_alias = any(
             isinstance(other, Array) and i != place and arguments[place].may_overlap(other)
             for place in self.written
             for i, other in enumerate(arguments)
         )
-        if may_alias not in self._variants:
-            self._variants[may_alias] = _LoweredProgram(self.function, may_alias)
-        return self._variants[may_alias]
+        setting = Setting(may_alias)
+        if self._depends_on_card:
+            setting = Setting(
+                may_alias, capability, all(can_be_mapped(x) for x in arguments if isinstance(x, Array))
+            )
+        if setting not in self._variants:
+            self._variants[setting] = _LoweredProgram(self.function, setting)
+        return self._variants[setting]
 
     def run(self, target: Target, blocks: tuple[int, ...], arguments: Sequence[Any]) -> GpuLaunch | None:
         """Returns the launch if it can be repeated: on the GPU, unchecked, and on the very arrays given."""
@@ -149,22 +160,24 @@ class Program:
             if target.backend == "emulator":
                 self._emulator.run(blocks, list(map(as_parameter, flat)))
             elif target.device is None:
-                self._lowered(local).emulate(blocks, flat)
+                self._lowered(local, HOPPER).emulate(blocks, flat)
             else:
                 written = [arguments[place].name for place in self.written]
-                launch = self._lowered(local).launch(target.device, blocks, flat, written)
+                launch = self._lowered(local, gpu.capability(target.device)).launch(
+                    target.device, blocks, flat, written
+                )
         return launch if all(map(operator.is_, local, arguments)) else None
 
     def compile(self, arguments: Sequence[Argument], arch: str) -> Compiled:
-        program = self._lowered(arguments)
+        program = self._lowered(arguments, capability_of(arch))
         cubin, ptx, registers, spilled_bytes = program.binary(arch)
         texts = str(self.function), str(program.lowered.function), program.source.text, ptx
         return Compiled(*texts, cubin, registers, spilled_bytes)
 
 
 class _LoweredProgram:
-    def __init__(self, function: Function, may_alias: bool) -> None:
-        self.lowered = lower(function, may_alias)
+    def __init__(self, function: Function, setting: Setting) -> None:
+        self.lowered = lower(function, setting)
         require_shared_fits(self.lowered.function.shared)
         self._loaded: dict[int, gpu.LoadedKernel] = {}
 
@@ -177,6 +190,7 @@ class _LoweredProgram:
         return to_cuda(self.lowered)
 
     def binary(self, arch: str) -> Binary:
+        arch = "sm_90a" if self.source.uses_wgmma else arch
         binary, function = compile_cuda(self.source.text, arch), self.lowered.function
         if binary.spilled_bytes:
             message = (
@@ -200,11 +214,12 @@ class _LoweredProgram:
         (blocks, flat), source = self._packed(blocks, flat), self.source
         if device not in self._loaded:
             require_shared_fits(self.lowered.function.shared, gpu.shared_limit(device))
-            cubin = self.binary(gpu.architecture(device)).cubin
+            cubin = self.binary(f"sm_{gpu.capability(device)}").cubin
             self._loaded[device] = gpu.LoadedKernel(
                 cubin, source.entry, source.threads, source.shared_bytes, device
             )
         kernel, parameters = self._loaded[device], [flat[place] for place in source.params]
+        parameters += [TensorMap(flat[box.param], box) for box in source.boxes]
         if not source.faults:
             kernel.launch(blocks, list(map(as_parameter, parameters)))
             return GpuLaunch(kernel, blocks, parameters, written)

@@ -17,13 +17,14 @@ from warpsimd.dtypes import NAMES
 from warpsimd.ir import WIDEST_ACCESS
 from warpsimd.program import GpuLaunch, as_parameter
 from warpsimd.scalars import CLASSES
+from warpsimd.tensor_maps import TensorMap
 
 _NUMBERS = {int, float, *(dtype.type for dtype in NAMES), *CLASSES.values()}
 
 
 def fingerprint(signature: Signature, args: Sequence[Any], outs: Iterable[Any] = ()) -> Hashable:
     """All that the checks and the choice of kernel can see of a call. None if it cannot be replayed."""
-    if not ((cupy := sys.modules.get("cupy")) and signature.is_plain and len(args) == len(signature.names)):
+    if not ((cupy := sys.modules.get("cupy")) and signature.takes_in_order(len(args))):
         return None
     parts: list[Any] = [named_backend()]
     for place, x in enumerate((*args, *outs)):
@@ -60,6 +61,8 @@ class Replay:
         for slot, x in enumerate(launch.parameters):
             if isinstance(x, Array):
                 self.slots.append((slot, places[x.name], lambda array: array))  # CuPy passes its address
+            elif isinstance(x, TensorMap):
+                self.slots.append((slot, places[x.array.name], partial(_tensor_map, x.encoder())))
             elif isinstance(x, ScalarArgument):
                 self.slots.append(
                     (slot, places[x.name], partial(_number, x.name, call.declared[places[x.name]]))
@@ -89,6 +92,10 @@ class Replay:
             parameters[slot] = convert(values[place])
         self.kernel.launch(self.blocks, parameters)
         return True
+
+
+def _tensor_map(encode: Callable[[int], Any], array: Any) -> Any:
+    return encode(array.data.ptr)
 
 
 def _number(name: str, declared: Declared, value: Any) -> Any:

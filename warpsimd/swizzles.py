@@ -157,7 +157,10 @@ def _swizzle(indices: Iterable[int], *sources: Any) -> Any:
         raise CompileError("a swizzle takes vectors or masks")
     if isinstance(indices, Operand) or not isinstance(indices, Iterable):
         raise CompileError("swizzle indices are a sequence of constant ints, such as a list or a range")
-    lanes = tuple(constant_int(index, "a swizzle index") for index in islice(indices, MAX_WIDTH + 1))
+    if isinstance(indices, np.ndarray) and indices.ndim == 1 and indices.dtype in INTEGERS:
+        lanes = tuple(indices[: MAX_WIDTH + 1].tolist())
+    else:
+        lanes = tuple(constant_int(index, "a swizzle index") for index in islice(indices, MAX_WIDTH + 1))
     constant_width(len(lanes))
     return wrap(apply("swizzle", *(source._value for source in sources), indices=lanes))
 

@@ -1,6 +1,6 @@
 """Runs the warps of a block on the "python" backend, one at a time.
 
-A warp keeps its turn until it ends, waits at a barrier, repeats an atomic to no effect, or has made many.
+A warp keeps its turn until it ends, waits for other warps, repeats an atomic to no effect, or has made many.
 Only then does another thread start, so a kernel that never waits usually runs in the caller's own.
 """
 
@@ -10,9 +10,10 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from warpsimd.errors import DEADLOCK, KernelFault, Where, different_barriers
-from warpsimd.ir import Constant, Shared
+from warpsimd.errors import DEADLOCK, UNENDING_WAITS, KernelFault, Where, different_barriers
+from warpsimd.ir import WARPGROUP, Constant, Shared
 from warpsimd.memory import Memory
+from warpsimd.tensor_cores import DIFFERENT_TILES
 
 # Plain Python does not show whether a loop has anything left to change, so waiting this long is a deadlock.
 MOST_POLLS = 10_000
@@ -41,6 +42,8 @@ class Block:
         self._declared = defaultdict[int | None, list[Shared]](list)
         self._clock, self._attempts, self._polls = 0, set[Hashable](), 0
         self._atomics = 0  # in this turn
+        self._idle_turns = 0  # in a row, in which a warp only found that it must wait on
+        self._meetings = defaultdict[Hashable, list[Hashable]](list)  # what each warp brought, at each line
 
     def run(self) -> None:
         self._running = self._ready.popleft()
@@ -69,7 +72,7 @@ class Block:
             self._failure, self._running = self._failure or failure, None
             self._changed.notify_all()
 
-    def _pass_turn(self) -> bool:
+    def _pass_turn(self, was_idle: bool = False) -> bool:
         """Whether the next warp has a thread already."""
         with self._changed:
             if not self._ready and self._at_barrier:
@@ -80,12 +83,12 @@ class Block:
                 self._at_barrier.clear()
                 self._polls = 0
             self._running = self._ready.popleft() if self._ready and not self._failure else None
-            self._atomics = 0
+            self._atomics, self._idle_turns = 0, self._idle_turns + 1 if was_idle else 0
             self._changed.notify_all()
             return self._running is None or self._running in self._started
 
-    def _wait(self, warp: int) -> None:
-        if not self._pass_turn():
+    def _wait(self, warp: int, was_idle: bool = False) -> None:
+        if not self._pass_turn(was_idle):
             threading.Thread(target=self._work, daemon=True).start()
         with self._changed:
             self._changed.wait_for(lambda: self._running in (warp, None))
@@ -96,6 +99,23 @@ class Block:
         if (warp := self._running) is not None:
             self._at_barrier[warp] = where
             self._wait(warp)
+
+    def wait_while(self, is_held: Callable[[], bool], deadlock: str) -> None:
+        was_idle = False
+        while is_held() and (warp := self._running) is not None:
+            if was_idle and self._idle_turns > len(self._ready):
+                raise KernelFault(deadlock)
+            self._ready.append(warp)
+            self._wait(warp, was_idle)
+            was_idle = True
+
+    def meet_warpgroup(self, where: Where, starts: Sequence[int]) -> None:
+        if (warp := self._running) is not None:
+            group = [self._meetings[where, warp - warp % WARPGROUP + i] for i in range(WARPGROUP)]
+            (mine := self._meetings[where, warp]).append(tuple(starts))
+            self.wait_while(lambda: min(map(len, group)) < len(mine), UNENDING_WAITS["meet_warpgroup"])
+            if any(other[len(mine) - 1] != mine[-1] for other in group):
+                raise KernelFault(DIFFERENT_TILES)
 
     def after_atomic(self, attempt: Hashable) -> None:
         """A warp that tries the same thing again, with no change in memory, is waiting for another."""

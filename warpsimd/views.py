@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from warpsimd.arrays import Array
+from warpsimd.corners import Corner
 from warpsimd.dtypes import BOOL, F64, I64, INTEGERS, NAMES, U64, DType, limits
 from warpsimd.errors import CompileError
 from warpsimd.ir import Bounds, Constant, Type, Value
@@ -35,6 +36,7 @@ class View:
     _strides: tuple[Any, ...]
     _array: Array | None = None  # when it is concrete
     _is_row_major: bool = False  # known to be, with no gaps
+    _corner: Corner | None = None  # while tracing, if it came from an array by plain slices
 
     @classmethod
     def _of_array(cls, array: Array) -> View:
@@ -43,11 +45,23 @@ class View:
         sizes, strides = (tuple(map(i64, numbers)) for numbers in (array.shape, array.strides))
         return cls(array.name, buffer, array.dtype, i64(0), sizes, strides, array)
 
-    def _part(self, offset: Any, sizes: list[Any], strides: list[Any], valid: Any = None) -> View:
+    def _part(
+        self,
+        offset: Any,
+        sizes: list[Any],
+        strides: list[Any],
+        valid: Any = None,
+        corner: Corner | None = None,
+    ) -> View:
         """It is empty unless it is valid."""
         sizes = sizes if valid is None else [valid.select(size.simd_max(0), 0) for size in sizes]
         return replace(
-            self, _offset=offset, _sizes=tuple(sizes), _strides=tuple(strides), _is_row_major=False
+            self,
+            _offset=offset,
+            _sizes=tuple(sizes),
+            _strides=tuple(strides),
+            _is_row_major=False,
+            _corner=corner,
         )
 
     @property
@@ -68,7 +82,8 @@ class View:
 
     @property
     def T(self) -> View:
-        return self._part(self._offset, [*self._sizes[::-1]], [*self._strides[::-1]])
+        corner = self._corner and self._corner.transposed()
+        return self._part(self._offset, [*self._sizes[::-1]], [*self._strides[::-1]], corner=corner)
 
     def __getitem__(self, key: Any) -> Any:
         """A view, or one scalar when every axis is indexed."""
@@ -91,6 +106,7 @@ class View:
         """The part, and whether its indices were in range. That is a fault only where it is enabled."""
         offset, sizes, strides, valid = self._offset, [], [], wrap(Constant.scalar(True, BOOL))
         axes = enumerate(zip(self._sizes, self._strides, strict=True))
+        picks: list[tuple[Any, float | None]] = []
         for entry in self._one_per_axis(key if isinstance(key, tuple) else (key,)):
             if entry is None:
                 sizes.append(i64(1))
@@ -101,14 +117,18 @@ class View:
                 first, length, step = _resolve_slice(entry, size)
                 sizes.append(length)
                 strides.append(stride * step)
+                picks += [(first, _reach(entry))] if self._corner and step._value.is_always(1) else []
             else:
                 index = as_index(entry)
                 first = (index < 0).select(index + size, index)
                 inside = (first >= 0) & (first < size)
                 self._fault_if(~inside & enabled, OUT_OF_BOUNDS.replace("#", str(axis)), index, size)
                 valid &= inside
+                picks.append((first, None))
             offset += first * stride
-        return self._part(offset, sizes, strides, valid), valid
+        is_plain = len(picks) == self.ndim and sum(reach is not None for _, reach in picks) == len(sizes)
+        corner = self._corner.indexed(picks) if self._corner and is_plain else None
+        return self._part(offset, sizes, strides, valid, corner), valid
 
     def _one_per_axis(self, key: tuple[Any, ...]) -> tuple[Any, ...]:
         dots = [place for place, entry in enumerate(key) if entry is ...]
@@ -246,6 +266,28 @@ def _reshaped_strides(
     return new_strides, possible
 
 
+def _constant_length(entry: slice) -> int | None:
+    """Of `[i : i + n]`, and of `[:n]`. No such slice is longer."""
+    if entry.stop is None:
+        return None
+    start, stop = (as_index(0 if x is None else x)._value for x in (entry.start, entry.stop))
+    (base, low), (other, high) = (
+        (None, x.bounds.low) if isinstance(x, Constant) else x.split() for x in (start, stop)
+    )
+    return high - low if base is other and 0 <= high - low <= limits(I64)[1] else None
+
+
+def _reach(entry: slice) -> float:
+    """How long a slice surely is, unless the axis ends first."""
+    if entry.stop is None:
+        return math.inf
+    return (
+        _constant_length(entry) or 0
+        if entry.start is None or as_index(entry.start)._value.bounds.low >= 0
+        else 0
+    )
+
+
 def _resolve_slice(entry: slice, size: Any) -> tuple[Any, Any, Any]:
     """The first index, the length and the step, as `slice.indices` finds them."""
     step = as_index(1 if entry.step is None else entry.step)
@@ -265,6 +307,7 @@ def _resolve_slice(entry: slice, size: Any) -> tuple[Any, Any, Any]:
     stop = resolve(entry.stop, backward.select(lowest, highest), backward | True)
     span = backward.select(first - stop, stop - first).simd_max(0)
     if entry.step is None:
-        return first, span, step
+        most = _constant_length(entry)
+        return first, span if most is None else span.simd_min(most), step
     distance = step.abs().cast(U64)
     return first, lanewise("div_trunc", span.cast(U64) + (distance - 1), distance).cast(I64).simd_max(0), step

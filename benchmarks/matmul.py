@@ -1,0 +1,138 @@
+"""`kernels.matmul` against cuBLAS, through torch with TF32 off. torch makes the data, and the reference in f64."""
+
+import math
+import statistics
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from matplotlib.figure import Figure
+
+from benchmarks.gpu_timing import samples_in_turn
+from warpsimd import kernels
+from warpsimd.kernels.exchange import unwrapped
+
+F32, BF16 = torch.float32, torch.bfloat16
+NAMES = {F32: "f32", BF16: "bf16"}
+SQUARES = "matmul: squares"
+SIDES = [64, 127, 128, 255, 256, 384, 511, 512, 768, 1000, 1023, 1024, 1536, 2047, 2048, 3001, 3072, 4095, 4096, 6144, 8191, 8192]  # fmt: skip
+
+
+class Case(NamedTuple):
+    dtype: Any
+    shape: tuple[int, ...]  # any batch, then M, K and N
+    target: float | None = None
+    form: str = ""
+
+    @property
+    def name(self) -> str:
+        *batch, m, k, n = self.shape
+        return f"{NAMES[self.dtype]} {''.join(f'{x} x ' for x in batch)}{m}x{k}x{n} {self.form}".strip()
+
+
+CASES = [
+    Case(F32, (4096, 4096, 4096), 0.9),
+    Case(F32, (1000, 1000, 1000), 0.75),
+    Case(F32, (60000, 784, 128), 0.85),
+    Case(F32, (65536, 16, 16, 16), 2),
+    Case(BF16, (4096, 4096, 4096), 0.95),
+    Case(BF16, (8192, 8192, 8192), 0.97),
+    Case(BF16, (4096, 768, 50257), 2.5),
+    Case(BF16, (384, 512, 64, 512), 0.85),
+    Case(BF16, (1, 8192, 28672), 0.95),
+    Case(BF16, (4096, 4096, 4096), form="with B transposed"),
+    Case(BF16, (1, 8192, 28672), form="with B transposed"),
+    Case(BF16, (16, 8192, 28672)),
+    Case(BF16, (4096, 4096, 4096), form="with bias and gelu"),
+    Case(F32, (784, 60000, 128)),
+]
+
+
+def _contenders(case: Case) -> tuple[Callable[[], Any], Callable[[], Any]]:
+    """Ours, once it is checked, and the peer."""
+    *batch, m, k, n = case.shape
+    a, b, bias = (
+        torch.randn(x, dtype=case.dtype, device="cuda") for x in [(*batch, m, k), (*batch, k, n), n]
+    )
+    b = b.T.contiguous().T if "transposed" in case.form else b
+    operands, ours, theirs = [a, b], kernels.matmul, torch.matmul
+    if "gelu" in case.form:
+        operands, ours, theirs = [a, b, bias], partial(kernels.linear, activation="gelu"), _linear_then_gelu
+    contenders = partial(ours, *map(unwrapped, operands)), partial(theirs, *operands)
+    expected = theirs(*(x.double() for x in operands))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".* spills ")
+        result = ours(*operands)
+    tolerance = 1e-4 * k**0.5 + expected.abs() * torch.finfo(case.dtype).eps
+    if result.shape != expected.shape or not ((result - expected).abs() <= tolerance).all():
+        raise SystemExit(f"{case.name}: warpsimd gives a wrong result")
+    return contenders
+
+
+def _linear_then_gelu(x: Any, weight: Any, bias: Any) -> Any:
+    return torch.nn.functional.gelu(torch.addmm(bias, x, weight))
+
+
+def _timed(case: Case, rounds: int) -> tuple[float, float, float]:
+    """Our seconds, the peer's, and the median ratio of a round, since a hot card slows both."""
+    torch.set_float32_matmul_precision("highest")
+    ours, theirs = samples_in_turn(dict(zip("ab", _contenders(case), strict=True)), rounds, calls=5).values()
+    ratios = (y / x for x, y in zip(ours, theirs, strict=True))
+    return statistics.median(ours), statistics.median(theirs), statistics.median(ratios)
+
+
+def _teraflops(case: Case, seconds: float) -> str:
+    return f"{2 * math.prod(case.shape) / seconds / 1e12:.{1 if case.dtype == F32 or case.shape[0] < 2000 else 0}f}"
+
+
+def measure(case: Case) -> dict[str, str]:
+    ours, theirs, ratio = _timed(case, rounds=25)
+    return {
+        "Workload": case.name,
+        "warpsimd µs": f"{ours * 1e6:.0f}",
+        "TFLOP/s": _teraflops(case, ours),
+        "cuBLAS µs": f"{theirs * 1e6:.0f}",
+        "Ratio": f"{ratio:.3f}",
+        "Target": f"{case.target} {'met' if ratio >= case.target else 'MISSED'}" if case.target else "",
+    }
+
+
+def squares() -> list[dict[str, str]]:
+    rows = [{"Side": str(side)} for side in SIDES]
+    for dtype, name in NAMES.items():
+        for side, row in zip(SIDES, rows, strict=True):
+            ours, theirs, _ = _timed(Case(dtype, (side,) * 3), rounds=5)
+            row |= {
+                f"{name}, {who} µs": f"{x * 1e6:.1f}" for who, x in (("warpsimd", ours), ("cuBLAS", theirs))
+            }
+    return rows
+
+
+def plot(rows: list[dict[str, str]], path: Path) -> None:
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    for axes, name in zip(figure.subplots(1, 2), NAMES.values(), strict=True):
+        for who, color, width in (("warpsimd", "C0", 2.5), ("cuBLAS", "C1", 1)):
+            speeds = {
+                side: 2 * side**3 / float(row[f"{name}, {who} µs"]) / 1e6
+                for side, row in zip(SIDES, rows, strict=True)
+            }
+            for parity, style in ((0, "-"), (1, ":")):
+                sides = [side for side in SIDES if side % 2 == parity]
+                label = f"{who}, {('even', 'odd')[parity]} sides"
+                axes.plot(
+                    sides,
+                    [speeds[x] for x in sides],
+                    style,
+                    marker=".",
+                    color=color,
+                    linewidth=width,
+                    label=label,
+                )
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:.0f}")
+        axes.set(title=name, xlabel="side of the square matrices", ylabel="TFLOP/s", ylim=0)
+        axes.legend(loc="upper left")
+    figure.savefig(path, dpi=100)

@@ -1,0 +1,119 @@
+"""Four matrix products, each with one more idea. On a GPU they are timed beside cuBLAS, which CuPy must find."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+import warpsimd as ws
+from warpsimd import Simd, View, f16, f32
+from warpsimd.experimental import copy_async, mbarrier, mma, shared
+from warpsimd.kernels import matmul
+
+
+@ws.kernel
+def naive(a: View, b: View, out: View) -> None:
+    """A lane for each element. Every multiply-add takes two loads from the arrays."""
+    V = Simd[f32, Literal[32]]
+    row, column, total = ws.block_id(1) * 32 + ws.warp_in_block(), ws.block_id(0) * 32, V.splat(0)
+    if row < out.shape[0]:
+        for k in range(a.shape[1]):
+            total = V.load(b[k, column:]).mul_add(a[row, k], total)
+        total.store(out[row, column:])
+
+
+@ws.kernel
+def tiled(a: View, b: View, out: View) -> None:
+    """A block brings 32x32 tiles into shared memory, so that each load from an array serves 32 times."""
+    V, warp = Simd[f32, Literal[32]], ws.warp_in_block()
+    row, column, total = ws.block_id(1) * 32 + warp, ws.block_id(0) * 32, V.splat(0)
+    a_tile, b_tile = ws.shared(f32, (32, 32)), ws.shared(f32, (32, 32))
+    for first in range(0, a.shape[1], 32):
+        V.load(a[row:, first:], shape=(1, 32)).store(a_tile[warp])
+        V.load(b[first + warp :, column:], shape=(1, 32)).store(b_tile[warp])
+        ws.barrier()
+        for k in range(32):
+            total = V.load(b_tile[k]).mul_add(a_tile[warp, k], total)
+        ws.barrier()
+    total.store(out[row:, column:], shape=(1, 32))
+
+
+@ws.kernel
+def coarsened(a: View, b: View, out: View) -> None:
+    """A warp keeps 16 rows of 128 sums in registers, so that each load from a tile serves 4 or 16 times."""
+    Row, Part, top = Simd[f32, Literal[128]], Simd[f32, Literal[256]], ws.warp_in_block() * 16
+    row, column, totals = ws.block_id(1) * 128 + top, ws.block_id(0) * 128, [Row.splat(0)] * 16
+    a_tile, b_tile, k_mine = ws.shared(f32, (128, 16)), ws.shared(f32, (16, 128)), ws.warp_in_block() * 2
+    for first in range(0, a.shape[1], 16):
+        Part.load(a[row:, first:], shape=(16, 16)).store(a_tile[top:], shape=(16, 16))
+        Part.load(b[first + k_mine :, column:], shape=(2, 128)).store(b_tile[k_mine:], shape=(2, 128))
+        ws.barrier()
+        for k in range(16):
+            b_row = Row.load(b_tile[k])
+            totals = [b_row.mul_add(a_tile[top + i, k], total) for i, total in enumerate(totals)]
+        ws.barrier()
+    for i, total in enumerate(totals):
+        total.store(out[row + i :, column:], shape=(1, 128))
+
+
+@ws.kernel
+def tensor_cores(a: View, b: View, out: View) -> None:
+    """One call multiplies a warp's 64x64 part, while the next tiles are on their way."""
+    a_tiles, b_tiles = shared(f16, (2, 128, 64), swizzle=128), shared(f16, (2, 64, 128), swizzle=128)
+    full, total = mbarrier(1, 2), Simd[f32, Literal[4096]].splat(0)
+    row, column = ws.block_id(1) * 128, ws.block_id(0) * 128
+    top, left = ws.warp_in_block() // 2 * 64, ws.warp_in_block() % 2 * 64
+    steps = ws.cdiv(a.shape[1], 64)
+    for coming in range(steps + 1):
+        if coming < steps and ws.warp_in_block() == 0:
+            copy_async(a_tiles[coming % 2], a[row:, coming * 64 :], full[coming % 2])
+            copy_async(b_tiles[coming % 2], b[coming * 64 :, column:], full[coming % 2])
+            full[coming % 2].arrive()
+        if coming > 0:
+            phase, stage = divmod(coming - 1, 2)
+            full[stage].wait(phase)
+            total = mma(a_tiles[stage, top : top + 64], b_tiles[stage, :, left : left + 64], total)
+        ws.barrier()
+    total.cast(f16).store(out[row + top :, column + left :], shape=(64, 64))
+
+
+def in_tiles(kernel: Any, side: int, warps: int, a: Any, b: Any, out: Any) -> None:
+    kernel[(ws.cdiv(out.shape[1], side), ws.cdiv(out.shape[0], side)), warps](a, b, out)
+
+
+STEPS: list[tuple[str, Any, Callable[..., Any]]] = [
+    ("naive", np.float32, partial(in_tiles, naive, 32, 32)),
+    ("tiled", np.float32, partial(in_tiles, tiled, 32, 32)),
+    ("coarsened", np.float32, partial(in_tiles, coarsened, 128, 8)),
+    ("kernels.matmul", np.float32, matmul),
+    ("tensor cores", np.float16, partial(in_tiles, tensor_cores, 128, 4)),
+    ("kernels.matmul", np.float16, matmul),
+]
+
+
+def speeds(multiply: Callable[..., Any], dtype: Any, side: int = 4096) -> str:
+    import cupy
+    from cupyx.profiler import benchmark
+
+    a, b, out = cupy.random.default_rng(0).standard_normal((3, side, side), np.float32).astype(dtype)
+
+    def teraflops(function: Callable[..., Any]) -> float:
+        timing = benchmark(lambda: [function(a, b, out=out) for _ in range(10)], n_repeat=3, n_warmup=1)
+        return 10 * 2 * side**3 / float(np.median(timing.gpu_times)) / 1e12
+
+    return f"; {teraflops(multiply):.1f} TFLOP/s, against {teraflops(cupy.matmul):.1f} for cuBLAS"
+
+
+def main() -> None:
+    rng = np.random.default_rng(0)
+    for name, dtype, multiply in STEPS:
+        a, b = (rng.integers(-3, 4, shape).astype(dtype) for shape in [(133, 75), (75, 141)])
+        with ws.backend("cuda" if ws.has_gpu() else "emulator"):
+            multiply(a, b, out=(out := np.full((133, 141), np.nan, dtype)))
+        np.testing.assert_array_equal(out, a.astype(float) @ b.astype(float))  # small integers sum exactly
+        print(f"{name}, {np.dtype(dtype)}: matches NumPy{speeds(multiply, dtype) if ws.has_gpu() else ''}")
+
+
+if __name__ == "__main__":
+    main()

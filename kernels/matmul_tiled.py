@@ -1,0 +1,142 @@
+"""Products in which a block takes one tile, and each of its warps both loads and multiplies.
+
+A warp's part is multiplied in the registers of its lanes, or for f16 and bf16 by `mma`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import warpsimd as ws
+from warpsimd import Const, Simd, View, f32, i32
+from warpsimd.experimental import mma
+from warpsimd.kernels.arrays import accumulator
+from warpsimd.kernels.epilogues import (
+    PIECE,
+    Epilogue,
+    Extras,
+    finished,
+    from_corner,
+    multiply_add,
+    pieces,
+    store_tile,
+    vector_of,
+)
+from warpsimd.kernels.ring import Ring, Tiling
+
+RUN = 4  # neighbours that a lane reads at once
+LANES_DOWN, LANES_ACROSS = 4, 8
+
+
+class Split(NamedTuple):
+    """Of a block's tile among its warps."""
+
+    rows: int
+    columns: int
+    fillers: int  # warps that share the loads of one step; the groups take turns
+
+    def warps(self, tiling: Tiling) -> int:
+        return tiling.rows // self.rows * (tiling.columns // self.columns)
+
+
+# Each with its speed on an H100, relative to the first.
+IN_LANES = {
+    (Tiling(128, 256, 16, 4, None), Split(32, 128, 1)): 1.0,
+    (Tiling(128, 128, 16, 4, None), Split(32, 128, 1)): 0.95,
+    (Tiling(128, 64, 16, 4, None), Split(32, 64, 1)): 0.8,
+    (Tiling(32, 64, 16, 4, None), Split(16, 32, 1)): 0.4,
+}
+BY_MMA = {
+    (Tiling(128, 128, 64, 3, 128), Split(64, 64, 4)): 1.0,
+    (Tiling(64, 64, 64, 4, 128), Split(16, 32, 8)): 0.5,
+}
+
+
+class InLanes:
+    """The lanes form a grid. Each sums every 4th row, and a run of columns out of every 32."""
+
+    def __init__(self, T: Any, split: Split) -> None:
+        self.down, self.across = split.rows // LANES_DOWN, split.columns // (LANES_ACROSS * RUN)
+        self.sums = [Simd[accumulator(T), 32 * self.down * self.across].splat(0)] * RUN
+
+    def rows(self) -> Simd:
+        # Neighbouring lanes read the same row or the same columns, which halves the cost of both loads.
+        index = Simd[i32, 32 * self.down].iota()
+        return index % 2 + index // 16 * 2
+
+    def columns(self) -> Simd:
+        index = Simd[i32, 32 * self.across].iota()
+        return (index // 2 % LANES_ACROSS + index // 32 * LANES_ACROSS) * RUN
+
+    def spread(self, by_row: Simd | None = None, by_column: Simd | None = None) -> Simd:
+        """Repeats a lane's values to match its sums. No element leaves its lane, so this costs nothing."""
+        places = np.arange(len(x := by_column if by_row is None else by_row))
+        places = places.reshape((1, -1, 32) if by_row is None else (-1, 1, 32))
+        return x.swizzle(np.broadcast_to(places, (self.down, self.across, 32)).ravel())
+
+    def add(self, a: View, b: View, depth: int) -> None:
+        rows, columns = self.rows(), self.columns()
+        for first in range(0, depth, RUN):
+            for k, left in enumerate(Simd[a.dtype, len(rows)].gather(a, (rows, first), run=RUN), first):
+                left, rights = (
+                    self.spread(by_row=left),
+                    Simd[b.dtype, len(columns)].gather(b, (k, columns), run=RUN),
+                )
+                self.sums = [
+                    multiply_add(left, self.spread(by_column=x), y)
+                    for x, y in zip(rights, self.sums, strict=True)
+                ]
+
+    def store(self, out: View, epilogue: Epilogue, extras: Extras) -> None:
+        """A row at a time, as an epilogue's temporaries for all of them would not fit in registers."""
+        columns, width = self.columns(), 32 * self.across
+        rows = self.spread(by_row=self.rows())
+        for first in range(0, len(rows), width):
+            places, sums = (rows.extract(first, width), columns), [x.extract(first, width) for x in self.sums]
+            runs = [
+                vector_of(x, width).gather(x, places, True, run=RUN) if isinstance(x, View) else [x] * RUN
+                for x in extras
+            ]
+            results = [finished(epilogue, out.dtype, *operands) for operands in zip(sums, *runs, strict=True)]
+            ws.scatter_run(results, out, places, unique=True)
+
+
+class ByMma:
+    def __init__(self, T: Any, split: Split) -> None:
+        self.columns, self.sums = split.columns, Simd[f32, split.rows * split.columns].splat(0)
+
+    def add(self, a: View, b: View, depth: int) -> None:
+        self.sums = mma(a, b, self.sums)
+
+    def store(self, out: View, epilogue: Epilogue, extras: Extras) -> None:
+        for row, column, piece in pieces(self.sums, self.columns):
+            store_tile(piece, (PIECE, PIECE), np.s_[row:, column:], out, epilogue, extras)
+
+
+@ws.kernel
+def multiply(
+    a: View, b: View, out: View, tiling: Const[Tiling], split: Const[Split], epilogue: Epilogue, *extras: Any
+) -> None:
+    warp, warps = ws.warp_in_block(), ws.warps_per_block()
+    ring, part = (
+        Ring(a.dtype, tiling, split.fillers, warps),
+        (ByMma if tiling.swizzle else InLanes)(a.dtype, split),
+    )
+    batch, row, column = tiling.locate(ws.block_id(), out.shape)
+    a, b = a[*batch, row:], b[*batch, :, column:]
+    down, across = divmod(warp, tiling.columns // split.columns)
+    top, left = down * split.rows, across * split.columns
+    # With a stage to spare, a filler seldom has to wait for the slowest reader.
+    steps, ahead = ws.cdiv(a.shape[1], tiling.depth), tiling.stages - (2 if tiling.stages > 3 else 1)
+
+    for coming in range(steps + ahead):
+        if coming < steps and coming % (warps // split.fillers) == warp // split.fillers:
+            k = coming * tiling.depth
+            ring.fill(coming, a[:, k:], b[k:], warp % split.fillers)
+        if coming >= ahead:
+            step = max(coming - ahead, 0)
+            a_tile, b_tile = ring.read(step)
+            part.add(a_tile[top : top + split.rows], b_tile[:, left : left + split.columns], tiling.depth)
+            ring.release(step)
+    corner = (*batch, slice(row + top, None), slice(column + left, None))
+    part.store(out[corner], epilogue, from_corner(corner, extras))

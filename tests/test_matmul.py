@@ -1,0 +1,390 @@
+import math
+
+import numpy as np
+import pytest
+from support import assert_same_bits, each_dtype, placed
+from tensor_support import BF16, F16, F32, F64, assert_close, layouts, normal, wide
+
+import warpsimd as ws
+from warpsimd import kernels
+from warpsimd.kernels import Linear, Tensor, linear, matmul, matmul_choice, matmul_hopper, matmul_tiled
+from warpsimd.program import Program
+
+# "python" takes seconds for each tile, so it gets the small cases alone.
+fast_backends = pytest.mark.parametrize(
+    "backend", ["emulator", "lowered", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+def operands(a_shape, b_shape, dtype):
+    return placed(normal(a_shape, dtype, 1)), placed(normal(b_shape, dtype, 1, seed=1))
+
+
+def assert_is_product(result, a, b):
+    """Halves may be off by their last place, and beyond that only as much as sums in f32 can be."""
+    exact, magnitude = wide(a) @ wide(b), abs(wide(a)) @ abs(wide(b))
+    assert_close(result, exact, a.dtype, abs(exact) + magnitude * (1e-3 if a.itemsize == 2 else 0.1))
+
+
+def check(a, b):
+    """Against f64, and bit for bit against the emulator on another layout."""
+    assert_is_product(result := matmul(a, b), a, b)
+    with ws.backend("emulator"):
+        assert_same_bits(result, matmul(layouts(a)[0], layouts(b)[a.size % 2]))
+    return result
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """For each launch that is traced, the ops that tell the kernels apart, or else its name."""
+    names, run = [], Program.run
+
+    def recording(program, *args):
+        products = {
+            ("mma", "wgmma")[op.attrs["together"]] for op in program.function.body.walk() if op.name == "mma"
+        }
+        names.append(products.pop() if products else program.function.name)
+        return run(program, *args)
+
+    monkeypatch.setattr(Program, "run", recording)
+    return names
+
+
+@each_dtype([F32, BF16])
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((4, 9, 33), (33, 21)),
+        ((3, 1, 3, 2), (1, 3, 2, 3)),
+        ((9, 40), (40, 40)),
+        ((5,), (5,)),
+        ((300,), (300,)),
+        ((300,), (300, 9)),
+        ((9, 300), (300,)),
+        ((2, 1, 3, 35), (35,)),
+        ((35,), (2, 1, 35, 9)),
+        ((1, 1), (1, 1, 1)),
+    ],
+)
+def test_shapes_follow_numpy(backend, dtype, a_shape, b_shape):
+    check(*operands(a_shape, b_shape, dtype))
+
+
+@each_dtype([F32, BF16])
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((0, 3), (3, 4)),
+        ((2, 0), (0, 4)),
+        ((40, 0), (0, 40)),
+        ((40, 0), (0,)),
+        ((0,), (0,)),
+        ((0, 2, 3), (1, 3, 4)),
+        ((2, 3), (0, 3, 0)),
+    ],
+)
+def test_empty_axes(backend, dtype, a_shape, b_shape):
+    a, b = operands(a_shape, b_shape, dtype)
+    assert_same_bits(matmul(a, b), (wide(a) @ wide(b)).astype(dtype))
+
+
+def padded(x):
+    """With rows that TMA can address, and NaN after them."""
+    whole = placed(np.full((*x.shape[:-1], x.shape[-1] // 8 * 8 + 8), np.nan, x.dtype))
+    whole[..., : x.shape[-1]] = x
+    return whole[..., : x.shape[-1]]
+
+
+TILINGS = [
+    *((F32, x) for x in matmul_tiled.IN_LANES),
+    *((F16, x) for x in matmul_tiled.BY_MMA),
+    *((BF16, (x, None)) for x in matmul_hopper.TILINGS),
+]
+
+
+@fast_backends
+@pytest.mark.parametrize(
+    ("dtype", "plan"), TILINGS, ids=lambda x: str(x if isinstance(x, np.dtype) else x[0][:3])
+)
+def test_sizes_around_the_edges_of_each_tile(backend, dtype, plan):
+    (tiling, split), depth = plan, plan[0].depth
+    for m, n, k in [(-1, 1, depth + 1), (1, -1, depth - 1), (0, 0, depth * (tiling.stages + 1))]:
+        a, b = map(padded, operands((tiling.rows + m, k), (k, tiling.columns + n), dtype))
+        out = padded(np.zeros((len(a), b.shape[1]), dtype))
+        if split:
+            matmul_tiled.multiply[tiling.total(out.shape), split.warps(tiling)](
+                a, b, out, tiling, split, None
+            )
+        else:
+            matmul_hopper.multiply[1, matmul_hopper.warps(tiling)](a, b, out, tiling, None)
+        assert_is_product(out, a, b)
+        assert np.isnan(
+            out.base.view(np.uint8)[-out.base.ctypes.data % 16 :][: len(out) * out.strides[0]]
+            .view(dtype)
+            .reshape(len(out), -1)[:, out.shape[1] :]
+            .astype(F32)
+        ).all()
+        with ws.backend("emulator"):
+            assert_same_bits(out, matmul(a, b))
+
+
+@fast_backends
+@pytest.mark.parametrize(
+    ("capability", "dtype", "a_shape", "b_shape", "kernel"),
+    [
+        (90, F32, (2, 70, 83), (2, 83, 67), "multiply"),
+        (90, F16, (2, 70, 83), (2, 83, 67), "mma"),
+        (90, F16, (3, 1, 70, 88), (2, 88, 72), "wgmma"),
+        (90, BF16, (1100, 8), (8, 129), "mma"),
+        (90, BF16, (1100, 8), (8, 136), "wgmma"),
+        (90, BF16, (2, 2, 2, 2, 8, 40), (2, 1, 1, 2, 40, 8), "mma"),
+        (86, BF16, (70, 328), (328, 72), "mma"),
+        (86, F32, (70, 84), (84, 68), "multiply"),
+        (75, F16, (70, 88), (88, 72), "multiply"),
+        (75, F64, (70, 88), (88, 72), "multiply"),
+        (90, F32, (7, 32, 32), (7, 32, 17), "_tiny"),
+        (90, F16, (3, 67, 1031), (3, 1031, 1), "_along"),
+        (90, F16, (3, 1, 1031), (3, 1031, 67), "_across"),
+        (90, F32, (1, 3), (3, 131), "_across"),
+        (90, F32, (131, 3), (3, 1), "_along"),
+    ],
+)
+def test_each_card_and_shape_gets_its_kernel(
+    backend, pretend, launched, capability, dtype, a_shape, b_shape, kernel
+):
+    pretend(capability)
+    check(*operands(a_shape, b_shape, dtype))
+    assert launched[0] == kernel
+
+
+@fast_backends
+@each_dtype([F32, BF16])
+def test_transposed_sliced_and_broadcast_operands(backend, dtype):
+    a, b = operands((2, 72, 80), (2, 80, 88), dtype)
+    wanted = check(a, b)
+    a_flipped, b_flipped = (placed(x.swapaxes(1, 2)).swapaxes(1, 2) for x in (a, b))
+    for left, right in [
+        (a_flipped, b),
+        (a, b_flipped),
+        (a_flipped, b_flipped),
+        (layouts(a)[1], placed(b, 1)),
+    ]:
+        assert_same_bits(matmul(left, right), wanted)
+    assert_same_bits(matmul(a[::-1], b[::-1]), wanted[::-1])
+    assert_same_bits(matmul(np.broadcast_to(a[0], a.shape), b)[0], wanted[0])
+
+
+@fast_backends
+@each_dtype([F32, BF16])
+def test_large_operands_are_repacked_for_tma(backend, monkeypatch, launched, dtype):
+    monkeypatch.setattr(matmul_choice, "WORTH_REPACKING", 1)
+    check(*operands((70, 83), (83, 67), dtype))
+    assert launched[2] == ("multiply" if dtype == F32 else "wgmma")
+
+
+@fast_backends
+@pytest.mark.parametrize(
+    ("dtype", "m", "depth", "n"), [(F32, 1, 40_001, 1), (BF16, 3, 2**15, 1), (F32, 5, 8200, 3)]
+)
+def test_a_long_sum_is_cut_into_spans(backend, launched, dtype, m, depth, n):
+    a, b = operands((m, depth), (depth, n), dtype)
+    result = check(a, b)
+    assert "finished" in launched
+    assert_same_bits(matmul(a, b, epilogue=scaled, extras=(2,)), result + result)
+
+
+@pytest.mark.parametrize("backend", ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+def test_more_batches_than_a_grid_has_rows(backend):
+    a, b = operands((70_001, 2, 3), (70_001, 3, 2), F32)
+    assert_is_product(matmul(a, b), a, b)
+
+
+@fast_backends
+@each_dtype([np.int8, np.uint16, np.int32, np.int64, F64, bool])
+def test_other_types(backend, dtype):
+    for shapes in [((35, 37), (37, 34)), ((2, 3, 4), (2, 4, 5)), ((37,), (37, 34))]:
+        a, b = (
+            x.astype(dtype)
+            for x in (
+                normal(shapes[0], np.int64, 0.7 if dtype == bool else 99),
+                normal(shapes[1], np.int64, 0.7 if dtype == bool else 99, seed=1),
+            )
+        )
+        assert_same_bits(matmul(a, b), a @ b)
+
+
+def test_mixed_types_are_promoted(backend):
+    a, b = normal((3, 4), np.int16), normal((4, 5), F16)
+    assert_same_bits(matmul(a, b), matmul(a.astype(F32), b.astype(F32)))
+    assert matmul(b.T, b.astype(BF16)).dtype == F32
+
+
+@fast_backends
+@each_dtype([F32, F16])
+@pytest.mark.parametrize(("m", "n"), [(5, 6), (40, 40), (1, 40), (40, 1)])
+@np.errstate(all="ignore")
+def test_infinities_and_nan_stay_in_their_rows_and_columns(backend, dtype, m, n):
+    a, b = operands((m, 24 if m == 5 else 40), (24 if m == 5 else 40, n), dtype)
+    a[-1, -1], b[0, 0] = (np.inf if m > 1 else 1), (np.nan if n > 1 else 1)
+    exact = (wide(a)[:, :, None] * wide(b)).sum(1)
+    assert_close(matmul(a, b), exact, dtype, 10)
+
+
+def test_f32_keeps_all_its_bits(backend):
+    x = normal((33, 33))
+    assert_same_bits(matmul(x, np.eye(33, dtype=F32)), x)
+
+
+def scaled(x, factor):
+    return x * factor
+
+
+def gated(x, rows, columns, keep, shift):
+    return keep.select(x * rows + columns, shift)
+
+
+@fast_backends
+@pytest.mark.parametrize(
+    ("dtype", "a_shape", "b_shape"),
+    [
+        (F32, (2, 19, 40), (40, 67)),
+        (BF16, (2, 19, 40), (40, 72)),
+        (BF16, (2, 19, 40), (2, 40, 67)),
+        (F16, (3, 5, 7), (3, 7, 9)),
+        (F32, (2, 1, 40), (2, 40, 67)),
+        (F32, (67, 40), (40, 1)),
+    ],
+)
+def test_an_epilogue_with_extras(backend, dtype, a_shape, b_shape):
+    a, b = (normal(x, np.int8, 2).astype(dtype) for x in (a_shape, b_shape))
+    exact = wide(a) @ wide(b)
+    extras = (
+        normal((*exact.shape[:-1], 1), np.int8).astype(dtype),
+        normal(b_shape[-1], np.int8).astype(dtype),
+        normal(exact.shape, bool),
+    )
+    wanted = np.where(extras[2], exact * wide(extras[0]) + wide(extras[1]), 0.5)
+    assert_same_bits(matmul(a, b, epilogue=gated, extras=(*extras, 0.5)) + 0, wanted.astype(dtype) + 0)
+
+
+def test_out_may_be_an_operand_an_extra_or_have_gaps(backend):
+    a, b = operands((9, 9), (9, 9), F32)
+    wanted, (_, gapped) = matmul(a, b), layouts(np.zeros_like(a))
+    assert matmul(a, b, out=gapped) is gapped
+    assert_same_bits(gapped, wanted)
+    assert_same_bits(matmul(a, b, epilogue=scaled, extras=(gapped,), out=gapped), wanted * wanted)
+    assert_same_bits(matmul(a, b, out=a), wanted)
+
+
+def test_tensors_and_the_operator():
+    a, b = operands((3, 4), (4, 2), F32)
+    for result in (Tensor(a) @ Tensor(b), a @ Tensor(b), Tensor(a) @ b, Tensor(a).matmul(b)):
+        assert_same_bits(result.array, matmul(a, b))
+    assert_same_bits(matmul(a, b, epilogue=scaled, extras=[Tensor(b[0])]), matmul(a, b) * b[0])
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape", "cause"),
+    [
+        ((2, 3), (4, 5), "3 elements"),
+        ((3,), (4,), "the second 4"),
+        ((2, 3, 4), (5, 4, 3), "batch axes"),
+        ((), (3,), "one axis"),
+    ],
+)
+def test_mismatched_shapes_are_both_named(a_shape, b_shape, cause):
+    with pytest.raises(ValueError, match=cause) as caught:
+        matmul(np.ones(a_shape), np.ones(b_shape))
+    assert f"{a_shape} and {b_shape}" in str(caught.value)
+
+
+def test_other_bad_calls():
+    x = normal((3, 3))
+    for error, message, call in [
+        (TypeError, "`b` must be", lambda: matmul(x, [1, 2, 3])),
+        (ValueError, r"`out` has shape \(3,\)", lambda: matmul(x, x, out=x[0])),
+        (TypeError, "`epilogue` is a function", lambda: matmul(x, x, epilogue="relu")),
+        (TypeError, "`epilogue` is a function", lambda: matmul(x, x, extras=(x,))),
+        (TypeError, "a tuple", lambda: matmul(x, x, epilogue=scaled, extras=x)),
+        (TypeError, r"`extras\[0\]` must be", lambda: matmul(x, x, epilogue=scaled, extras=("2",))),
+        (
+            ValueError,
+            r"`extras\[0\]` has shape \(2,\)",
+            lambda: matmul(x, x, epilogue=scaled, extras=(x[0, :2],)),
+        ),
+        (TypeError, "returns a vector, not NoneType", lambda: matmul(x, x, epilogue=lambda v: None)),
+        (ws.CompileError, "each element alone", lambda: matmul(x, x, epilogue=lambda v: v - v.reduce_max())),
+        (ValueError, "one of relu, gelu", lambda: linear(x, x, activation="swish")),
+        (TypeError, "a name or a function", lambda: linear(x, x, activation=3)),
+        (ValueError, r"\[in, out\]", lambda: linear(x, x[0])),
+        (ValueError, r"a bias of shape \(3,\), not \(3, 3\)", lambda: linear(x, x, x)),
+        (TypeError, "the product is int32", lambda: linear(x.astype(np.int32), x.astype(np.int32), x[0])),
+        (ValueError, "at least one input", lambda: Linear(0, 3)),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+
+
+ACTIVATIONS = [
+    (None, lambda x: x),
+    ("relu", lambda x: np.maximum(x, 0)),
+    (kernels.relu, lambda x: np.maximum(x, 0)),
+    ("gelu", lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))),
+    ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
+    ("tanh", np.tanh),
+    (lambda x: x * x, np.square),
+]
+
+
+@each_dtype([F32, BF16])
+@pytest.mark.parametrize(("activation", "reference"), ACTIVATIONS)
+def test_linear(backend, dtype, activation, reference):
+    (x, weight), bias = operands((2, 5, 7), (7, 9), dtype), normal(9, dtype, 1)
+    for given, shift in [(bias, wide(bias)), (None, 0)]:
+        wanted = reference(wide(x) @ wide(weight) + shift)
+        assert_close(linear(x, weight, given, activation), wanted, dtype, abs(wanted) + 0.1)
+
+
+def test_a_layer_is_he_initialised_from_its_seed():
+    layer, x = Linear(200, 300, seed=5), normal((3, 200))
+    weight = layer.weight.array
+    assert (weight.shape, weight.dtype, repr(layer)) == ((200, 300), F32, "Linear(200, 300)")
+    assert abs(weight.mean()) < 2e-3 and weight.var() == pytest.approx(2 / 200, rel=0.03)
+    assert_same_bits(layer.bias.array, np.zeros(300, F32))
+    assert_same_bits(Linear(200, 300, seed=5).weight.array, weight)
+    assert (Linear(200, 300, seed=6).weight.array != weight).any()
+    layer.bias[...] = 1
+    assert_close(layer(x, "relu"), np.maximum(wide(x) @ wide(weight) + 1, 0), F32, 10)
+    assert type(layer.to(BF16)(Tensor(x[0]).to(BF16))) is Tensor and layer.bias.dtype == BF16
+
+
+@pytest.mark.gpu
+@each_dtype([F32, F16, BF16])
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((4100, 1032), (1032, 2056)),
+        ((1999, 777), (777, 3001)),
+        ((70_000, 33, 8), (70_000, 8, 8)),
+        ((130, 70_001), (70_001, 72)),
+        ((5000,), (5000, 9001)),
+    ],
+)
+def test_large_products_repeat_and_have_the_emulators_bits(cupy, dtype, a_shape, b_shape):
+    a, b = operands(a_shape, b_shape, dtype)
+    results = [matmul(cupy.asarray(a), cupy.asarray(b)).get() for _ in range(3)]
+    assert_is_product(results[0], a, b)
+    assert_same_bits(results[1], results[0])
+    assert_same_bits(results[2], results[0])
+    if a.ndim == 2 and len(b) < 2000:
+        assert_same_bits(results[0][-40:, -40:], matmul(a[-40:], b[:, -40:]))
+
+
+@pytest.mark.gpu
+def test_torch_tensors():
+    torch = pytest.importorskip("torch")
+    x, weight, bias = (
+        torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in [(3, 50, 64), (72, 64), (72,)]
+    )
+    wanted = torch.nn.functional.linear(x.double(), weight.double(), bias.double()).relu()
+    torch.testing.assert_close(linear(x, weight.T, bias, "relu"), wanted.bfloat16())

@@ -1,0 +1,35 @@
+"""What a program may ask before it chooses among its kernels."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warpsimd import gpu
+from warpsimd.arrays import is_array
+from warpsimd.backends import named_backend
+from warpsimd.ir import HOPPER, MAX_SHARED_BYTES
+
+
+class Card(NamedTuple):
+    capability: int  # 90 for sm_90
+    multiprocessors: int
+    shared_bytes: int  # the most that a block can have
+
+
+H100 = Card(HOPPER, 132, MAX_SHARED_BYTES)
+
+
+def card(array: Any) -> Card:
+    """The GPU that a kernel on this array would run on. The CPU backends stand in for an H100."""
+    if not is_array(array):
+        raise TypeError(f"card() takes a NumPy or CuPy array, not {type(array).__name__}")
+    on_host = isinstance(array, np.ndarray)
+    if (named_backend() or ("emulator" if on_host else "cuda")) != "cuda":
+        return H100
+    return _of_device(gpu.current_device() if on_host else array.data.device_id)
+
+
+@cache
+def _of_device(device: int) -> Card:
+    return Card(gpu.capability(device), gpu.multiprocessors(device), gpu.shared_limit(device))

@@ -1,0 +1,123 @@
+"""Matrix products on the tensor cores."""
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from warpsimd.dtypes import BOOL, F32, HALVES, NAMES
+from warpsimd.errors import CompileError, Where, user_frame
+from warpsimd.experimental.copies import as_pending
+from warpsimd.experimental.tiles import Tile
+from warpsimd.ids import warp_in_block, warps_per_block
+from warpsimd.ir import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, WARPGROUP, WIDEST_ACCESS, Constant, Type, Value
+from warpsimd.operands import Operand, wrap
+from warpsimd.tracing import apply, apply_all, current
+from warpsimd.views import View, as_index
+
+WIDEST_WGMMA = 256
+_ALWAYS = Constant.scalar(True, BOOL)
+_UNFINISHED = "the tensor cores may still be adding to this accumulator: read it as wgmma_wait(acc)"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Accumulator:
+    """A `Simd[f32, 16 * n]` that `wgmma` adds to. Only `wgmma_wait` can read it."""
+
+    _sums: Any
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise CompileError(_UNFINISHED)
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+    __neg__ = __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __array__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("_") else CompileError(_UNFINISHED)
+
+    def __repr__(self) -> str:
+        return "Accumulator(...)"
+
+
+def _operands(name: str, a: View, b: View) -> tuple[Tile, Tile]:
+    left, right = Tile.of(a, f"`a` of {name}"), Tile.of(b, f"`b` of {name}")
+    if left.dtype != right.dtype or left.dtype not in HALVES:
+        raise CompileError(
+            f"{name} takes two tiles of f16 or two of bf16, not {NAMES[left.dtype]} and {NAMES[right.dtype]}"
+        )
+    (m, k), (other_k, n) = left.shape, right.shape
+    if k != other_k or m % MMA_ROWS or k % MMA_DEPTH or n % 8:
+        raise CompileError(
+            f"{name} takes tiles of m x k and k x n, with m and k multiples of 16 and n of 8, not {m}x{k} and "
+            f"{other_k}x{n}. A slice has a constant length if it is written [i : i + n]"
+        )
+    return left, right
+
+
+def _product(a: Tile, b: Tile, starts: list[Value], quarter: Value, sums: Any, together: bool) -> Any:
+    m, (k, n) = MMA_ROWS if together else a.shape[0], b.shape
+    if not (isinstance(sums, Operand) and sums._value.type == Type(F32, m * n)):
+        shown = sums._value.type if isinstance(sums, Operand) else type(sums).__name__
+        raise CompileError(f"a warp's {m}x{n} sums are a Simd[f32, {m * n}], not {shown}")
+    operands = a.view._buffer, starts[0], b.view._buffer, starts[1], quarter, sums._value
+    attrs = {"dtype": a.dtype, "shape": (m, n, k), "a_strides": a.strides, "b_strides": b.strides}
+    return wrap(apply("mma", _ALWAYS, *operands, **attrs, together=together))
+
+
+def _start_of_aligned_rows(tile: Tile) -> Value:
+    run = WIDEST_ACCESS // tile.dtype.itemsize
+    rule = "the rows or the columns of a tile for mma must lie along memory, and be aligned to 16 bytes"
+    if min(tile.strides) != 1 or max(tile.strides) % run:
+        raise CompileError(f"{rule}, but these have the strides {tile.strides}")
+    return tile.start(tile.view._offset & run - 1 == 0, rule)
+
+
+def mma(a: View, b: View, acc: Any) -> Any:
+    """`acc + a @ b`, by one warp, for tiles of m x k and k x n. `acc` is a row-major `Simd[f32, m * n]`."""
+    left, right = _operands("mma", a, b)
+    starts = [_start_of_aligned_rows(tile) for tile in (left, right)]
+    return _product(left, right, starts, Constant.scalar(0), acc, together=False)
+
+
+def _start_in_panel(tile: Tile) -> Value:
+    pitch, panel = (tile.buffer.swizzled_row or 0) // tile.dtype.itemsize, PANEL_BYTES // tile.dtype.itemsize
+    if sorted(tile.strides) != [1, pitch]:
+        raise CompileError("wgmma takes slices, or their transposes, of shared(T, shape, swizzle=128)")
+    is_placed = tile.view._offset & (7 * pitch | panel - 1) == 0
+    return tile.start(is_placed, f"a tile for wgmma starts at a multiple of 8 rows and of {panel} columns")
+
+
+def wgmma(a: View, b: View, acc: Accumulator) -> Accumulator:
+    """Starts `acc + a @ b` for tiles of 64 x k and k x n. Four warps call it together, and each gets 16 rows."""
+    left, right = _operands("wgmma", a, b)
+    if left.shape[0] != WARPGROUP * MMA_ROWS or right.shape[1] > WIDEST_WGMMA:
+        raise CompileError(
+            f"wgmma takes 64 rows and up to {WIDEST_WGMMA} columns, not {left.shape[0]} and {right.shape[1]}"
+        )
+    if warps_per_block() < WARPGROUP:
+        raise CompileError(f"wgmma takes a block of at least {WARPGROUP} warps, not {warps_per_block()}")
+    if not isinstance(acc, Accumulator):
+        raise CompileError(
+            "wgmma adds to an Accumulator: make one with Accumulator(Simd[f32, 16 * n].splat(0))"
+        )
+    starts, quarter = [_start_in_panel(tile) for tile in (left, right)], as_index(warp_in_block()) % WARPGROUP
+    if (context := current()) and context.block:
+        context.block.meet_warpgroup(Where.of(user_frame()), [wrap(x).item() for x in starts])
+    else:
+        apply_all("meet_warpgroup", _ALWAYS, quarter._value, *starts)
+    return Accumulator(_product(left, right, starts, quarter._value, acc._sums, together=True))
+
+
+def wgmma_wait(acc: Accumulator | None = None, *, pending: int = 0) -> Any:
+    """Until this warp's calls of `wgmma` have ended, and so let go of their tiles. It gives the sums of `acc`.
+
+    With no `acc`, the latest `pending` calls may go on.
+    """
+    if acc is not None and (not isinstance(acc, Accumulator) or as_pending(pending)):
+        raise CompileError(
+            "wgmma_wait takes either an Accumulator or the number of calls that may be pending"
+        )
+    if acc is None:
+        apply_all("wgmma_wait", _ALWAYS, pending=as_pending(pending))
+        return None
+    if not isinstance(acc._sums, Operand):
+        raise CompileError(f"an Accumulator holds a Simd[f32, 16 * n], not {type(acc._sums).__name__}")
+    return wrap(apply("wgmma_wait", _ALWAYS, acc._sums._value, pending=0))
