@@ -1,4 +1,4 @@
-"""`kernels.matmul` against cuBLAS, through torch with TF32 off. torch makes the data, and the reference in f64."""
+"""`kernels.matmul` against cuBLAS, through torch with TF32 off. The reference is torch's product in f64."""
 
 import math
 import statistics
@@ -18,7 +18,9 @@ from warpsimd.kernels.exchange import unwrapped
 F32, BF16 = torch.float32, torch.bfloat16
 NAMES = {F32: "f32", BF16: "bf16"}
 SQUARES = "matmul: squares"
-SIDES = [64, 127, 128, 255, 256, 384, 511, 512, 768, 1000, 1023, 1024, 1536, 2047, 2048, 3001, 3072, 4095, 4096, 6144, 8191, 8192]  # fmt: skip
+SIDES = sorted(
+    [384, 768, 1000, 1536, 3001, 3072, 6144, 64, *(2**p - odd for p in range(7, 14) for odd in (0, 1))]
+)
 
 
 class Case(NamedTuple):
@@ -85,7 +87,7 @@ def _timed(case: Case, rounds: int) -> tuple[float, float, float]:
 
 
 def _teraflops(case: Case, seconds: float) -> str:
-    return f"{2 * math.prod(case.shape) / seconds / 1e12:.{1 if case.dtype == F32 or case.shape[0] < 2000 else 0}f}"
+    return f"{2 * math.prod(case.shape) / seconds / 1e12:.3g}"
 
 
 def measure(case: Case) -> dict[str, str]:

@@ -1,11 +1,12 @@
 """Lowering of copies between arrays and tiles: by TMA, or else by the lanes, with cp.async if they can."""
 
+from collections.abc import Iterable
 from functools import partial
 
+from warpsimd.codegen.addresses import in_panels, is_tile, panel_gap
 from warpsimd.codegen.lanes import Lanes
 from warpsimd.codegen.layout import Layout, longest_run
 from warpsimd.codegen.memory import Placement
-from warpsimd.codegen.addresses import in_panels, is_tile, panel_gap
 from warpsimd.ir import AMPERE, HOPPER, PANEL_BYTES, WARP_SIZE, WIDEST_ACCESS, Constant, Op, Shared, Value
 
 MOST_AXES, LONGEST_BOX = 5, 256  # that TMA takes
@@ -37,11 +38,8 @@ def by_tma(lanes: Lanes, op: Op, operands: list[Value]) -> None:
     first, *geometry = operands[-3 * len(op.attrs["axes"]) :]
     width, gap = columns, 0
     if buffer.swizzled_row:
-        start, width, gap = (
-            in_panels(lanes, buffer, size, start),
-            PANEL_BYTES // size,
-            panel_gap(buffer, size),
-        )
+        start, width = in_panels(lanes, buffer, size, start), PANEL_BYTES // size
+        gap = panel_gap(buffer, size)
     attrs = {name: op.attrs[name] for name in ("dtype", "arrivals", "axes")}
     attrs |= {"shape": (rows, width), "is_swizzled": bool(gap)}
     for box in range(columns // width):
@@ -60,10 +58,8 @@ def by_lanes(lanes: Lanes, op: Op, operands: list[Value], capability: int) -> No
         return bool(is_inward) and capability >= AMPERE and run * dtype.itemsize >= 4
 
     def move_band(run: int, height: int, band: Value) -> None:
-        layout, row = (
-            Layout(height * columns, WARP_SIZE, run),
-            lanes.narrowed("mul", band, Constant.scalar(height)),
-        )
+        layout = Layout(height * columns, WARP_SIZE, run)
+        row = lanes.narrowed("mul", band, Constant.scalar(height))
         tile, outer = (Placement(lanes, layout, columns, _from_row(lanes, x, row)) for x in (slots, place))
         pairs = [
             (tile.locate(i, enabled), outer.locate(i, enabled)) for i in range(0, len(layout.starts), run)
@@ -88,10 +84,8 @@ def by_lanes(lanes: Lanes, op: Op, operands: list[Value], capability: int) -> No
         lanes.repeat(rows // height, partial(move_band, run, height))
         return ()
 
-    is_ragged = Placement(lanes, Layout(rows * columns, WARP_SIZE, longest), columns, place).is_ragged(
-        longest
-    )
-    lanes.builder.branch(is_ragged, partial(move, 1), partial(move, longest))
+    whole = Placement(lanes, Layout(rows * columns, WARP_SIZE, longest), columns, place)
+    lanes.builder.branch(whole.is_ragged(longest), partial(move, 1), partial(move, longest))
     if is_asynchronous(longest):
         emit_all("mbarrier_await_runs", enabled, *operands[9:11])
 
@@ -99,13 +93,12 @@ def by_lanes(lanes: Lanes, op: Op, operands: list[Value], capability: int) -> No
 def _from_row(lanes: Lanes, place: list[Value], row: Value) -> list[Value]:
     offset, stride, count, row_stride, rows = place
     left = lanes.narrowed("max", lanes.narrowed("sub", rows, row), Constant.scalar(0))
-    return [
-        lanes.emit("add", offset, lanes.narrowed("mul", row, row_stride)),
-        stride,
-        count,
-        row_stride,
-        left,
-    ]
+    offset = lanes.emit("add", offset, lanes.narrowed("mul", row, row_stride))
+    return [offset, stride, count, row_stride, left]
+
+
+def _tiles(ops: Iterable[Op]) -> set[Value]:
+    return {x for op in ops for x in op.operands if is_tile(x)}
 
 
 class Copies:
@@ -125,15 +118,8 @@ class Copies:
         }
         self.stores_by_tma = not self.by_tma.isdisjoint(outward)
         wgmmas = {op for op in ops if op.name == "mma" and op.attrs["together"] and capability == HOPPER}
-        by_lanes, apart = (
-            {x for op in some for x in op.operands if isinstance(x, Shared)}
-            for some in (set(ops) - self.by_tma - wgmmas, self.by_tma | wgmmas)
-        )
-        self.mixed = {
-            x
-            for x in by_lanes & apart
-            if not any(op.name == "mbarrier_init" and x in op.operands for op in ops)
-        }
+        apart = self.by_tma | wgmmas
+        self.mixed = _tiles(apart) & _tiles(op for op in ops if op not in apart)
 
     def before(self, op: Op) -> None:
         """One fence serves a run of copies into tiles."""

@@ -1,4 +1,4 @@
-"""The PTX of the ops on mbarriers, tiles and tensor cores. Each gives a statement, from the C of its operands."""
+"""The PTX of the ops on mbarriers, tiles and tensor cores, as statements in C."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -90,8 +90,8 @@ def _wgmma_step(op: Op, c: Texts) -> str:
         for place, gap in zip((1, 3), gaps, strict=True)
     ]
     transposed = ", ".join(str(int(gap is not None)) for gap in gaps)
-    text = f"wgmma.mma_async.sync.aligned.m64n{2 * len(c.results)}k16.f32.{half}.{half} {{$}}, $, $, 1, 1, 1, {transposed}"
-    return _asm(text, _each("+f", c.results), *descriptors)
+    name = f"wgmma.mma_async.sync.aligned.m64n{2 * len(c.results)}k16.f32.{half}.{half}"
+    return _asm(f"{name} {{$}}, $, $, 1, 1, 1, {transposed}", _each("+f", c.results), *descriptors)
 
 
 def _pinning(instruction: str, c: Texts) -> str:

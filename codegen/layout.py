@@ -107,14 +107,7 @@ class Plan:
                     runs[width] = run  # so that a part of a vector stays in its lanes
         self._layouts = {width: Layout(width, self.lanes, run) for width, run in runs.items()}
 
-        fragments: dict[int, Fragments] = {}
-        for op in sorted(ops, key=lambda op: (op.name != "mma", not op.attrs.get("together"))):  # wgmma first
-            if op.name == "mma":
-                fragments.setdefault(op.results[0].type.width or 1, Fragments.of(*op.attrs["shape"][:2]))
-            elif op.name == "swizzle" and (whole := fragments.get(op.operands[0].type.width or 1)):
-                if part := whole.part(op.attrs["indices"]):
-                    fragments.setdefault(part.width, part)
-        self._layouts |= fragments
+        self._layouts |= _fragments(ops)
 
         staged = {
             op.operands[0].type
@@ -138,6 +131,18 @@ class Plan:
         source, index = (value.type.width for value in op.operands)
         pairs = len(self[source].starts) * len(self[index].starts) if index else 0
         return self.lanes == WARP_SIZE and pairs > MOST_LOOKUP_SHUFFLES
+
+
+def _fragments(ops: list[Op]) -> dict[int, Fragments]:
+    """For the sums of tensor cores, and their parts. wgmma chooses first, as its sums must stay in place."""
+    layouts: dict[int, Fragments] = {}
+    for op in sorted((op for op in ops if op.name == "mma"), key=lambda op: not op.attrs["together"]):
+        layouts.setdefault(op.results[0].type.width or 1, Fragments.of(*op.attrs["shape"][:2]))
+    for op in ops:
+        whole = op.name == "swizzle" and layouts.get(op.operands[0].type.width or 1)
+        if whole and (part := whole.part(op.attrs["indices"])):
+            layouts.setdefault(part.width, part)
+    return layouts
 
 
 def longest_run(buffer: Value, dtype: DType, place: Sequence[Value], columns: int | None) -> int:

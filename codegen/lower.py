@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from warpsimd.builder import Builder
 from warpsimd.codegen import cross_lane, layout, memory, products, staging
+from warpsimd.codegen.addresses import address_tiles, is_tile
 from warpsimd.codegen.copies import Copies
 from warpsimd.codegen.lanes import Lanes, Registers
-from warpsimd.codegen.addresses import address_tiles, is_tile
 from warpsimd.dtypes import BOOL, F64, I32, I64, U32
 from warpsimd.errors import CompileError
 from warpsimd.ir import AMPERE, HOPPER, WARP_SIZE, Body, Constant, Function, Grid, Op, Type, Value

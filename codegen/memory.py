@@ -45,7 +45,7 @@ class Placement:
         return enabled, position
 
     def is_ragged(self, run: int) -> Value:
-        """A view that ends inside a run is taken element by element. Only the last warp of a row meets one."""
+        """A view that ends inside a run is taken element by element. Only a row's last warp meets one."""
         ragged = self.lanes.emit("ne", self.lanes.emit("and", self.count, run - 1), 0)
         return self.lanes.emit("any", ragged) if ragged.type.width else ragged
 

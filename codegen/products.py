@@ -1,7 +1,7 @@
 """Lowering of matrix products to the instructions of the tensor cores. Sums are in the `Fragments` layout."""
 
-from warpsimd.codegen.lanes import Lanes, Registers
 from warpsimd.codegen.addresses import in_panels, panel_gap
+from warpsimd.codegen.lanes import Lanes, Registers
 from warpsimd.dtypes import BOOL, I64
 from warpsimd.ir import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, Constant, Op, Shared, Value
 
@@ -18,7 +18,7 @@ def _load_matrices(
     is_a: bool,
     count: int = 4,
 ) -> tuple[Value, ...]:
-    """8x8 matrices of an operand, whose axes are m or n and then k. `a` goes along m first, and `b` along k."""
+    """8x8 matrices of an operand with the axes m or n, then k. `a` goes along m first, and `b` along k."""
     emit, is_transposed = lanes.emit, strides[1] != 1
     steps = strides if is_a else strides[::-1]
     parts = [

@@ -1,4 +1,4 @@
-"""Four matrix products, each with one more idea. On a GPU they are timed beside cuBLAS, which CuPy must find."""
+"""Four matrix products, each with one more idea. On a GPU they are timed beside CuPy, which needs cuBLAS."""
 
 from collections.abc import Callable
 from functools import partial

@@ -12,6 +12,7 @@ from warpsimd.kernels.exchange import Array, is_array
 
 BF16 = ws.bf16.dtype
 FLOATS = frozenset(map(np.dtype, (ws.f16, ws.bf16, ws.f32, ws.f64)))
+HALVES = frozenset(map(np.dtype, (ws.f16, ws.bf16)))
 DTYPES = FLOATS | {np.dtype(bool)} | {np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)}
 
 
@@ -22,7 +23,7 @@ def library(x: Array) -> Any:
 def empty(like: Array, shape: Sequence[int], dtype: Any, zeroed: bool = False) -> Array:
     """On the device of `like`."""
     allocate = library(like).zeros if zeroed else library(like).empty
-    if isinstance(like, np.ndarray):
+    if isinstance(like, np.ndarray) or like.data.device_id == library(like).cuda.runtime.getDevice():
         return allocate(shape, dtype)
     with like.device:
         return allocate(shape, dtype)
@@ -106,7 +107,7 @@ def as_numbers(x: Array) -> Array:
 
 def accumulator(dtype: Any) -> np.dtype[Any]:
     """The type that arithmetic is done in."""
-    return np.dtype(np.float32 if np.dtype(dtype) in FLOATS and np.dtype(dtype).itemsize == 2 else dtype)
+    return np.dtype(np.float32 if np.dtype(dtype) in HALVES else dtype)
 
 
 def sum_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

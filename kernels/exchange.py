@@ -28,7 +28,7 @@ def is_torch(x: Any) -> bool:
 
 
 def is_array(x: Any) -> bool:
-    return isinstance(x, np.ndarray | getattr(sys.modules.get("cupy"), "ndarray", np.ndarray))
+    return isinstance(x, (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", ())))
 
 
 def unwrapped(x: Any) -> Any:
@@ -77,8 +77,11 @@ def operation(function: _Function) -> _Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         out = kwargs.get("out")
         given = (*args, *kwargs.values(), *(out if isinstance(out, tuple) else ()))
-        tensor = next((x for x in given if isinstance(x, Wrapper) or is_torch(x)), None)
-        if tensor is None:
+        tensors = Wrapper, getattr(sys.modules.get("torch"), "Tensor", ())
+        for tensor in given:
+            if isinstance(tensor, tensors):
+                break
+        else:
             return function(*args, **kwargs)
         with _on_stream_of(tensor):
             result = function(*unwrapped(args), **{name: unwrapped(x) for name, x in kwargs.items()})

@@ -62,9 +62,7 @@ def linear(
     if bias is not None:
         require_array(bias, "bias")
         if bias.shape != weight.shape[1:]:
-            raise ValueError(
-                f"a weight of shape {weight.shape} takes a bias of shape {weight.shape[1:]}, not {bias.shape}"
-            )
+            raise ValueError(f"this weight takes a bias of shape {weight.shape[1:]}, not {bias.shape}")
         if bias.dtype in FLOATS and dtype not in FLOATS:
             raise TypeError(f"`bias` holds {bias.dtype}, but the product is {dtype}: convert `x` or `weight`")
     return matmul(

@@ -1,143 +1,146 @@
-"""Picks the kernel for a matrix product.
+"""Picks the kernel for a matrix product, once for each combination of layouts.
 
 The order of a sum follows from the shapes and the dtype. The card, the strides and the alignment choose only
 among kernels and tiles that give the same bits.
 """
 
 import math
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import warpsimd as ws
 from warpsimd.experimental import Card, card
 from warpsimd.kernels import matmul_hopper, matmul_narrow, matmul_tiled, reductions
-from warpsimd.kernels.arrays import accumulator, address, broadcast, empty
+from warpsimd.kernels.arrays import HALVES, accumulator, address, broadcast, empty
 from warpsimd.kernels.epilogues import Epilogue, finish_all
 from warpsimd.kernels.exchange import Array, is_array
-from warpsimd.kernels.matmul_tiled import Split
 from warpsimd.kernels.movement import copy
 from warpsimd.kernels.ring import Tiling
 
 AMPERE, HOPPER = 80, 90
 TMA_ALIGNMENT, TMA_AXES = 16, 5
+BARRIER_BYTES = 128
 # In multiply-adds. Below this, a second launch costs more than slow loads do.
 WORTH_REPACKING = 2**28
 # A long sum for a small result is cut into spans, or most of the card would be idle.
 LONG_SUM, LONG_SUM_IN_LANES, SHORTEST_SPAN = 2**15, 2**13, 512
 FEW_TILES, WANTED_TILES = 32, 512  # of 128x128
 
+Shape = tuple[int, ...]
+Plan = Callable[..., None]  # it takes what `multiply` does
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    strides: Shape  # in bytes
+    misalignment: int
+
+    def is_transposed(self, itemsize: int) -> bool:
+        return self.strides[-2] == itemsize != self.strides[-1]
+
+    def suits_tma(self, itemsize: int, is_transposed: bool) -> bool:
+        strides = list(self.strides)
+        has_runs = strides.pop(-2 if is_transposed else -1) == itemsize and min(strides) >= 0
+        return has_runs and math.gcd(self.misalignment, *strides) % TMA_ALIGNMENT == 0
+
 
 def multiply(a: Array, b: Array, out: Array, epilogue: Epilogue, *extras: Any) -> None:
     """The batch axes of `a` and `b` broadcast to those of `out`, which is not empty."""
-    *batches, m, n = out.shape
+    layouts = (
+        (a.shape, a.strides, address(a) % TMA_ALIGNMENT),
+        (b.shape, b.strides, address(b) % TMA_ALIGNMENT),
+    )
+    _plan(card(out), a.dtype, out.shape, *layouts)(a, b, out, epilogue, *extras)
+
+
+@lru_cache(maxsize=1024)
+def _plan(gpu: Card, dtype: np.dtype[Any], shape: Shape, *layouts: tuple[Shape, Shape, int]) -> Plan:
+    (a, b), (*batches, m, n) = map(Layout._make, layouts), shape
     depth, tiles = a.shape[-1], math.prod(batches) * ws.cdiv(m, 128) * ws.cdiv(n, 128)
-    is_long = depth >= (LONG_SUM if a.itemsize == 2 or 1 in (m, n) else LONG_SUM_IN_LANES)
-    if not (is_long and tiles <= FEW_TILES):
-        return _in_one_launch(a, b, out, epilogue, *extras)
-    span = SHORTEST_SPAN * ws.cdiv(depth * tiles, WANTED_TILES * SHORTEST_SPAN)
-    whole, rest = divmod(depth, span)
+    if tiles <= FEW_TILES and depth >= (LONG_SUM if dtype in HALVES or 1 in (m, n) else LONG_SUM_IN_LANES):
+        return partial(_in_spans, SHORTEST_SPAN * ws.cdiv(depth * tiles, WANTED_TILES * SHORTEST_SPAN))
+
+    by_tensor_cores = dtype in HALVES and gpu.capability >= AMPERE
+    transposed = [by_tensor_cores and x.is_transposed(dtype.itemsize) for x in (a, b)]
+    suited = [x.suits_tma(dtype.itemsize, flag) for x, flag in zip((a, b), transposed, strict=True)]
+    is_tiny = max(m, n, depth) <= matmul_narrow.TINY
+    if not (is_tiny or 1 in (m, n) or all(suited)) and math.prod(shape) * depth >= WORTH_REPACKING:
+        return partial(_after_repacking, suited)
+    if not a.shape[:-2] == b.shape[:-2] == shape[:-2]:
+        return _after_broadcasting
+    if is_tiny:
+        return matmul_narrow.tiny(shape, depth)
+    if n == 1:
+        is_aligned = a.suits_tma(dtype.itemsize, True)
+        return matmul_narrow.times_vector(a.shape, a.strides, dtype.itemsize, is_aligned, gpu.multiprocessors)
+    if m == 1:
+        return _as_transposes
+    by_tma = gpu.capability >= HOPPER and len(shape) <= TMA_AXES and all(suited)
+    if by_tensor_cores and by_tma and gpu.capability == HOPPER:
+        return _on_hopper(gpu, shape, transposed)
+    return _in_tiles(gpu, dtype, shape, transposed, by_tensor_cores, by_tma)
+
+
+def _in_spans(span: int, a: Array, b: Array, out: Array, epilogue: Epilogue, *extras: Any) -> None:
+    (*batches, m, n), (whole, rest) = out.shape, divmod(a.shape[-1], span)
     partials = empty(out, (*batches, whole + bool(rest), m, n), accumulator(a.dtype))
-    a_spans = a[..., : depth - rest].reshape(*a.shape[:-1], whole, span).swapaxes(-2, -3)
-    b_spans = b[..., : depth - rest, :].reshape(*b.shape[:-2], whole, span, n)
-    _in_one_launch(a_spans, b_spans, partials[..., :whole, :, :], None)
+    a_spans = a[..., : whole * span].reshape(*a.shape[:-1], whole, span).swapaxes(-2, -3)
+    b_spans = b[..., : whole * span, :].reshape(*b.shape[:-2], whole, span, n)
+    multiply(a_spans, b_spans, partials[..., :whole, :, :], None)
     if rest:
-        _in_one_launch(a[..., -rest:], b[..., -rest:, :], partials[..., whole, :, :], None)
+        multiply(a[..., -rest:], b[..., -rest:, :], partials[..., whole, :, :], None)
     finish_all(epilogue, out.dtype, reductions.sum(partials, -3, partials.dtype), *extras, out=out)
 
 
-def _in_one_launch(a: Array, b: Array, out: Array, epilogue: Epilogue, *extras: Any) -> None:
-    (m, n), depth = out.shape[-2:], a.shape[-1]
-    if max(m, n, depth) <= matmul_narrow.TINY:
-        matmul_narrow.tiny(*_batched(a, b, out), out, epilogue, *extras)
-    elif n == 1:
-        matmul_narrow.times_vector(*_batched(a, b, out), out, epilogue, *extras)
-    elif m == 1:
-        b, a, out, *flipped = (
-            x.swapaxes(-1, -2) if is_array(x) else x for x in (*_batched(b, a, out), out, *extras)
-        )
-        matmul_narrow.times_vector(b, a, out, epilogue, *flipped)
-    else:
-        _in_tiles(a, b, out, epilogue, *extras)
+def _after_repacking(suited: list[bool], a: Array, b: Array, *rest: Any) -> None:
+    def repacked(x: Array) -> Array:
+        per_line = 128 // x.itemsize
+        padded = empty(x, (*x.shape[:-1], ws.cdiv(x.shape[-1], per_line) * per_line), x.dtype)
+        copy(x, packed := padded[..., : x.shape[-1]])
+        return packed
+
+    multiply(a if suited[0] else repacked(a), b if suited[1] else repacked(b), *rest)
 
 
-def _batched(a: Array, b: Array, out: Array) -> list[Array]:
-    return [broadcast(x, out.shape[:-2] + x.shape[-2:]) for x in (a, b)]
+def _after_broadcasting(a: Array, b: Array, out: Array, *rest: Any) -> None:
+    multiply(
+        broadcast(a, out.shape[:-2] + a.shape[-2:]), broadcast(b, out.shape[:-2] + b.shape[-2:]), out, *rest
+    )
 
 
-def _in_tiles(a: Array, b: Array, out: Array, epilogue: Epilogue, *extras: Any) -> None:
-    gpu = card(out)
-    has_tensor_cores = accumulator(a.dtype) != a.dtype and gpu.capability >= AMPERE
-    if out.size * a.shape[-1] >= WORTH_REPACKING:
-        a, b = (x if _is_aligned(x, has_tensor_cores and _is_transposed(x)) else _repacked(x) for x in (a, b))
-    a, b = _batched(a, b, out)
-    transposed = (_is_transposed(a), _is_transposed(b)) if has_tensor_cores else (False, False)
-    suits_tma = out.ndim <= TMA_AXES and all(map(_is_aligned, (a, b), transposed))
-    if has_tensor_cores and gpu.capability == HOPPER and suits_tma:
-        tiling = _for_hopper(gpu, out.shape, *transposed)
-        blocks = min(tiling.total(out.shape), gpu.multiprocessors)
-        matmul_hopper.multiply[blocks, matmul_hopper.warps(tiling)](a, b, out, tiling, epilogue, *extras)
-    else:
-        tiling, split = _for_any_card(gpu, out.shape, a.dtype, has_tensor_cores, suits_tma, *transposed)
-        grid = tiling.total(out.shape), split.warps(tiling)
-        matmul_tiled.multiply[grid](a, b, out, tiling, split, epilogue, *extras)
+def _as_transposes(a: Array, b: Array, *rest: Any) -> None:
+    multiply(*[x.swapaxes(-1, -2) if is_array(x) else x for x in (b, a, *rest)])
 
 
-def _is_transposed(x: Array) -> bool:
-    return x.strides[-2] == x.itemsize != x.strides[-1]
+def _time(gpu: Card, shape: Shape, tiling: Tiling, speed: float) -> float:
+    return ws.cdiv(tiling.total(shape), gpu.multiprocessors) * tiling.rows * tiling.columns / speed
 
 
-def _is_aligned(x: Array, is_transposed: bool) -> bool:
-    """Whether it is made of runs of neighbours that TMA can address."""
-    strides = list(x.strides)
-    unit = strides.pop(-2 if is_transposed else -1)
-    return unit == x.itemsize and math.gcd(address(x), *strides) % TMA_ALIGNMENT == 0 and min(strides) >= 0
+def _on_hopper(gpu: Card, shape: Shape, transposed: list[bool]) -> Plan:
+    tiling, _ = min(matmul_hopper.TILINGS.items(), key=lambda x: _time(gpu, shape, *x))
+    tiling = tiling._replace(a_is_transposed=transposed[0], b_is_transposed=transposed[1])
+    grid = min(tiling.total(shape), gpu.multiprocessors), matmul_hopper.warps(tiling)
+    return partial(matmul_hopper.multiply[grid], tiling)
 
 
-def _repacked(x: Array) -> Array:
-    per_line = 128 // x.itemsize
-    padded = empty(x, (*x.shape[:-1], ws.cdiv(x.shape[-1], per_line) * per_line), x.dtype)
-    copy(x, packed := padded[..., : x.shape[-1]])
-    return packed
+def _in_tiles(
+    gpu: Card, dtype: np.dtype[Any], shape: Shape, transposed: list[bool], by_tensor_cores: bool, by_tma: bool
+) -> Plan:
+    def most_stages(tiling: Tiling) -> int:
+        stage = (tiling.rows + tiling.columns) * tiling.depth * dtype.itemsize
+        return min((gpu.shared_bytes - BARRIER_BYTES) // stage, tiling.stages)
 
-
-def _fastest(speeds: Iterable[tuple[Tiling, float]], gpu: Card, shape: tuple[int, ...]) -> Tiling:
-    def time(tiling: Tiling, speed: float) -> float:
-        return ws.cdiv(tiling.total(shape), gpu.multiprocessors) * tiling.rows * tiling.columns / speed
-
-    return min(speeds, key=lambda pair: time(*pair))[0]
-
-
-@lru_cache(maxsize=1024)
-def _for_hopper(gpu: Card, shape: tuple[int, ...], a_is_transposed: bool, b_is_transposed: bool) -> Tiling:
-    tiling = _fastest(matmul_hopper.TILINGS.items(), gpu, shape)
-    return tiling._replace(a_is_transposed=a_is_transposed, b_is_transposed=b_is_transposed)
-
-
-@lru_cache(maxsize=1024)
-def _for_any_card(
-    gpu: Card,
-    shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-    has_tensor_cores: bool,
-    suits_tma: bool,
-    a_is_transposed: bool,
-    b_is_transposed: bool,
-) -> tuple[Tiling, Split]:
-    table = matmul_tiled.BY_MMA if has_tensor_cores else matmul_tiled.IN_LANES
-    speeds = {
-        x: speed
-        for x, speed in table.items()
-        if dtype == np.float32 or has_tensor_cores or x[1].rows * x[1].columns <= 2048
-    }
-    tiling = _fastest(((x, speed) for (x, _), speed in speeds.items()), gpu, shape)
-    split = next(split for x, split in speeds if x == tiling)
-    if not (suits_tma and gpu.capability >= HOPPER):  # lanes do the copying, so all of them help
+    table = matmul_tiled.BY_MMA if by_tensor_cores else matmul_tiled.IN_LANES
+    if not (by_tensor_cores or dtype == np.float32):  # these need more registers for a sum or a product
+        table = [x for x in table if x[1].rows * x[1].columns <= 1024]
+    fitting = (x for x in table if most_stages(x[0]) >= 2)
+    tiling, split, _ = min(fitting, key=lambda x: _time(gpu, shape, x[0], x[2]))
+    tiling = tiling._replace(
+        stages=most_stages(tiling), a_is_transposed=transposed[0], b_is_transposed=transposed[1]
+    )
+    if not by_tma:  # lanes do the copying, so all of them help
         split = split._replace(fillers=split.warps(tiling))
-    stage_bytes = (tiling.rows + tiling.columns) * tiling.depth * dtype.itemsize
-    stages = min(tiling.stages, (gpu.shared_bytes - 256) // stage_bytes)
-    return tiling._replace(
-        stages=stages, a_is_transposed=a_is_transposed, b_is_transposed=b_is_transposed
-    ), split
+    return partial(matmul_tiled.multiply[tiling.total(shape), split.warps(tiling)], tiling, split)

@@ -1,28 +1,33 @@
 """Products that have too little to share for tiles: tiny matrices, and a matrix times a vector."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 import warpsimd as ws
-from warpsimd import Const, Simd, View
+from warpsimd import Const, Simd, View, i32
 from warpsimd.kernels.arrays import accumulator, power_of_two
 from warpsimd.kernels.epilogues import Epilogue, multiply_add, store_tile
-from warpsimd.kernels.exchange import Array
 from warpsimd.kernels.movement import unravel
 
 TINY = 32  # along each axis
-# A dot product has this many partial sums, each of every 256th term, and then folds them in halves.
-# Both kernels below keep that order, so the bits do not depend on how the matrix lies in memory.
-PARTIAL_SUMS = 256
-ALONG_ELEMENTS, ALONG_STEPS = 512, 4  # in one load of a warp; and how many loads are in flight
-ACROSS_BYTES, ACROSS_WARPS, ACROSS_STEPS = 128, 16, 2
+# A dot product deals its terms, 8 at a time, to 16 partial sums, and then folds those in halves.
+# Both of its kernels keep that order, so the bits do not depend on how the matrix lies in memory.
+DEALT, PARTIAL_SUMS = 8, 16
+ALONG_WIDTH, ALONG_STEPS = 32, 4  # partial sums in a warp; and the deals whose loads are in flight together
+ACROSS_BYTES, ACROSS_STEPS = (
+    512,
+    4,
+)  # what a warp's loads of one term may fill in registers, over all its steps
 
 
 @ws.kernel
 def _tiny(
-    a: View, b: View, out: View, shape: Const[tuple[int, int, int]], epilogue: Epilogue, *extras: Any
+    shape: Const[tuple[int, int, int]], a: View, b: View, out: View, epilogue: Epilogue, *extras: Any
 ) -> None:
     (m, depth, n), T = shape, accumulator(a.dtype)
     corner = (*unravel(ws.warp_id(), out.shape[:-2])[: out.ndim - 2], ...)
@@ -34,64 +39,62 @@ def _tiny(
     store_tile(sums, (m, n), corner, out, epilogue, extras)
 
 
-def tiny(a: Array, b: Array, out: Array, epilogue: Epilogue, *extras: Any) -> None:
+def tiny(shape: tuple[int, ...], depth: int) -> Callable[..., None]:
     """A warp for each product."""
-    shape = tuple(power_of_two(size, least=4) for size in (*a.shape[-2:], b.shape[-1]))
-    _tiny[math.prod(out.shape[:-2])](a, b, out, shape, epilogue, *extras)
+    *batches, m, n = shape
+    return partial(_tiny[math.prod(batches)], tuple(power_of_two(size, least=4) for size in (m, depth, n)))
 
 
 @ws.kernel
-def _along(
-    a: View, x: View, out: View, width: Const[int], steps: Const[int], epilogue: Epilogue, *extras: Any
-) -> None:
-    """A warp reads along a few rows."""
-    rows, V = ALONG_ELEMENTS // width, Simd[a.dtype, ALONG_ELEMENTS]
+def _along(partials: Const[int], a: View, x: View, out: View, epilogue: Epilogue, *extras: Any) -> None:
+    """A warp reads along a few rows, and each lane keeps a partial sum."""
+    rows, index, V = ALONG_WIDTH // partials, Simd[i32, ALONG_WIDTH].iota(), Simd[a.dtype, ALONG_WIDTH]
     *batch, down = unravel(ws.warp_id(), [*a.shape[:-2], ws.cdiv(a.shape[-2], rows)])
-    corner = (*batch, slice(down * rows, None))
-    a, x, sums = a[corner], x[*batch, :, 0], Simd[accumulator(a.dtype), ALONG_ELEMENTS].splat(0)
-    for first in range(0, x.size, width * steps):
-        starts = [first + step * width for step in range(steps)]
-        pairs = [(V.load(a[:, k:], shape=(rows, width)), Simd[x.dtype, width].load(x[k:])) for k in starts]
-        for tile, factors in pairs:
-            sums = multiply_add(tile, factors.swizzle(np.arange(len(tile)) % width), sums)
-    store_tile(sums.reduce_sum(group=width)[::width] + 0, (rows, 1), corner, out, epilogue, extras)
+    corner, row, own = (*batch, slice(down * rows, None)), index // partials, index % partials * DEALT
+    a, x, sums = a[corner], x[*batch, :, 0], Simd[accumulator(a.dtype), ALONG_WIDTH].splat(0)
+    steps = ALONG_STEPS if partials == PARTIAL_SUMS else 1
+    for first in range(0, x.size, steps * partials * DEALT):
+        starts = [first + step * partials * DEALT for step in range(steps)]
+        deals = [(V.gather(a[:, k:], (row, own), run=DEALT), V.gather(x[k:], own, run=DEALT)) for k in starts]
+        for terms, factors in deals:
+            for term, factor in zip(terms, factors, strict=True):
+                sums = multiply_add(term, factor, sums)
+    store_tile(sums.reduce_sum(group=partials)[::partials] + 0, (rows, 1), corner, out, epilogue, extras)
 
 
 @ws.kernel
 def _across(
-    a: View, x: View, out: View, depth: Const[int], rows: Const[int], epilogue: Epilogue, *extras: Any
+    rows: Const[int], steps: Const[int], a: View, x: View, out: View, epilogue: Epilogue, *extras: Any
 ) -> None:
-    """A block reads a few rows that lie side by side in memory. Its warps take their columns in turn."""
-    warp, warps, T = ws.warp_in_block(), ws.warps_per_block(), accumulator(a.dtype)
+    """A block reads rows that lie side by side in memory, and each warp keeps a partial sum of them all."""
+    warp, warps, V = ws.warp_in_block(), ws.warps_per_block(), Simd[accumulator(a.dtype), rows]
     *batch, down = unravel(ws.block_id(), [*a.shape[:-2], ws.cdiv(a.shape[-2], rows)])
-    corner, partials = (*batch, slice(down * rows, None)), ws.shared(T, (warps, rows))
-    a, x, sums = a[corner].T[warp::warps], x[*batch, warp::warps, 0], Simd[T, depth * rows].splat(0)
-    for first in range(0, x.size, depth * ACROSS_STEPS):
-        factors = Simd[x.dtype, depth * ACROSS_STEPS].load(x[first:]).cast(T)
-        starts = range(0, len(factors), depth)
-        tiles = [Simd[a.dtype, len(sums)].load(a[first + k :], shape=(depth, rows)) for k in starts]
-        for k, tile in zip(starts, tiles, strict=True):
-            sums = multiply_add(tile, factors.swizzle(k + np.arange(len(tile)) // rows), sums)
-    while len(sums) > rows:
-        sums = sums[: len(sums) // 2] + sums[len(sums) // 2 :]
+    corner, sums = (*batch, slice(down * rows, None)), V.splat(0)
+    a, x, partials = a[corner].T, x[*batch, :, 0], ws.shared(sums.dtype, (warps, rows))
+    for first in range(warp * DEALT, x.size, steps * warps * DEALT):
+        starts = [first + step * warps * DEALT for step in range(steps)]
+        deals = [Simd[x.dtype, DEALT].load(x[k:]) for k in starts]
+        terms = [Simd[a.dtype, rows].load(a[k + i :], shape=(1, rows)) for k in starts for i in range(DEALT)]
+        for term, factor in zip(terms, chain(*deals), strict=True):
+            sums = multiply_add(term, factor, sums)
     sums.store(partials[warp])
     ws.barrier()
-    if warp == 0:
-        totals = [Simd[T, rows].load(partials[other]) for other in range(warps)]
+    for first in range(32 * warp, rows, 32 * warps):
+        totals = [Simd[sums.dtype, 32].load(partials[other, first:]) for other in range(warps)]
         while half := len(totals) // 2:
             totals = [x + y for x, y in zip(totals[:half], totals[half:], strict=True)]
-        store_tile(totals[0] + 0, (rows, 1), corner, out, epilogue, extras)
+        store_tile(totals[0] + 0, (32, 1), (*batch, slice(down * rows + first, None)), out, epilogue, extras)
 
 
-def times_vector(a: Array, x: Array, out: Array, epilogue: Epilogue, *extras: Any) -> None:
-    """`x` and `out` have one column."""
-    *batches, height, depth = a.shape
-    width = power_of_two(depth, most=PARTIAL_SUMS)
-    if height >= 8 and abs(a.strides[-2]) < abs(a.strides[-1]):
-        rows, warps = min(ACROSS_BYTES // a.itemsize, 64), min(width, ACROSS_WARPS)
-        blocks = math.prod(batches) * ws.cdiv(height, rows)
-        _across[blocks, warps](a, x, out, width // warps, rows, epilogue, *extras)
-    else:
-        steps = power_of_two(ws.cdiv(depth, width), most=ALONG_STEPS)
-        warps = math.prod(batches) * ws.cdiv(height, ALONG_ELEMENTS // width)
-        _along[warps](a, x, out, width, steps, epilogue, *extras)
+def times_vector(
+    shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int, is_aligned: bool, multiprocessors: int
+) -> Callable[..., None]:
+    """For a matrix of this layout, and a vector that is one column."""
+    *batches, height, depth = shape
+    count, partials = math.prod(batches), power_of_two(ws.cdiv(depth, DEALT), most=PARTIAL_SUMS)
+    if height < 8 or abs(strides[-2]) >= abs(strides[-1]):
+        return partial(_along[count * ws.cdiv(height, ALONG_WIDTH // partials)], partials)
+    most = ACROSS_BYTES // max(itemsize, 2 if is_aligned else 4)  # an element read alone takes a register
+    rows = power_of_two(min(ws.cdiv(count * height, multiprocessors), height), least=32, most=most)
+    steps = min(most // rows, ACROSS_STEPS) if partials == PARTIAL_SUMS else 1
+    return partial(_across[count * ws.cdiv(height, rows), partials], rows, steps)

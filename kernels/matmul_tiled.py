@@ -39,17 +39,17 @@ class Split(NamedTuple):
         return tiling.rows // self.rows * (tiling.columns // self.columns)
 
 
-# Each with its speed on an H100, relative to the first.
-IN_LANES = {
-    (Tiling(128, 256, 16, 4, None), Split(32, 128, 1)): 1.0,
-    (Tiling(128, 128, 16, 4, None), Split(32, 128, 1)): 0.95,
-    (Tiling(128, 64, 16, 4, None), Split(32, 64, 1)): 0.8,
-    (Tiling(32, 64, 16, 4, None), Split(16, 32, 1)): 0.4,
-}
-BY_MMA = {
-    (Tiling(128, 128, 64, 3, 128), Split(64, 64, 4)): 1.0,
-    (Tiling(64, 64, 64, 4, 128), Split(16, 32, 8)): 0.5,
-}
+# Each with its TFLOP/s on an H100, at 4096 along each axis.
+IN_LANES = [
+    (Tiling(128, 256, 32, 4, None), Split(64, 64, 1), 49),
+    (Tiling(128, 128, 32, 3, None), Split(64, 64, 1), 48),
+    (Tiling(128, 64, 32, 4, None), Split(32, 32, 1), 41),
+    (Tiling(32, 64, 32, 4, None), Split(16, 32, 1), 38),
+]
+BY_MMA = [
+    (Tiling(128, 128, 64, 3, 128), Split(64, 64, 4), 430),
+    (Tiling(64, 64, 64, 4, 128), Split(16, 32, 8), 220),
+]
 
 
 class InLanes:
@@ -76,11 +76,12 @@ class InLanes:
 
     def add(self, a: View, b: View, depth: int) -> None:
         rows, columns = self.rows(), self.columns()
-        for first in range(0, depth, RUN):
-            for k, left in enumerate(Simd[a.dtype, len(rows)].gather(a, (rows, first), run=RUN), first):
+        # Unrolling gains a tenth while the code is short, and loses as much once it is long.
+        for first in (range if self.down * self.across <= 8 else ws.range)(0, depth, RUN):
+            for k, left in enumerate(Simd[a.dtype, len(rows)].gather(a, (rows, first), run=RUN)):
                 left, rights = (
                     self.spread(by_row=left),
-                    Simd[b.dtype, len(columns)].gather(b, (k, columns), run=RUN),
+                    Simd[b.dtype, len(columns)].gather(b, (first + k, columns), run=RUN),
                 )
                 self.sums = [
                     multiply_add(left, self.spread(by_column=x), y)
@@ -92,7 +93,10 @@ class InLanes:
         columns, width = self.columns(), 32 * self.across
         rows = self.spread(by_row=self.rows())
         for first in range(0, len(rows), width):
-            places, sums = (rows.extract(first, width), columns), [x.extract(first, width) for x in self.sums]
+            places, sums = (
+                (rows.extract(first, width), columns),
+                [x.extract(first, width) + 0 for x in self.sums],
+            )
             runs = [
                 vector_of(x, width).gather(x, places, True, run=RUN) if isinstance(x, View) else [x] * RUN
                 for x in extras
@@ -115,7 +119,7 @@ class ByMma:
 
 @ws.kernel
 def multiply(
-    a: View, b: View, out: View, tiling: Const[Tiling], split: Const[Split], epilogue: Epilogue, *extras: Any
+    tiling: Const[Tiling], split: Const[Split], a: View, b: View, out: View, epilogue: Epilogue, *extras: Any
 ) -> None:
     warp, warps = ws.warp_in_block(), ws.warps_per_block()
     ring, part = (

@@ -101,17 +101,15 @@ def matmul(
     shapes, dtype = _shapes(a.shape, b.shape), product_dtype(a, b)
     if not isinstance(extras, tuple | list) or not (callable(epilogue) or (epilogue is None and not extras)):
         raise TypeError("`epilogue` is a function of vectors, and `extras` a tuple of its further arguments")
-    if dtype == bool:
+    if dtype == np.bool_:
         counts = matmul(astype(a, np.int32), astype(b, np.int32), epilogue=epilogue, extras=extras)
         return astype(counts, bool, out=out)
     extras = unwrapped(tuple(extras))
     if epilogue is not None:
-        kinds = [kind_of(x, f"extras[{place}]") for place, x in enumerate(extras)]
-        _require_elementwise(
-            epilogue,
-            dtype,
-            *[kind if is_array(x) else type(x) for kind, x in zip(kinds, extras, strict=True)],
-        )
+        for place, x in enumerate(extras):
+            kind_of(x, f"extras[{place}]")
+        kinds: list[Any] = [x.dtype if is_array(x) else type(x) for x in extras]
+        _require_elementwise(epilogue, dtype, *kinds)
     spread = [_spread(x, place, shapes) for place, x in enumerate(extras)]
 
     def write(target: Array) -> None:

@@ -20,7 +20,13 @@ def test_each_example_checks_its_own_answer(path, capsys, monkeypatch, tmp_path)
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{x}.md" for x in ("language", "control-flow", "memory", "running", "tensors"))],
+    [
+        "README.md",
+        *(
+            f"docs/{x}.md"
+            for x in ("language", "control-flow", "memory", "running", "tensors", "tensor-cores")
+        ),
+    ],
 )
 def test_the_code_in_the_docs(page):
     failed, attempted = doctest.testfile(str(ROOT / page), module_relative=False, encoding="utf-8")

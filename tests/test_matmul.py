@@ -96,8 +96,8 @@ def padded(x):
 
 
 TILINGS = [
-    *((F32, x) for x in matmul_tiled.IN_LANES),
-    *((F16, x) for x in matmul_tiled.BY_MMA),
+    *((F32, x[:2]) for x in matmul_tiled.IN_LANES),
+    *((F16, x[:2]) for x in matmul_tiled.BY_MMA),
     *((BF16, (x, None)) for x in matmul_hopper.TILINGS),
 ]
 
@@ -110,20 +110,16 @@ def test_sizes_around_the_edges_of_each_tile(backend, dtype, plan):
     (tiling, split), depth = plan, plan[0].depth
     for m, n, k in [(-1, 1, depth + 1), (1, -1, depth - 1), (0, 0, depth * (tiling.stages + 1))]:
         a, b = map(padded, operands((tiling.rows + m, k), (k, tiling.columns + n), dtype))
-        out = padded(np.zeros((len(a), b.shape[1]), dtype))
+        whole = placed(np.full((len(a) + 1, tiling.columns + 8), 77, dtype))
+        out = whole[:-1, : b.shape[1]]
         if split:
             matmul_tiled.multiply[tiling.total(out.shape), split.warps(tiling)](
-                a, b, out, tiling, split, None
+                tiling, split, a, b, out, None
             )
         else:
-            matmul_hopper.multiply[1, matmul_hopper.warps(tiling)](a, b, out, tiling, None)
+            matmul_hopper.multiply[1, matmul_hopper.warps(tiling)](tiling, a, b, out, None)
         assert_is_product(out, a, b)
-        assert np.isnan(
-            out.base.view(np.uint8)[-out.base.ctypes.data % 16 :][: len(out) * out.strides[0]]
-            .view(dtype)
-            .reshape(len(out), -1)[:, out.shape[1] :]
-            .astype(F32)
-        ).all()
+        assert (whole[-1] == 77).all() and (whole[:, b.shape[1] :] == 77).all()
         with ws.backend("emulator"):
             assert_same_bits(out, matmul(a, b))
 
@@ -206,8 +202,8 @@ def test_other_types(backend, dtype):
         a, b = (
             x.astype(dtype)
             for x in (
-                normal(shapes[0], np.int64, 0.7 if dtype == bool else 99),
-                normal(shapes[1], np.int64, 0.7 if dtype == bool else 99, seed=1),
+                normal(shapes[0], np.int64, 0.7 if dtype.kind == "b" else 99),
+                normal(shapes[1], np.int64, 0.7 if dtype.kind == "b" else 99, seed=1),
             )
         )
         assert_same_bits(matmul(a, b), a @ b)

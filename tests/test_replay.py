@@ -1,5 +1,7 @@
 """A repeated call on device arrays skips the checks, and must still notice whatever has changed."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from support import assert_same_bits
@@ -79,3 +81,19 @@ def test_arrays_that_come_to_overlap(cupy):
         assert increment(x[:n], out=out) is out
         expected[target : target + n] = expected[:n] + 1
     assert_same_bits(x.get(), expected)
+
+
+def test_threads_repeat_one_launch_with_their_own_arguments(cupy):
+    function, xs = ws.elementwise(lambda v, k: v * k), [cupy.full(99, i, np.int64) for i in range(200)]
+    outs = [cupy.zeros_like(x) for x in xs]
+    function(xs[0], 0, out=outs[0])
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda i: function(xs[i], i, out=outs[i]), range(200)))
+    assert [out.get().tolist() for out in outs] == [[i * i] * 99 for i in range(200)]
+
+
+def test_a_function_that_takes_any_number_of_arguments(cupy, full_calls):
+    function, x = ws.elementwise(lambda first, *rest: sum(rest, first)), cupy.arange(5)
+    results = [function(x, *rest).get() for rest in [(), (x,), (x, 1), (), (x + 1,), (x, 2)]]
+    assert [int(result[4]) for result in results] == [4, 8, 9, 4, 9, 10]
+    assert len(full_calls) == 3

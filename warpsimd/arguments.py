@@ -20,7 +20,8 @@ from warpsimd.simd import Vector
 from warpsimd.untyped import Number
 
 UNIT_STRIDE, NO_STRIDE = -1, 0
-_COMMON_CONSTANTS = {int, bool, float, NoneType, FunctionType}
+_KEYS_OF_THEIR_OWN = {int, bool, NoneType, FunctionType}
+_COMMON_CONSTANTS = {*_KEYS_OF_THEIR_OWN, float}
 MAX_SMALL = 2**31 - 1  # sizes and strides up to this let most index arithmetic have 32 bits
 
 
@@ -164,6 +165,8 @@ def constant_key(name: str, value: Any) -> tuple[Any, ...]:
     if type(value) in _COMMON_CONSTANTS:  # every launch comes here
         return type(value), value.hex() if type(value) is float else value
     if isinstance(value, tuple):
+        if _KEYS_OF_THEIR_OWN.issuperset(kinds := tuple(map(type, value))):
+            return type(value), kinds, *value
         return type(value), *[constant_key(name, item) for item in value]
     if isinstance(value, float | np.generic | Operand):
         return type(value), np.asarray(value).tobytes()

@@ -44,8 +44,8 @@ def allocate(dtype: DType, sizes: list[int], name: str = "shared", **placement: 
     context = _in_block("shared memory")
     if context.flow and context.flow.is_inside("if", "loop"):
         raise refuse(
-            f"shared memory is set aside once for the block: call {'ws.' * (name == 'shared')}{name}() before "
-            "this loop or branch"
+            f"shared memory is set aside once for the block: call {'ws.' * (name == 'shared')}{name}() "
+            "before this loop or branch"
         )
     buffer = Shared(dtype, math.prod(sizes), Where.of(user_frame()), **placement)
     require_shared_fits(context.block.declare(buffer) if context.block else [buffer])

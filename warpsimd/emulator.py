@@ -136,7 +136,7 @@ class _Batch:
 
     def _advance(self, place: int, group: _Group) -> None:
         steps, dead_after, values = self.emulator.steps, self.emulator.dead_after, group.values
-        is_whole = group.active.all()
+        is_whole = bool(group.active.all())
         while place < len(steps):
             if isinstance(step := steps[place], Jump):
                 return self._jump(place, step, group)

@@ -84,8 +84,8 @@ def fault_message(error: BaseException) -> str:
 
 DEADLOCK = "deadlock: this repeats with nothing changing, and no other warp that has started can end it"
 UNENDING_WAITS = {
-    "mbarrier_wait": "deadlock: no warp can end this phase, which takes {arrivals} arrival(s): check that count, "
-    "and the phase that is waited for",
+    "mbarrier_wait": "deadlock: no warp can end this phase, which takes {arrivals} arrival(s): check that "
+    "count, and the phase that is waited for",
     "meet_warpgroup": "deadlock: wgmma takes four warps, from a multiple of four, and some never get here",
 }
 

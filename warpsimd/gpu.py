@@ -1,6 +1,8 @@
 """Everything that touches the GPU, through CuPy. It is imported on first use."""
 
+import ctypes
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -86,9 +88,7 @@ def copy_bytes(target: int, source: int, count: int, device: int, *, wait: bool)
 
 class LoadedKernel:
     def __init__(self, cubin: bytes, entry: str, threads: int, shared_bytes: int, device: int) -> None:
-        self.device = device
-        self.block = (threads,)
-        self.shared_bytes = shared_bytes
+        self.device, self.threads, self.shared_bytes = device, threads, shared_bytes
         with cupy().cuda.Device(device):
             self.module = cupy().cuda.Module()
             self.module.load(cubin)
@@ -98,6 +98,26 @@ class LoadedKernel:
                 attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 driver.funcSetAttribute(self.function.ptr, attribute, shared_bytes)
 
-    def launch(self, blocks: tuple[int, ...], arguments: Sequence[Any]) -> None:
-        """On CuPy's current stream. CuPy checks nothing: each argument must have its parameter's type."""
-        _on_device(self.device, self.function, blocks, self.block, tuple(arguments), self.shared_bytes)
+
+class PackedLaunch:
+    """Keeps the bytes of its parameters, since converting them all anew takes longer than the launch."""
+
+    def __init__(self, kernel: LoadedKernel, blocks: tuple[int, ...], parameters: Sequence[bytes]) -> None:
+        self.kernel, self._cuda, self._lock = kernel, cupy().cuda, threading.Lock()
+        self._values = [ctypes.create_string_buffer(x, len(x)) for x in parameters]
+        self._pointers = (ctypes.c_void_p * len(parameters))(*map(ctypes.addressof, self._values))
+        self._head = kernel.function.ptr, *(*blocks, 1, 1)[:3], kernel.threads, 1, 1, kernel.shared_bytes
+
+    def run(self, changes: Sequence[tuple[int, bytes]] = ()) -> None:
+        """On CuPy's current stream, after some parameters have got new values."""
+        _on_device(self.kernel.device, self._run, changes)
+
+    def _run(self, changes: Sequence[tuple[int, bytes]]) -> None:
+        cuda = self._cuda
+        if not cuda.driver.ctxGetCurrent():  # in a thread that has not used the GPU yet
+            cuda.runtime.setDevice(self.kernel.device)
+        with self._lock:
+            for place, value in changes:
+                self._values[place].raw = value
+            stream = cuda.get_current_stream(self.kernel.device).ptr
+            cuda.driver.launchKernel(*self._head, stream, ctypes.addressof(self._pointers), 0)

@@ -53,8 +53,7 @@ class Compiled:
 
 
 class GpuLaunch(NamedTuple):
-    kernel: gpu.LoadedKernel
-    blocks: tuple[int, ...]
+    packed: gpu.PackedLaunch
     parameters: list[Array | ScalarArgument | TensorMap | int]
     written: list[str]  # the names of arrays
 
@@ -116,12 +115,17 @@ def _flatten(arguments: Sequence[Argument]) -> list[Any]:
     return flat
 
 
-def as_parameter(x: Any) -> Any:
+def _for_emulator(x: Any) -> Any:
+    if isinstance(x, Array):
+        return x.memory()
+    return x.number if isinstance(x, ScalarArgument) else np.int64(x)
+
+
+def as_bytes(x: Any) -> bytes:
+    """As a parameter on the GPU."""
     if isinstance(x, TensorMap):
         return x.encoder()(x.array.pointer)
-    if isinstance(x, Array):
-        return x.memory() if x.device is None else np.uint64(x.pointer)
-    return x.number if isinstance(x, ScalarArgument) else np.int64(x)
+    return (np.uint64(x.pointer) if isinstance(x, Array) else _for_emulator(x)).tobytes()
 
 
 class Program:
@@ -158,7 +162,7 @@ class Program:
         with moved(arguments, target.device, self.written) as local:
             flat = _flatten(local)
             if target.backend == "emulator":
-                self._emulator.run(blocks, list(map(as_parameter, flat)))
+                self._emulator.run(blocks, list(map(_for_emulator, flat)))
             elif target.device is None:
                 self._lowered(local, HOPPER).emulate(blocks, flat)
             else:
@@ -206,7 +210,7 @@ class _LoweredProgram:
 
     def emulate(self, blocks: tuple[int, ...], flat: list[Any]) -> None:
         blocks, flat = self._packed(blocks, flat)
-        self._emulator.run(blocks, list(map(as_parameter, flat)))
+        self._emulator.run(blocks, list(map(_for_emulator, flat)))
 
     def launch(
         self, device: int, blocks: tuple[int, ...], flat: list[Any], written: list[str]
@@ -221,10 +225,10 @@ class _LoweredProgram:
         kernel, parameters = self._loaded[device], [flat[place] for place in source.params]
         parameters += [TensorMap(flat[box.param], box) for box in source.boxes]
         if not source.faults:
-            kernel.launch(blocks, list(map(as_parameter, parameters)))
-            return GpuLaunch(kernel, blocks, parameters, written)
+            (launch := gpu.PackedLaunch(kernel, blocks, list(map(as_bytes, parameters)))).run()
+            return GpuLaunch(launch, parameters, written)
         report = gpu.zeros(max(len(op.operands) for op in source.faults), U64, device)
-        kernel.launch(blocks, [*map(as_parameter, parameters), report])
+        gpu.PackedLaunch(kernel, blocks, list(map(as_bytes, [*parameters, Array.of(report, "")]))).run()
         _raise_reported(source.faults, report.get())
         return None
 

@@ -3,6 +3,7 @@
 Checking a call and choosing its kernel cost far more than the launch, and depend only on layouts.
 """
 
+import struct
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
@@ -15,7 +16,7 @@ from warpsimd.backends import named_backend
 from warpsimd.captures import Captures
 from warpsimd.dtypes import NAMES
 from warpsimd.ir import WIDEST_ACCESS
-from warpsimd.program import GpuLaunch, as_parameter
+from warpsimd.program import GpuLaunch, as_bytes
 from warpsimd.scalars import CLASSES
 from warpsimd.tensor_maps import TensorMap
 
@@ -51,16 +52,15 @@ class Replay:
         allocators: Sequence[Callable[[], Any]] = (),
     ) -> None:
         """`outputs` come after the call's arguments. If the call made them, `allocators` make them again."""
-        self.kernel, self.blocks = launch.kernel, launch.blocks
+        self.launch = launch.packed
         self.captures = captures
         self.allocators = allocators
         places = {name: place for place, name in enumerate([*call.names, *(x.name for x in outputs)])}
 
-        self.parameters = list(map(as_parameter, launch.parameters))
-        self.slots: list[tuple[int, int, Callable[[Any], Any]]] = []  # parameter, argument, conversion
+        self.slots: list[tuple[int, int, Callable[[Any], bytes]]] = []  # parameter, argument, conversion
         for slot, x in enumerate(launch.parameters):
             if isinstance(x, Array):
-                self.slots.append((slot, places[x.name], lambda array: array))  # CuPy passes its address
+                self.slots.append((slot, places[x.name], _address))
             elif isinstance(x, TensorMap):
                 self.slots.append((slot, places[x.array.name], partial(_tensor_map, x.encoder())))
             elif isinstance(x, ScalarArgument):
@@ -87,18 +87,19 @@ class Replay:
             return False
         for allocate in self.allocators:
             values.append(allocate())
-        parameters = self.parameters.copy()
-        for slot, place, convert in self.slots:
-            parameters[slot] = convert(values[place])
-        self.kernel.launch(self.blocks, parameters)
+        self.launch.run([(slot, convert(values[place])) for slot, place, convert in self.slots])
         return True
 
 
-def _tensor_map(encode: Callable[[int], Any], array: Any) -> Any:
+def _address(array: Any) -> bytes:
+    return struct.pack("Q", array.data.ptr)
+
+
+def _tensor_map(encode: Callable[[int], bytes], array: Any) -> bytes:
     return encode(array.data.ptr)
 
 
-def _number(name: str, declared: Declared, value: Any) -> Any:
+def _number(name: str, declared: Declared, value: Any) -> bytes:
     if type(value) is float and not declared.type:
-        return value  # CuPy passes it as a double
-    return as_parameter(classify(name, value, declared))
+        return struct.pack("d", value)
+    return as_bytes(classify(name, value, declared))

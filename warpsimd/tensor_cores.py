@@ -1,9 +1,8 @@
 """What the tensor cores of an H100 compute, in NumPy, and where their instructions keep each element."""
 
-import ml_dtypes
 import numpy as np
 
-from warpsimd.dtypes import F32, F64, U16, U32, Data, DType
+from warpsimd.dtypes import BF16, F16, F32, F64, U16, U32, Data, DType
 from warpsimd.ir import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, WARP_SIZE, WARPGROUP, WIDEST_ACCESS
 from warpsimd.meanings import Fault
 from warpsimd.memory import Memory
@@ -13,12 +12,13 @@ KEPT_BITS = 25  # of each term, below the leading bit of the largest
 LEAST_EXPONENT = -133  # that the terms are aligned to
 DIFFERENT_TILES = "the four warps of a warpgroup must give wgmma the same tiles"
 
+_LEAST_NORMAL = {F16: -14, BF16: -126, F32: -126}  # exponents
 _GROUP, _IN_GROUP = np.divmod(np.arange(WARP_SIZE), 4)
 
 
 def _exponents(x: Data, dtype: DType) -> Data:
     """As stored, so a subnormal has the least one. A zero has no say."""
-    exponents = np.maximum(np.frexp(x)[1] - 1, ml_dtypes.finfo(dtype).minexp)
+    exponents = np.maximum(np.frexp(x)[1] - 1, _LEAST_NORMAL[dtype])
     return np.where(x == 0, -1000, exponents).astype(np.int16)
 
 

@@ -1,21 +1,18 @@
-"""The descriptions of arrays that TMA copies by. The driver encodes them, and a kernel takes them by value."""
+"""Descriptions of arrays for TMA. The driver encodes them, and a kernel takes them by value."""
 
 import ctypes
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-import numpy as np
-
 from warpsimd.arrays import Array
 from warpsimd.codegen.cuda import Box
-from warpsimd.dtypes import Data
 from warpsimd.errors import Error
 from warpsimd.ir import WIDEST_ACCESS
 
 LONGEST_AXIS = 2**31 - 2**16  # so that the far edge of a tile still has a 32-bit coordinate
 LONGEST_STRIDE = 2**40  # in bytes, and not reached
-_OPAQUE = np.dtype([("words", "u8", 16)])
+MAP_BYTES = 128
 
 
 def can_be_mapped(array: Array) -> bool:
@@ -27,7 +24,7 @@ class TensorMap(NamedTuple):
     array: Array
     box: Box
 
-    def encoder(self) -> Callable[[int], Data]:
+    def encoder(self) -> Callable[[int], bytes]:
         """For any address of an array of this layout."""
         size, axes = self.array.dtype.itemsize, self.box.axes
         sizes = tuple(max(self.array.shape[axis], 1) for axis in axes)
@@ -36,7 +33,7 @@ class TensorMap(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _encode(box: Box, size: int, sizes: tuple[int, ...], strides: tuple[int, ...], pointer: int) -> Data:
+def _encode(box: Box, size: int, sizes: tuple[int, ...], strides: tuple[int, ...], pointer: int) -> bytes:
     from cuda.bindings import driver
 
     status, encoded = driver.cuTensorMapEncodeTiled(
@@ -54,4 +51,4 @@ def _encode(box: Box, size: int, sizes: tuple[int, ...], strides: tuple[int, ...
     )
     if status:
         raise Error(f"the driver refused a tensor map of sizes {sizes} and strides {strides}: {status!r}")
-    return np.frombuffer(ctypes.string_at(encoded.getPtr(), _OPAQUE.itemsize), _OPAQUE)
+    return ctypes.string_at(encoded.getPtr(), MAP_BYTES)

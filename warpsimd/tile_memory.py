@@ -44,7 +44,7 @@ def _require_seen(arrived: Data, seen: Data, arrivals: int, action: str) -> None
     if (arrived // arrivals > seen).any():
         raise Fault(
             f"this {action} an mbarrier whose last phase has ended and has not been waited for, which would "
-            f"deadlock or race: a phase has {arrivals} arrival{'s' * (arrivals > 1)}, and its copies come first"
+            f"deadlock or race: a phase takes {arrivals} arrival(s), and its copies come first"
         )
 
 
@@ -92,7 +92,7 @@ def copy(
     arrivals: int | None,
     axes: tuple[int, ...],
 ) -> None:
-    """`operands` are the place of a tile's `load`, an mbarrier if it goes inward, and a corner for lowering."""
+    """`operands` are a place as for `load`, an mbarrier if it goes inward, and a corner for lowering."""
     tile, typed, (offset, *place) = shared.as_type(dtype), array.as_type(dtype), operands[:5]
     if arrivals:
         _join_phase(enabled, *operands[5:7], arrivals)  # type: ignore[arg-type, call-arg]

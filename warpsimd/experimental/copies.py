@@ -37,25 +37,23 @@ def copy_async(destination: View, source: View, full: MBarrier | None = None) ->
 
     place = [array._offset, array._strides[1], array._sizes[1], array._strides[0], array._sizes[0]]
     axes, corner = _corner(array, tile.shape)
+    enabled, *barrier = full._operands() if full else [Constant.scalar(True, BOOL)]
     apply_all(
         "copy",
-        full._exists()._value if full else Constant.scalar(True, BOOL),
-        tile.view._buffer,
-        tile.start(),
-        array._buffer,
+        *(enabled, tile.view._buffer, tile.start(), array._buffer),
         *(x._value for x in place),
-        *((full.words._buffer, full.words._offset._value) if full else ()),
+        *barrier,
         *corner,
         dtype=tile.dtype,
         shape=tile.shape,
         strides=tile.strides,
-        arrivals=full.arrivals if full else None,
+        arrivals=full._arrivals if full else None,
         axes=axes,
     )
 
 
 def _corner(view: View, shape: tuple[int, int]) -> tuple[tuple[int, ...], list[Value]]:
-    """If TMA would cut the tile as the view does: the array's axes, and their coordinates, sizes and strides."""
+    """The array's axes, and their coordinates, sizes and strides, if TMA would cut the tile as the view."""
     corner = view._corner
     if not corner or any(axis.reach < extent for axis, extent in zip(corner.axes, shape, strict=True)):
         return (), []

@@ -1,7 +1,8 @@
 """Barriers that some warps arrive at and others wait on."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from warpsimd import tile_memory
 from warpsimd.blocks import allocate, barrier, shared_layout
@@ -9,44 +10,44 @@ from warpsimd.dtypes import U64
 from warpsimd.errors import UNENDING_WAITS, CompileError
 from warpsimd.ids import warp_in_block
 from warpsimd.operands import constant_int
-from warpsimd.tracing import current
+from warpsimd.tracing import apply_all, current
 from warpsimd.views import View, as_index
 
 MOST_ARRIVALS = 2**19  # the hardware counts to 2**20, and the copies in flight count too
 
 
-class MBarrier(NamedTuple):
+@dataclass(frozen=True, eq=False, repr=False)
+class MBarrier:
     """One mbarrier, or a row of them to index."""
 
-    words: View  # with a last axis of length 1, so that a wrong index leaves it empty
-    arrivals: int
+    _words: View  # with a last axis of length 1, so that a wrong index leaves it empty
+    _arrivals: int
+    __iter__ = None
 
-    def __getitem__(self, index: Any) -> "MBarrier":  # type: ignore[override]
-        if self.words.ndim == 1:
+    def __getitem__(self, index: Any) -> "MBarrier":
+        if self._words.ndim == 1:
             raise CompileError("this is a single mbarrier: make a row of them with mbarrier(arrivals, count)")
-        return MBarrier(self.words[as_index(index)], self.arrivals)
+        return MBarrier(self._words[as_index(index)], self._arrivals)
 
-    def _exists(self) -> Any:
-        if self.words.ndim != 1:
+    def _operands(self) -> tuple[Any, ...]:
+        """Whether it exists, its buffer, and its place there."""
+        if self._words.ndim != 1:
             raise CompileError("this is a row of mbarriers: index it to choose one")
-        return self.words._sizes[0] > 0
+        return (self._words._sizes[0] > 0)._value, self._words._buffer, self._words._offset._value
 
     def arrive(self) -> None:
         """Counts once for the warp. Whoever waits for this phase then sees the warp's earlier stores."""
-        self.words._read("mbarrier_arrive", self._exists(), self.words._offset, arrivals=self.arrivals)
+        apply_all("mbarrier_arrive", *self._operands(), arrivals=self._arrivals)
 
     def wait(self, phase: Any) -> None:
-        """Until this phase has ended. They count from 0, only the parity matters, and -1 has ended at once."""
-        exists, operands, context = self._exists(), (self.words._offset, as_index(phase) & 1), current()
-        if context and context.block:
-            data: list[Any] = [
-                x.data for x in (exists._value, self.words._buffer, *(y._value for y in operands))
-            ]  # type: ignore[attr-defined]
+        """Until this phase has ended. They count from 0, only the parity matters, and -1 needs no wait."""
+        operands, arrivals = (*self._operands(), (as_index(phase) & 1)._value), self._arrivals
+        if (context := current()) and context.block:
             context.block.wait_while(
-                lambda: tile_memory.phase_goes_on(*data, arrivals=self.arrivals).any(),
-                UNENDING_WAITS["mbarrier_wait"].format(arrivals=self.arrivals),
+                lambda: tile_memory.phase_goes_on(*(x.data for x in operands), arrivals=arrivals).any(),
+                UNENDING_WAITS["mbarrier_wait"].format(arrivals=arrivals),
             )
-        self.words._read("mbarrier_wait", exists, *operands, arrivals=self.arrivals)
+        apply_all("mbarrier_wait", *operands, arrivals=arrivals)
 
 
 def mbarrier(arrivals: int, count: int | None = None) -> MBarrier:

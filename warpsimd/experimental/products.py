@@ -46,8 +46,8 @@ def _operands(name: str, a: View, b: View) -> tuple[Tile, Tile]:
     (m, k), (other_k, n) = left.shape, right.shape
     if k != other_k or m % MMA_ROWS or k % MMA_DEPTH or n % 8:
         raise CompileError(
-            f"{name} takes tiles of m x k and k x n, with m and k multiples of 16 and n of 8, not {m}x{k} and "
-            f"{other_k}x{n}. A slice has a constant length if it is written [i : i + n]"
+            f"{name} takes tiles of m x k and k x n, with m and k multiples of 16 and n of 8, not {m}x{k} "
+            f"and {other_k}x{n}. A slice has a constant length if it is written [i : i + n]"
         )
     return left, right
 
@@ -86,7 +86,7 @@ def _start_in_panel(tile: Tile) -> Value:
 
 
 def wgmma(a: View, b: View, acc: Accumulator) -> Accumulator:
-    """Starts `acc + a @ b` for tiles of 64 x k and k x n. Four warps call it together, and each gets 16 rows."""
+    """Starts `acc + a @ b` for tiles of 64 x k and k x n. Four warps call it, and each gets 16 rows."""
     left, right = _operands("wgmma", a, b)
     if left.shape[0] != WARPGROUP * MMA_ROWS or right.shape[1] > WIDEST_WGMMA:
         raise CompileError(
@@ -95,9 +95,7 @@ def wgmma(a: View, b: View, acc: Accumulator) -> Accumulator:
     if warps_per_block() < WARPGROUP:
         raise CompileError(f"wgmma takes a block of at least {WARPGROUP} warps, not {warps_per_block()}")
     if not isinstance(acc, Accumulator):
-        raise CompileError(
-            "wgmma adds to an Accumulator: make one with Accumulator(Simd[f32, 16 * n].splat(0))"
-        )
+        raise CompileError("wgmma adds to an Accumulator: make one with Accumulator(V.splat(0))")
     starts, quarter = [_start_in_panel(tile) for tile in (left, right)], as_index(warp_in_block()) % WARPGROUP
     if (context := current()) and context.block:
         context.block.meet_warpgroup(Where.of(user_frame()), [wrap(x).item() for x in starts])
@@ -112,9 +110,7 @@ def wgmma_wait(acc: Accumulator | None = None, *, pending: int = 0) -> Any:
     With no `acc`, the latest `pending` calls may go on.
     """
     if acc is not None and (not isinstance(acc, Accumulator) or as_pending(pending)):
-        raise CompileError(
-            "wgmma_wait takes either an Accumulator or the number of calls that may be pending"
-        )
+        raise CompileError("wgmma_wait takes either an Accumulator or a number of pending calls")
     if acc is None:
         apply_all("wgmma_wait", _ALWAYS, pending=as_pending(pending))
         return None
