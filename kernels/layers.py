@@ -74,7 +74,7 @@ class Linear:
     """Holds `weight`, of shape [in, out], and `bias`, as f32 tensors on the CPU until `to` moves them."""
 
     def __init__(self, in_features: int, out_features: int, *, seed: int = 0) -> None:
-        """The weights are normal with a variance of 2 / in_features, as He et al. advise, and the bias is 0."""
+        """The weights are normal with a variance of 2 / in_features (He's rule), and the bias is 0."""
         shape = operator.index(in_features), operator.index(out_features)
         if min(shape) < 1:
             raise ValueError(f"a layer has at least one input and one output, not {shape[0]} and {shape[1]}")

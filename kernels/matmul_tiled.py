@@ -68,10 +68,9 @@ class InLanes:
         index = Simd[i32, 32 * self.across].iota()
         return (index // 2 % LANES_ACROSS + index // 32 * LANES_ACROSS) * RUN
 
-    def spread(self, by_row: Simd | None = None, by_column: Simd | None = None) -> Simd:
-        """Repeats a lane's values to match its sums. No element leaves its lane, so this costs nothing."""
-        places = np.arange(len(x := by_column if by_row is None else by_row))
-        places = places.reshape((1, -1, 32) if by_row is None else (-1, 1, 32))
+    def spread(self, x: Simd, axis: int) -> Simd:
+        """Repeats a lane's values along an axis of its sums. None leaves its lane, so this costs nothing."""
+        places = np.expand_dims(np.arange(len(x)).reshape(-1, 32), axis)
         return x.swizzle(np.broadcast_to(places, (self.down, self.across, 32)).ravel())
 
     def add(self, a: View, b: View, depth: int) -> None:
@@ -79,24 +78,20 @@ class InLanes:
         # Unrolling gains a tenth while the code is short, and loses as much once it is long.
         for first in (range if self.down * self.across <= 8 else ws.range)(0, depth, RUN):
             for k, left in enumerate(Simd[a.dtype, len(rows)].gather(a, (rows, first), run=RUN)):
-                left, rights = (
-                    self.spread(by_row=left),
-                    Simd[b.dtype, len(columns)].gather(b, (first + k, columns), run=RUN),
-                )
+                rights = Simd[b.dtype, len(columns)].gather(b, (first + k, columns), run=RUN)
+                left = self.spread(left, axis=1)
                 self.sums = [
-                    multiply_add(left, self.spread(by_column=x), y)
+                    multiply_add(left, self.spread(x, axis=0), y)
                     for x, y in zip(rights, self.sums, strict=True)
                 ]
 
     def store(self, out: View, epilogue: Epilogue, extras: Extras) -> None:
         """A row at a time, as an epilogue's temporaries for all of them would not fit in registers."""
         columns, width = self.columns(), 32 * self.across
-        rows = self.spread(by_row=self.rows())
+        rows = self.spread(self.rows(), axis=1)
         for first in range(0, len(rows), width):
-            places, sums = (
-                (rows.extract(first, width), columns),
-                [x.extract(first, width) + 0 for x in self.sums],
-            )
+            places = rows.extract(first, width), columns
+            sums = [x.extract(first, width) + 0 for x in self.sums]  # padding may or may not leave a -0.0
             runs = [
                 vector_of(x, width).gather(x, places, True, run=RUN) if isinstance(x, View) else [x] * RUN
                 for x in extras

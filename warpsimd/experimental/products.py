@@ -105,7 +105,7 @@ def wgmma(a: View, b: View, acc: Accumulator) -> Accumulator:
 
 
 def wgmma_wait(acc: Accumulator | None = None, *, pending: int = 0) -> Any:
-    """Until this warp's calls of `wgmma` have ended, and so let go of their tiles. It gives the sums of `acc`.
+    """Until this warp's calls of `wgmma` have ended, and let go of their tiles. It gives the sums of `acc`.
 
     With no `acc`, the latest `pending` calls may go on.
     """
