@@ -12,6 +12,7 @@ IR = [
     "builder",
     "dtypes",
     "errors",
+    "footprints",
     "ir",
     "meanings",
     "memory",

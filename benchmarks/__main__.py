@@ -2,6 +2,7 @@
 
 import argparse
 import platform
+import shutil
 from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 import warpsimd as ws
-from benchmarks import emulator
+from benchmarks import emulator, sanitizer
 
 PACKAGES = ("numpy", "torch", "triton", "cupy-cuda13x", "cupy-cuda12x", "nvidia-cuda-nvrtc")
 
@@ -29,7 +30,7 @@ def main() -> None:
     versions = sorted({f"{x.name} {x.version}" for x in distributions() if x.name in PACKAGES})
     print(", ".join([f"Python {platform.python_version()}", *versions]))
     if ws.has_gpu():
-        from benchmarks import accuracy, algorithms, gpu_timing, launch_cost, user_functions
+        from benchmarks import accuracy, algorithms, counters, gpu_timing, launch_cost, user_functions
 
         copy_speed = gpu_timing.copy_speed()
         print(f"{gpu_timing.card_name()}: a device copy moves {copy_speed:,.0f} GB/s")
@@ -37,6 +38,7 @@ def main() -> None:
         show([algorithms.measure(name) for name in algorithms.WORKLOADS if only in name])
         show([launch_cost.launch_cost()] if only in launch_cost.NAME else [])
         show([accuracy.measure(name) for name in accuracy.REFERENCES if only in accuracy.NAME.format(name)])
+        show(counters.measure() if only in counters.NAME and shutil.which("ncu") else [])
         if find_spec("torch") and find_spec("triton"):
             from benchmarks import matmul, tensor_ops, widths
 
@@ -50,6 +52,7 @@ def main() -> None:
                 matmul.plot(rows, options.plots / "squares.png")
     else:
         print("There is no GPU, so only the emulator is measured.")
+    show([sanitizer.measure(name) for name in sanitizer.WORKLOADS if only in f"sanitizer: {name}"])
     cases = [case for case in emulator.CASES if only in case.name]
     show([emulator.speed(case) for case in cases])
     show([emulator.memory(case, backend) for case in cases for backend in ("emulator", "lowered")])

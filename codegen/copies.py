@@ -8,6 +8,7 @@ from warpsimd.codegen.lanes import Lanes
 from warpsimd.codegen.layout import Layout, longest_run
 from warpsimd.codegen.memory import Placement
 from warpsimd.ir import AMPERE, HOPPER, PANEL_BYTES, WARP_SIZE, WIDEST_ACCESS, Constant, Op, Shared, Value
+from warpsimd.tile_memory import BARRIER_OF_COPY
 
 MOST_AXES, LONGEST_BOX = 5, 256  # that TMA takes
 UNROLLED_ACCESSES = 16
@@ -34,7 +35,7 @@ def by_tma(lanes: Lanes, op: Op, operands: list[Value]) -> None:
     """One box for each panel."""
     (enabled, buffer, start, array), (rows, columns) = operands[:4], op.attrs["shape"]
     assert isinstance(buffer, Shared)
-    size, barrier = op.attrs["dtype"].itemsize, operands[9:11] if op.attrs["arrivals"] else []
+    size, barrier = op.attrs["dtype"].itemsize, operands[BARRIER_OF_COPY] if op.attrs["arrivals"] else []
     first, *geometry = operands[-3 * len(op.attrs["axes"]) :]
     width, gap = columns, 0
     if buffer.swizzled_row:
@@ -87,7 +88,7 @@ def by_lanes(lanes: Lanes, op: Op, operands: list[Value], capability: int) -> No
     whole = Placement(lanes, Layout(rows * columns, WARP_SIZE, longest), columns, place)
     lanes.builder.branch(whole.is_ragged(longest), partial(move, 1), partial(move, longest))
     if is_asynchronous(longest):
-        emit_all("mbarrier_await_runs", enabled, *operands[9:11])
+        emit_all("mbarrier_await_runs", enabled, *operands[BARRIER_OF_COPY])
 
 
 def _from_row(lanes: Lanes, place: list[Value], row: Value) -> list[Value]:

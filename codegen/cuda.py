@@ -70,6 +70,7 @@ class _Printer:
             for nested in op.bodies:
                 for result in nested.results:
                     self.users[result].append(None)
+        self.sums = {op.results[0]: op for op in self.body.walk() if op.name == "add"}
         self.expressions: dict[Value, _Expression] = {}
         self.taken = Counter[str]()
         self.tables: dict[tuple[str, str], str] = {}  # the name for each type and contents
@@ -249,11 +250,11 @@ class _Printer:
         pointer, per_word = self.text(buffer), op.attrs.get("per_word")
         dtype = np.dtype(f"u{4 // per_word}") if per_word else payload.type.dtype
         pointer = pointer if dtype == buffer.type.dtype else f"(({NAMES[dtype]}*){pointer})"
-        if is_tile(buffer) and offset.shifted:  # so that the constant stays one
-            pointer, offset = (
-                f"({pointer} + {self.operand(offset.shifted[0])})",
-                Constant.scalar(offset.shifted[1]),
-            )
+        sum = self.sums.get(offset)
+        if (
+            is_tile(buffer) and sum and isinstance(sum.operands[1], Constant)
+        ):  # so that the constant stays one
+            pointer, offset = f"({pointer} + {self.operand(sum.operands[0])})", sum.operands[1]
         return f"{'*(u32*)&' if per_word else ''}{pointer}[{self.text(offset)}]"
 
     def payload(self, op: Op) -> tuple[str, str]:

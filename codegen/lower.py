@@ -41,6 +41,7 @@ class Lowered:
     may_alias: bool
     # Independent warps are packed this many to a block, and their number is a last, extra parameter.
     packed_warps: int | None
+    plan: layout.Plan
 
 
 def lower(function: Function, setting: Setting) -> Lowered:
@@ -59,7 +60,7 @@ def lower(function: Function, setting: Setting) -> Lowered:
     if any(map(is_tile, function.shared)):
         body = address_tiles(body, function.where)
     lowered = replace(function, params=params, body=body, grid=lowering.grid)
-    return Lowered(verify(lowered, lowered=True), setting.may_alias, packed_warps)
+    return Lowered(verify(lowered, lowered=True), setting.may_alias, packed_warps, lowering.plan)
 
 
 def _shares_divisor(op: Op, registers: int) -> bool:
@@ -216,6 +217,12 @@ class _Lowering(Rebuilder):
         columns = [
             (lanes.emit("and", x[0], is_live), *x[1:]) for x, is_live in zip(columns, live, strict=True)
         ]
+        if op.name == "fault":  # it must name the warp and the element that the user knows
+            warp_id = self._warp_id()
+            for register, operands in enumerate(columns):
+                element = lanes.element(self.plan[width], register) if width else Constant.scalar(-1, I32)
+                self.builder.emit_all("fault", *operands, warp_id, element, **op.attrs, is_located=True)
+            return []
         if op.name == "scatter":
             memory.scatter(lanes, columns, op.attrs["unique"])
             return []
@@ -223,6 +230,14 @@ class _Lowering(Rebuilder):
             old = memory.atomic(lanes, op, columns)
             return [old if width else [lanes.from_first_lane(old[0])]]
         return list(zip(*(self.builder.emit_all(op.name, *x, **op.attrs) for x in columns), strict=True))
+
+    def _warp_id(self) -> Value:
+        emit, grid = self.lanes.emit, self.function.grid
+        assert grid
+        number: Value = Constant.scalar(0)
+        for index, count in reversed([*zip(self.flat(grid.block_id), grid.num_blocks, strict=True)]):
+            number = emit("add", emit("mul", number, count), index)
+        return emit("add", emit("mul", number, grid.warps_per_block or 1), *self.parts(grid.warp_in_block))
 
     def _load_or_store(self, op: Op, width: int | None) -> Registers:
         enabled, payload = (self._registers(op.operands[i], width) for i in (0, -1))

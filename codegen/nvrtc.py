@@ -33,6 +33,14 @@ def _nvrtc() -> tuple[Any, tuple[int, int]]:
     return nvrtc, (major, minor)
 
 
+def has_nvrtc() -> bool:
+    try:
+        _nvrtc()
+    except Error:
+        return False
+    return True
+
+
 def capability_of(arch: str) -> int:
     supported = _nvrtc()[0].nvrtcGetSupportedArchs()[1]
     if not (match := re.fullmatch(r"sm_(\d+)[af]?", str(arch))) or int(match[1]) not in supported:

@@ -36,7 +36,7 @@ class Staging:
         """Each write and read has a condition and an index. What is not read is 0."""
         lanes, dtype, groups = self.lanes, registers[0].type.dtype, WARP_SIZE // self.lanes.count
         length = source.width * groups * (self.grid.warps_per_block or 1)
-        buffer = self.buffers.setdefault((dtype, source.width), Shared(dtype, length, lanes.builder.where))
+        buffer = self.buffers.setdefault((dtype, source.width), Shared(dtype, [length], lanes.builder.where))
         first_lane = lanes.emit("mul", lanes.cast(self.grid.warp_in_block, I32), WARP_SIZE)
         group = lanes.emit(
             "shr", lanes.emit("add", first_lane, lanes.lane_in_warp), lanes.count.bit_length() - 1

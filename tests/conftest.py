@@ -6,6 +6,7 @@ from warpsimd.experimental import Card, cards
 from warpsimd.program import Program
 
 CPU_BACKENDS = ["python", "emulator", "lowered"]
+SANITIZED = ("test_kernels", "test_matmul", "test_copies", "test_tensor_cores")
 
 
 def pytest_addoption(parser):
@@ -46,7 +47,9 @@ def environment(monkeypatch, pytestconfig):
 
 @pytest.fixture(params=[*CPU_BACKENDS, pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
-    with ws.backend(request.param):
+    """The library's kernels must also pass the sanitizer, so on the emulator their tests run under it."""
+    is_sanitized = request.param == "emulator" and request.path.name.startswith(SANITIZED)
+    with ws.sanitize() if is_sanitized else ws.backend(request.param):
         yield request.param
 
 

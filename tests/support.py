@@ -145,6 +145,6 @@ def raises_at(error, match, code):
     file = sys._getframe(2).f_code.co_filename
     with pytest.raises(error, match=match) as caught:
         yield
-    place, quoted = str(caught.value).splitlines()
+    place, quoted = str(caught.value).splitlines()[:2]
     assert place.startswith(f"{file}:")
     assert code in quoted

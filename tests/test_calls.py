@@ -206,7 +206,9 @@ def test_the_python_backend_runs_the_function_itself_on_concrete_values(monkeypa
 
     monkeypatch.setenv("WARPSIMD_BACKEND", "python")
     look[3](X)
-    assert seen == ["1 View(x, f32, shape=(6,)) Simd[f32, 2]([6.0, 7.0]) Bool(True)"]
+    assert seen == [
+        "1 View(x, f32, shape=(6,))\n[6.0 7.0 8.0 9.0 10.0 11.0] Simd[f32, 2]([6.0, 7.0]) Bool(True)"
+    ]
 
 
 def test_a_named_backend_holds_for_its_own_thread_only():

@@ -113,6 +113,31 @@ def test_a_view_that_ends_before_its_array_does(backend, columns):
     assert_same_bits(out, wanted)
 
 
+@pytest.mark.parametrize("i", [16, np.int32(16), np.uint8(16)], ids=repr)
+def test_the_ways_to_write_a_tile_that_moves(backend, i):
+    @ws.kernel
+    def parts(x, out, i, w):
+        tile = shared(i32, (64, 32))
+        Simd[i32, 2048].load(x, shape=(64, 32)).store(tile, shape=(64, 32))
+        for place, part in enumerate([tile[i : i + 8], tile[i:][:8], tile[w * 8 : (w + 1) * 8]]):
+            copy_async(out[place], part)
+
+    parts[1, 1](x := numbered(64, 32), out := np.zeros((3, 9, 32), np.int32), i, i // 8)
+    assert (out[:, :8] == x[16:24]).all() and not out[:, 8].any()
+
+
+@pytest.mark.parametrize(
+    ("i", "length"), [(np.int8(120), 60), (np.uint8(250), 0), (np.int32(-4), 0), (-20, 16)]
+)
+def test_a_slice_whose_stop_wraps_or_changes_sign(backend, i, length):
+    @ws.kernel
+    def measure(x, out, i):
+        out[0] = x[i : i + 16].size
+
+    measure[1](numbered(300), out := np.zeros(1, np.int64), i)
+    assert out[0] == length
+
+
 def test_a_copy_follows_the_kernels_own_stores(backend):
     @ws.kernel
     def doubled(x):

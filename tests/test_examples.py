@@ -1,6 +1,10 @@
 import doctest
+import os
 import re
 import runpy
+import subprocess
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,23 +15,20 @@ ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted({*ROOT.glob("examples/*.py")} - {ROOT / "examples/mnist.py"})  # test_mnist.py runs that one
 
 
+@pytest.mark.parametrize("place", ["sanitizer", pytest.param("gpu", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
-def test_each_example_checks_its_own_answer(path, capsys, monkeypatch, tmp_path):
+def test_each_example_checks_its_own_answer(path, place, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(path), run_name="__main__")
+    monkeypatch.setattr(ws, "has_gpu", lambda: place == "gpu")
+    with ws.sanitize(nan=True) if place == "sanitizer" else nullcontext():
+        runpy.run_path(str(path), run_name="__main__")
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        *(
-            f"docs/{x}.md"
-            for x in ("language", "control-flow", "memory", "running", "tensors", "tensor-cores")
-        ),
-    ],
-)
+PAGES = ("language", "control-flow", "memory", "running", "tensors", "tensor-cores")
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{x}.md" for x in PAGES)])
 def test_the_code_in_the_docs(page):
     failed, attempted = doctest.testfile(str(ROOT / page), module_relative=False, encoding="utf-8")
     assert attempted
@@ -40,3 +41,31 @@ def test_the_docs_name_everything_public_and_nothing_else():
     assert {*methods, *ws.__all__} - set(re.findall(r"\w+", " ".join(re.findall("`.+?`", text)))) == set()
     assert set(re.findall(r"\bws\.(\w+)", text)) - {*ws.__all__, "experimental", "kernels"} == set()
     assert set(re.findall(r"`[vV]\.(\w+)", text)) - methods == set()
+
+
+def test_the_walk_through_in_the_debugging_page(tmp_path):
+    """Applies each diff, runs each command, and types what follows `(Pdb)`."""
+    page, script = (ROOT / "docs/debugging.md").read_text(encoding="utf-8"), tmp_path / "transpose.py"
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    for kind, text in blocks:
+        if kind == "python":
+            script.write_text(text)
+        elif kind == "diff":
+            old, new = ("".join(re.findall(rf"^\{sign}(.*\n)", text, re.MULTILINE)) for sign in "-+")
+            assert old in script.read_text()
+            script.write_text(script.read_text().replace(old, new))
+        else:
+            command, _, shown = text.removeprefix("$ ").partition("\n")
+            settings = dict(re.findall(r"(\w+)=(\S+)", command), PYTHONPATH=str(ROOT), PYTHONUNBUFFERED="1")
+            typed = "".join(re.findall(r"^\(Pdb\) (.*\n)", shown, re.MULTILINE))
+            printed = subprocess.run(
+                [sys.executable, script],
+                input=typed,
+                env=os.environ | settings,
+                text=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            ).stdout.replace(f"{tmp_path}{os.sep}", "")
+            shown = re.sub(r"^\(Pdb\) .*\n", "(Pdb) ", shown, flags=re.MULTILINE)
+            assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
+    assert [kind for kind, _ in blocks].count("console") == 6

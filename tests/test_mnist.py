@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import warpsimd as ws
 from examples import mnist
 from warpsimd.kernels import Tensor
 
@@ -58,7 +59,8 @@ def test_a_step_follows_the_numerical_gradient():
     for layer in network.first, network.second:
         layer.bias = Tensor(random.normal(0, 0.1, layer.bias.shape).astype(np.float32))
     before = [x.astype(np.float64) for x in parameters(network)]
-    loss = network.step(network.pixels(images), Tensor(labels), rate=0.25)
+    with ws.sanitize(nan=True):
+        loss = network.step(network.pixels(images), Tensor(labels), rate=0.25)
 
     def reference():
         return cross_entropy(images.reshape(7, -1) / 255, labels, *before)

@@ -97,3 +97,5 @@ def test_a_function_that_takes_any_number_of_arguments(cupy, full_calls):
     results = [function(x, *rest).get() for rest in [(), (x,), (x, 1), (), (x + 1,), (x, 2)]]
     assert [int(result[4]) for result in results] == [4, 8, 9, 4, 9, 10]
     assert len(full_calls) == 3
+    y = cupy.zeros_like(x)
+    assert function(x, out=y) is y and y.tolist() == [0, 1, 2, 3, 4]  # not the call with y as an input

@@ -232,6 +232,8 @@ MISTAKES = {
     "read it as wgmma_wait": lambda t: wgmma(t[:64], t[:64], Accumulator(zeros())).cast(bf16),
     "may still be adding": lambda t: 2 * wgmma(t[:64], t[:64], Accumulator(zeros())),
     "still be adding to this": lambda t: zeros() + wgmma(t[:64], t[:64], Accumulator(zeros())),
+    "this accumulator: read": lambda t: wgmma(t[:64], t[:64], Accumulator(zeros())) == 0,
+    "not Simd.i32, 128.": lambda t: Accumulator(Simd[i32, 128].splat(0)),
     "adds to an Accumulator": lambda t: wgmma(t[:64], t[:64], zeros()),
     "takes 64 rows": lambda t: wgmma(t, t[:64], Accumulator(zeros())),
     "swizzle=128": lambda t: wgmma(ws.shared(bf16, (64, 64)), t[:64], Accumulator(zeros())),

@@ -20,6 +20,11 @@ from warpsimd.atomics import (
 from warpsimd.backends import backend
 from warpsimd.blocks import barrier, shared
 from warpsimd.control.ranges import rolled_range as range
+from warpsimd.debug.comparing import compare
+from warpsimd.debug.reports import explain
+from warpsimd.debug.sanitizer import sanitize
+from warpsimd.debug.showing import show
+from warpsimd.debug.stepping import focus
 from warpsimd.errors import CompileError, Error, KernelFault
 from warpsimd.folds import reduce, scan
 from warpsimd.gpu import has_gpu, synchronize
@@ -34,12 +39,61 @@ from warpsimd.untyped import cdiv
 from warpsimd.views import View
 
 __all__ = [
-    "CompileError", "Const", "Error", "KernelFault", "Mask", "Simd", "View",
-    "atomic_add", "atomic_and", "atomic_cas", "atomic_exchange", "atomic_load", "atomic_max", "atomic_min",
-    "atomic_or", "atomic_store", "atomic_xor", "backend", "barrier", "bf16", "block_id", "cdiv",
-    "concat_swizzle", "elementwise", "f16", "f32", "f64", "has_gpu", "i8", "i16", "i32", "i64", "jit",
-    "kernel", "num_blocks", "num_warps", "range", "reduce", "scan", "scatter_run", "shared", "sort",
-    "synchronize", "u8", "u16", "u32", "u64", "warp_id", "warp_in_block", "warps_per_block",
+    "CompileError",
+    "Const",
+    "Error",
+    "KernelFault",
+    "Mask",
+    "Simd",
+    "View",
+    "atomic_add",
+    "atomic_and",
+    "atomic_cas",
+    "atomic_exchange",
+    "atomic_load",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_store",
+    "atomic_xor",
+    "backend",
+    "barrier",
+    "bf16",
+    "block_id",
+    "cdiv",
+    "compare",
+    "concat_swizzle",
+    "elementwise",
+    "explain",
+    "f16",
+    "f32",
+    "f64",
+    "focus",
+    "has_gpu",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "jit",
+    "kernel",
+    "num_blocks",
+    "num_warps",
+    "range",
+    "reduce",
+    "sanitize",
+    "scan",
+    "scatter_run",
+    "shared",
+    "show",
+    "sort",
+    "synchronize",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "warp_id",
+    "warp_in_block",
+    "warps_per_block",
 ]  # fmt: skip
 
 

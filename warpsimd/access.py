@@ -13,7 +13,7 @@ from warpsimd.ops import common_type
 from warpsimd.packing import Packing
 from warpsimd.scalars import i64
 from warpsimd.tracing import apply, branch, options
-from warpsimd.views import OUT_OF_BOUNDS, View, as_index, as_view
+from warpsimd.views import View, as_index, as_view
 
 LONGEST_RUN = 64
 
@@ -41,7 +41,7 @@ def _fill(fill: Any, type: Type) -> Any:
 def _trusts(view: View, unchecked: bool, enabled: Any, axis: int, index: Any, inside: Any) -> bool:
     """Whether the GPU leaves out a range check. Being wrong about that is a fault."""
     if unchecked:
-        view._fault_if(enabled & ~inside, OUT_OF_BOUNDS.replace("#", str(axis)), index, view._sizes[axis])
+        view._fault_if_outside(enabled & ~inside, axis, index)
     return unchecked and not options().checked
 
 

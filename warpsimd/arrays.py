@@ -14,7 +14,7 @@ import numpy as np
 from warpsimd import gpu
 from warpsimd.dtypes import NAMES, U8, Data, DType
 from warpsimd.ir import WIDEST_ACCESS
-from warpsimd.memory import Memory
+from warpsimd.memory import Memory, Outline
 
 
 def is_array(x: object) -> bool:
@@ -119,7 +119,11 @@ class Array(NamedTuple):
         assert self.device is None
         low, high = self.span()
         raw = memoryview((ctypes.c_char * (high - low)).from_address(low))
-        return Memory(np.frombuffer(raw, self.dtype), (self.pointer - low) // self.dtype.itemsize)
+        origin, outline = (
+            (self.pointer - low) // self.dtype.itemsize,
+            Outline(self.name, self.shape, self.strides),
+        )
+        return Memory(np.frombuffer(raw, self.dtype), origin, outline=outline)
 
     def to_numpy(self) -> Data:
         """A view of the same host memory, valid while this description is."""
@@ -154,12 +158,14 @@ def _copied(arrays: Sequence[Array], device: int | None) -> list[Array]:
 
 
 @contextmanager
-def moved(arguments: Sequence[Any], device: int | None, written: Container[int]) -> Iterator[list[Any]]:
+def moved(
+    arguments: Sequence[Any], device: int | None, written: Container[int], always: bool = False
+) -> Iterator[list[Any]]:
     """The arguments, with their arrays on `device`. Those at the `written` places are copied back after."""
     arrays = {place: x for place, x in enumerate(arguments) if isinstance(x, Array)}
     local = list(arguments)
     groups: list[list[int]] = []
-    elsewhere = [place for place, array in arrays.items() if array.device != device]
+    elsewhere = [place for place, array in arrays.items() if always or array.device != device]
     for place in sorted(elsewhere, key=lambda place: (0 in arrays[place].shape, arrays[place].span())):
         if not (groups and any(arrays[place].spans_meet(arrays[i]) for i in groups[-1])):
             groups.append([])

@@ -4,14 +4,40 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from warpsimd import gpu
 from warpsimd.arrays import Array
+from warpsimd.emulator import Observer
+from warpsimd.ir import Function
 
 BACKENDS = ("python", "emulator", "lowered", "cuda")
 
 _named = ContextVar[str | None]("backend", default=None)
+
+
+class Watcher:
+    """A tool that takes over this thread's calls, whichever backend they name."""
+
+    def __init__(self, backend: str) -> None:
+        self.backend = _checked(backend, "the backend")
+
+    def observer(self, function: Function, blocks: tuple[int, ...], lowered: Any) -> Observer:
+        """For one launch on the CPU. `lowered` is what runs on that backend."""
+        return Observer()
+
+
+_watcher = ContextVar[Watcher | None]("watcher", default=None)
+watcher = _watcher.get
+
+
+@contextmanager
+def watching(tool: Watcher) -> Iterator[None]:
+    token = _watcher.set(tool)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 class Target(NamedTuple):
@@ -36,6 +62,8 @@ def backend(name: str) -> Iterator[None]:
 
 
 def named_backend() -> str | None:
+    if tool := _watcher.get():
+        return tool.backend
     return _named.get() or os.environ.get("WARPSIMD_BACKEND")
 
 

@@ -47,7 +47,7 @@ def allocate(dtype: DType, sizes: list[int], name: str = "shared", **placement: 
             f"shared memory is set aside once for the block: call {'ws.' * (name == 'shared')}{name}() "
             "before this loop or branch"
         )
-    buffer = Shared(dtype, math.prod(sizes), Where.of(user_frame()), **placement)
+    buffer = Shared(dtype, sizes, Where.of(user_frame()), **placement)
     require_shared_fits(context.block.declare(buffer) if context.block else [buffer])
     return _view(context, buffer, sizes, name)
 
@@ -71,7 +71,7 @@ def across_block(scalars: Sequence[Any]) -> list[Any]:
     """Turns each scalar into a vector, whose element i is what warp i of the block holds."""
     context, warps = _in_block("block=True"), warps_per_block()
     where = Where.of(user_frame())
-    slots = [_view(context, Shared(scalar._value.type.dtype, warps, where), [warps]) for scalar in scalars]
+    slots = [_view(context, Shared(scalar._value.type.dtype, [warps], where), [warps]) for scalar in scalars]
     for slot, scalar in zip(slots, scalars, strict=True):
         slot[warp_in_block()] = scalar
     barrier()

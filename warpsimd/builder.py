@@ -50,9 +50,14 @@ class Builder:
         if known:
             return known if known.type == type else self.emit("splat", known, width=type.width)
         result = Value(type, bounds=bounds)
-        if name == "add" and type.dtype in INTEGERS and constants and constants[0].is_splat:
-            base, shift = operands[operands[0] is constants[0]].split()
-            result.shifted = base, shift + constants[0].bounds.low
+        if name in ("add", "mul") and constants and type.dtype in INTEGERS and not type.width:
+            (base, factor, term), number = (
+                operands[operands[0] is constants[0]].affine,
+                constants[0].bounds.low,
+            )
+            result._affine = (
+                (base, factor, term + number) if name == "add" else (base, factor * number, term * number)
+            )
         self.body.ops.append(Op(name, operands, attrs, (result,), self.where))
         return result
 

@@ -28,6 +28,24 @@ LIVE_ELEMENTS = 2**22
 TURN = 32
 
 
+class Observer:
+    """Sees each step of a launch, and takes it."""
+
+    batch_share = 1  # it needs batches this many times smaller, for its own memory
+
+    def start_batch(self, warp_ids: Data, values: dict[Any, Any]) -> None:
+        pass
+
+    def run(self, op: Op, operands: list[Any], active: Data) -> tuple[Any, ...]:
+        return compute(op.name, operands, op.attrs)
+
+    def barrier(self, active: Data) -> None:
+        """These warps go on from one."""
+
+    def end_batch(self) -> None:
+        pass
+
+
 class Emulator:
     def __init__(self, function: Function) -> None:
         assert function.grid
@@ -43,7 +61,7 @@ class Emulator:
         warps = min(BATCH_ELEMENTS // function.widest, LIVE_ELEMENTS // self._most_live())
         # A GPU need not start a block until others end, so waiting for a later one must show as a deadlock.
         polls = any("load" in folds for folds in atomics.values())
-        self.batch = self.warps_per_block * (1 if polls else max(warps // self.warps_per_block, 1))
+        self.blocks_in_batch = 1 if polls else warps // self.warps_per_block
 
     def _most_live(self) -> int:
         live: dict[Value, int] = {}
@@ -56,19 +74,30 @@ class Emulator:
         return most + sum(buffer.size for buffer in self.function.shared) // self.warps_per_block // 2
 
     @np.errstate(all="ignore")
-    def run(self, blocks: tuple[int, ...], arguments: Sequence[Any]) -> None:
-        """`arguments` holds a `Memory` or a NumPy scalar for each parameter."""
+    def run(
+        self,
+        blocks: tuple[int, ...],
+        arguments: Sequence[Any],
+        observer: Observer | None = None,
+        only: range | None = None,
+    ) -> None:
+        """`arguments` holds a `Memory` or a NumPy scalar for each parameter. `only` picks some of the blocks."""
+        observer, only = observer or Observer(), range(math.prod(blocks)) if only is None else only
         common = [np.array(x, ndmin=2) if isinstance(x, np.generic) else x for x in arguments]
         num_blocks = [np.array([[count]]) for count in blocks]
-        total = math.prod(blocks) * self.warps_per_block
-        for first in range(0, total, self.batch):
-            warps = np.arange(first, min(first + self.batch, total))
+        batch = max(self.blocks_in_batch // observer.batch_share, 1)
+        for first in only[::batch]:
+            warps = np.arange(
+                first * self.warps_per_block, min(first + batch, only.stop) * self.warps_per_block
+            )
             block, warp = np.divmod(warps, self.warps_per_block)
             block_id = [axis[:, None] for axis in np.unravel_index(block, blocks, order="F")]
             inputs = [*common, *block_id, *num_blocks, warp[:, None]]
             values: dict[Any, Any] = dict(zip(self.function.inputs, inputs, strict=True))
             values.update((x, Memory.of_blocks(x, block[:, None] - block[0])) for x in self.function.shared)
-            _Batch(self, values, len(warps)).run()
+            observer.start_batch(warps, values)
+            _Batch(self, values, warps, observer).run()
+            observer.end_batch()
 
 
 def _atomic_folds(body: Body) -> set[str]:
@@ -103,10 +132,12 @@ class _Group:
 
 
 class _Batch:
-    def __init__(self, emulator: Emulator, values: dict[Any, Any], warps: int) -> None:
-        self.emulator = emulator
+    def __init__(
+        self, emulator: Emulator, values: dict[Any, Any], warp_ids: Data, observer: Observer
+    ) -> None:
+        self.emulator, self.warp_ids, self.observer = emulator, warp_ids, observer
         self.memories = [x for x in values.values() if isinstance(x, Memory)]
-        self.ready = {0: _Group(np.ones((warps, 1), bool), values)}
+        self.ready = {0: _Group(np.ones((len(warp_ids), 1), bool), values)}
         self.at_barrier: dict[int, _Group] = {}
         self.resting: dict[int, _Group] = {}  # at a wait or the head of a loop, until others have had a turn
         self.barriers_passed = self.iterations = 0
@@ -127,16 +158,17 @@ class _Batch:
 
     def _deadlock(self) -> KernelFault:
         steps, place = self.emulator.steps, min(self.resting)
+        warp_id = self.warp_ids[self.resting[place].active.argmax()]
         if isinstance(step := steps[place], Op) and OPS[step.name].holds:
-            return KernelFault(UNENDING_WAITS[step.name].format(**step.attrs), step.where)
-        return KernelFault(DEADLOCK, steps[place - 1].where)
+            return KernelFault(UNENDING_WAITS[step.name].format(**step.attrs), step.where).at(warp_id)
+        return KernelFault(DEADLOCK, steps[place - 1].where).at(warp_id)
 
     def _clock(self) -> int:
         return self.barriers_passed + sum(memory.changes for memory in self.memories)
 
     def _advance(self, place: int, group: _Group) -> None:
         steps, dead_after, values = self.emulator.steps, self.emulator.dead_after, group.values
-        is_whole = bool(group.active.all())
+        is_whole, run = bool(group.active.all()), self.observer.run
         while place < len(steps):
             if isinstance(step := steps[place], Jump):
                 return self._jump(place, step, group)
@@ -152,9 +184,10 @@ class _Batch:
             if kind is Kind.EFFECT or (kind is Kind.READ and not is_whole):
                 operands[0] = operands[0] & group.active
             try:
-                values.update(zip(step.results, compute(step.name, operands, step.attrs), strict=True))
+                values.update(zip(step.results, run(step, operands, group.active), strict=True))
             except Fault as fault:
-                raise KernelFault(str(fault), step.where) from None
+                warp_id = fault.warp_id if fault.row is None else self.warp_ids[fault.row]
+                raise KernelFault(str(fault), step.where).at(warp_id, fault.lane) from None
             for value in dead_after[place]:
                 values.pop(value, None)
             place += 1
@@ -189,14 +222,21 @@ class _Batch:
         waiting, self.at_barrier = self.at_barrier, {}
         for place, group in waiting.items():
             for other, rivals in waiting.items():
-                if steps[other].where != steps[place].where and (whole_blocks(group) & rivals.active).any():
-                    raise different_barriers(steps[place].where, steps[other].where)
+                if (
+                    steps[other].where != steps[place].where
+                    and (split := whole_blocks(rivals) & group.active).any()
+                ):
+                    raise different_barriers(steps[place].where, steps[other].where).at(
+                        self.warp_ids[split.argmax()]
+                    )
             held = np.logical_or.reduce(
                 [np.zeros_like(group.active), *map(whole_blocks, self.resting.values())]
             )
             group.part(held).join(self.at_barrier, place)
             group.part(~held).join(self.ready, place + 1)
-        self.barriers_passed += bool(self.ready)
+        if self.ready:
+            self.barriers_passed += 1
+            self.observer.barrier(np.logical_or.reduce([group.active for group in self.ready.values()]))
 
 
 def _is_same(group: _Group, key: Any, new: Data) -> bool:

@@ -5,9 +5,11 @@ import re
 import sys
 from traceback import walk_tb
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
-_NOT_USER_CODE = re.compile(r"warpsimd(\.codegen|\.control|\.experimental)?|numpy(\..*)?")
+import numpy as np
+
+_NOT_USER_CODE = re.compile(r"warpsimd(\.codegen|\.control|\.debug|\.experimental)?|numpy(\..*)?")
 
 
 class Where(NamedTuple):
@@ -28,9 +30,15 @@ class Where(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
-def user_frame() -> FrameType:
+class Reached(Where):
+    """A line, with the calls that led to it. It equals the plain line."""
+
+    stack: tuple[tuple[str, Where], ...]  # each function's name, and its line; the last is this one
+
+
+def user_frame(start: FrameType | None = None) -> FrameType:
     """The innermost frame outside the compiler and NumPy. Library kernels count as user code."""
-    frame = sys._getframe(1)
+    frame = start or sys._getframe(1)
     while frame.f_back and not _is_users(frame):
         frame = frame.f_back
     return frame
@@ -71,7 +79,36 @@ class CompileError(_ErrorAtLine):
 
 
 class KernelFault(_ErrorAtLine):
-    """A running kernel went wrong: a bad index, a division by zero, a failed assert or a deadlock."""
+    """A running kernel went wrong: a bad index, a division by zero, a failed assert, a deadlock or a race."""
+
+    block: tuple[int, ...] | None = None  # these are None where they are not known, or do not apply
+    warp: int | None = None  # in its block
+    warp_id: int | None = None
+    lane: int | None = None  # the element of the vector
+    other: Where | None = None  # a second line that is involved
+    position = details = ""
+
+    def at(self, warp_id: Any, lane: Any = None) -> Self:
+        self.warp_id, self.lane = (None if x is None else int(x) for x in (warp_id, lane))
+        return self
+
+    def place_in_grid(self, blocks: tuple[int, ...], warps_per_block: int | None) -> None:
+        if self.warp_id is not None:
+            block, self.warp = divmod(self.warp_id, warps_per_block or 1)
+            self.block = tuple(map(int, np.unravel_index(block, blocks, order="F")))
+            lane = "" if self.lane is None else f", lane {self.lane}"
+            self.position = f"In {describe_warp(self.warp_id, blocks, warps_per_block)}{lane}."
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [super().__str__(), self.position, self.details]))
+
+
+def describe_warp(warp_id: int, blocks: tuple[int, ...], warps_per_block: int | None) -> str:
+    if warps_per_block is None:
+        return f"warp {warp_id}"
+    block, warp = divmod(warp_id, warps_per_block)
+    index = tuple(map(int, np.unravel_index(block, blocks, order="F")))
+    return f"block {index if len(index) > 1 else block}, warp {warp} (warp_id {warp_id})"
 
 
 def fault_message(error: BaseException) -> str:
@@ -91,4 +128,6 @@ UNENDING_WAITS = {
 
 
 def different_barriers(one: Where, other: Where) -> KernelFault:
-    return KernelFault(f"some warps of a block wait at this barrier, and others at the one at {other}", one)
+    fault = KernelFault(f"some warps of a block wait at this barrier, and others at the one at {other}", one)
+    fault.other = other
+    return fault

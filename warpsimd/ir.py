@@ -11,6 +11,7 @@ element per lane. `ops.py` says what each op means, except for the four that ste
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -71,7 +72,7 @@ class Bounds(NamedTuple):
 class Value:
     """A parameter or an op's result. Values are compared by identity."""
 
-    shifted: tuple[Value, int] | None = None  # if it is another integer plus a constant
+    _affine: tuple[Value, int, int] | None = None
 
     def __init__(self, type: Type, name: str = "", bounds: Bounds | None = None) -> None:
         self.type = type
@@ -81,8 +82,10 @@ class Value:
     def is_always(self, number: int) -> bool:
         return self.type.dtype not in FLOATS and self.bounds.low == self.bounds.high == number
 
-    def split(self) -> tuple[Value, int]:
-        return self.shifted or (self, 0)
+    @property
+    def affine(self) -> tuple[Value, int, int]:
+        """Of an integer: another, a factor and a term that make it, but for wrapping."""
+        return self._affine or (self, 1, 0)
 
     @property
     def is_bounded(self) -> bool:
@@ -104,7 +107,7 @@ class Shared(Value):
     def __init__(
         self,
         dtype: DType,
-        length: int,
+        shape: Sequence[int],
         where: Where,
         alignment: int = WIDEST_ACCESS,
         swizzled_row: int | None = None,
@@ -112,8 +115,8 @@ class Shared(Value):
         super().__init__(Type(dtype, is_buffer=True), "", Bounds(0, 2**64, WIDEST_ACCESS // dtype.itemsize))
         self.boundary = 8 * PANEL_BYTES if swizzled_row else alignment  # that it starts on, in bytes
         unit = 8 * swizzled_row if swizzled_row else alignment
-        self.size = -(-length * dtype.itemsize // unit) * unit  # in bytes
-        self.swizzled_row = swizzled_row
+        self.size = -(-math.prod(shape) * dtype.itemsize // unit) * unit  # in bytes
+        self.shape, self.swizzled_row = tuple(shape), swizzled_row
         self.where = where
 
 

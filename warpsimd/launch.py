@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
@@ -14,8 +15,9 @@ from warpsimd.backends import choose_target
 from warpsimd.builder import Builder
 from warpsimd.captures import Captures
 from warpsimd.control.flow import PathEnded
+from warpsimd.debug.stepping import Focus, Quiet, current_focus
 from warpsimd.decorated import Decorated, Decorator, remember
-from warpsimd.errors import CompileError
+from warpsimd.errors import CompileError, KernelFault
 from warpsimd.ir import MAX_BLOCKS, MAX_WARPS, Constant, Grid
 from warpsimd.program import Compiled, Program, trace_kernel
 from warpsimd.replay import Replay, fingerprint
@@ -107,9 +109,9 @@ class Launch:
             array.require_apart_if_copied(call.arrays)
         return call
 
-    def _run_body(self, call: Call, values: list[Any]) -> None:
+    def _run_body(self, function: Callable[..., Any], call: Call, values: list[Any]) -> None:
         with suppress(PathEnded):
-            if call.invoke(self._kernel._function, values) is not None:
+            if call.invoke(function, values) is not None:
                 message = "a kernel returns nothing: store its results in an array, or use ws.jit"
                 raise CompileError(message, self._kernel._where)
 
@@ -117,26 +119,51 @@ class Launch:
         kernel, grid_kind = self._kernel, (len(self._blocks), self._warps_per_block)
 
         def trace() -> Program:
-            body = partial(self._run_body, call)
+            body = partial(self._run_body, kernel._function, call)
             context = Context(Builder(kernel._where), Grid.unknown(*grid_kind), kernel._options)
             return trace_kernel(kernel._name, context, body, call.arguments)
 
         return kernel._traced(call, (grid_kind, *map(facts, call.arguments)), trace)
 
     def _run_in_python(self, call: Call) -> None:
+        count, warps, focus = math.prod(self._blocks), self._warps_per_block or 1, current_focus()
+        if not focus:
+            return self._run_blocks(call, range(count), None, lambda is_chosen: None)
+        emulate = partial(self._program(call)[0].emulate, self._blocks, call.arguments, Quiet())
+        if not focus.chooses(self._kernel._name, count * warps):
+            return emulate()
+        block = focus.warp // warps
+        emulate(range(block))
+        with focus.taking_turns() as switch:
+            self._run_blocks(call, range(block, block + 1), focus, switch)
+        emulate(range(block + 1, count))
+
+    def _run_blocks(
+        self, call: Call, blocks: range, focus: Focus | None, switch: Callable[[bool], None]
+    ) -> None:
         writable = [i for i, x in enumerate(call.arguments) if isinstance(x, Array) and not x.read_only]
-        num_blocks = tuple(map(Constant.scalar, self._blocks))
+        num_blocks, warps = tuple(map(Constant.scalar, self._blocks)), self._warps_per_block or 1
+        chosen = focus.warp % warps if focus else None
         with moved(call.arguments, None, writable) as arguments:
             values = [View._of_array(x) if isinstance(x, Array) else x.handle() for x in arguments]
             memories = [
                 x._buffer.data for x in values if isinstance(x, View) and isinstance(x._buffer, Constant)
             ]
 
-            def run_warp(index: tuple[int, ...], block: Block, warp: int) -> None:
-                block_id = tuple(map(Constant.scalar, index))
+            def run_warp(number: int, block: Block, warp: int) -> None:
+                block_id = tuple(map(Constant.scalar, np.unravel_index(number, self._blocks, order="F")))
                 grid = Grid(block_id, num_blocks, Constant.scalar(warp), self._warps_per_block)
-                with Context(None, grid, self._kernel._options, block=block).entered():
-                    self._run_body(call, values)
+                function = self._kernel._function
+                try:
+                    with Context(None, grid, self._kernel._options, block=block).entered():
+                        self._run_body(
+                            focus.stopping(function) if focus and warp == chosen else function, call, values
+                        )
+                except KernelFault as fault:
+                    fault.at(number * warps + warp, fault.lane).place_in_grid(
+                        self._blocks, self._warps_per_block
+                    )
+                    raise
 
-            for index in np.ndindex(self._blocks[::-1]):
-                Block(self._warps_per_block or 1, partial(run_warp, index[::-1]), memories).run()
+            for number in blocks:
+                Block(warps, partial(run_warp, number), memories, lambda warp: switch(warp == chosen)).run()

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
 
@@ -16,9 +17,10 @@ from warpsimd.builder import Builder
 from warpsimd.captures import Captures
 from warpsimd.control.calls import callee
 from warpsimd.control.flow import PathEnded
+from warpsimd.debug.stepping import Focus, Quiet, current_focus
 from warpsimd.decorated import Decorated, Decorator, remember
 from warpsimd.dtypes import NAMES, Data, DType
-from warpsimd.errors import CompileError
+from warpsimd.errors import CompileError, KernelFault
 from warpsimd.ir import MAX_WIDTH, Constant, Function, Type, Value
 from warpsimd.launch import check_grid
 from warpsimd.operands import Operand, unify, wrap
@@ -156,7 +158,10 @@ class _MappedCall:
     def run(self, key: Hashable) -> Any:
         target = choose_target(self.user_arrays)
         device = next((x.device for x in self.user_arrays if x.device is not None), None)
-        if target.backend == "python" and 0 not in self.shape:
+        focus = current_focus() if target.backend == "python" else None
+        if focus and focus.chooses(self.mapped._name, math.prod(self.shape)):
+            self._visit(focus)
+        if target.backend == "python" and 0 not in self.shape and not focus:
             outputs, returns_tuple = self._run_in_python(device)
         else:
             traced, captures = self._trace()
@@ -165,7 +170,12 @@ class _MappedCall:
             outputs = self._outputs(traced.result_types, device)
             if warps:
                 arguments = self._kernel_arguments(outputs)
-                launch = traced.program(arguments).run(target, (warps,), arguments)
+                program, launch = traced.program(arguments), None
+                with self._naming_the_index(self._index_in_kernel):
+                    if focus:
+                        program.emulate((warps,), arguments, Quiet())
+                    else:
+                        launch = program.run(target, (warps,), arguments)
                 if launch and key and self.user_arrays and not self.needs_copy:
                     replay = Replay(launch, self.call, captures, outputs, self.allocators)
                     remember(self.mapped._replays, key, (replay, returns_tuple))
@@ -182,9 +192,10 @@ class _MappedCall:
     def _context(self, builder: Builder | None, params: Sequence[Value]) -> Context:
         return Context(builder, None, self.mapped._options, lanewise_only=bool(self.chunk), values={*params})
 
-    def _invoke(self, values: Sequence[Any]) -> tuple[list[Value], bool]:
+    def _invoke(self, values: Sequence[Any], focus: Focus | None = None) -> tuple[list[Value], bool]:
+        function = self.mapped._function
         try:
-            returned = self.call.invoke(self.mapped._function, values)
+            returned = self.call.invoke(focus.stopping(function) if focus else function, values)
         except PathEnded:
             raise CompileError("no path through this function returns", self.mapped._where) from None
         results = returned if isinstance(returned, tuple) else (returned,)
@@ -253,17 +264,59 @@ class _MappedCall:
                 arguments.append(self.axes.merge(spread))
         return arguments + [self.axes.merge(x) for x in outputs]
 
+    @contextmanager
+    def _naming_the_index(self, index_of: Callable[[KernelFault], Sequence[Any] | None]) -> Iterator[None]:
+        """A user knows rows and elements, not the warps that they went to."""
+        try:
+            yield
+        except KernelFault as fault:
+            if (index := index_of(fault)) is not None:
+                lane = "" if self.chunk or fault.lane is None else f", lane {fault.lane}"
+                place = f"{'element' if self.chunk else 'row'} {[*map(int, index)]} of {self.shape}"
+                fault.position = f"In {place}{lane}." if self.shape else f"In{lane[1:]}." * bool(lane)
+            raise
+
+    def _index_in_kernel(self, fault: KernelFault) -> Sequence[Any] | None:
+        if (flat := fault.warp_id) is None:
+            return None
+        if self.chunk:
+            outer, piece = divmod(flat, -(-self.axes.sizes[-1] // self.chunk))
+            flat = outer * self.axes.sizes[-1] + piece * self.chunk + (fault.lane or 0)
+        index = np.unravel_index(flat, [self.shape[axis] for axis in self.axes.order])
+        return [index[place] for place in np.argsort(self.axes.order)]
+
+    def _visit(self, focus: Focus) -> None:
+        """Only to be watched: the emulator then gives the same bits."""
+        with moved(list(self.inputs.values()), None, ()) as inputs:
+            self._call_piece([x.to_numpy() for x in inputs], focus.warp // (self.chunk or 1), focus)
+
+    def _call_piece(
+        self, inputs: list[Data], piece: int, focus: Focus | None = None
+    ) -> tuple[list[Value], bool]:
+        """The last chunk repeats its last element, so that its padding cannot fault."""
+        flat = np.minimum(piece * (self.chunk or 1) + np.arange(self.chunk or 1), math.prod(self.shape) - 1)
+        data = [
+            x.flat[flat][None] if self.chunk else np.array(x[np.unravel_index(piece, self.shape)], ndmin=2)
+            for x in inputs
+        ]
+        concrete = dict(zip(self.inputs, map(Constant, self.types.values(), data), strict=True))
+        values = [
+            wrap(concrete[place]) if isinstance(x, Array) else x.handle()
+            for place, x in enumerate(self.call.arguments)
+        ]
+
+        def index_of(fault: KernelFault) -> Sequence[Any]:
+            return np.unravel_index(flat[fault.lane or 0 if self.chunk else 0], self.shape)
+
+        with self._naming_the_index(index_of), self._context(None, [*concrete.values()]).entered():
+            return self._invoke(values, focus)
+
     def _run_in_python(self, device: int | None) -> tuple[list[Array], bool]:
         rows = []
         with moved(list(self.inputs.values()), None, ()) as inputs:
-            for pieces in self._pieces([x.to_numpy() for x in inputs]):
-                concrete = dict(zip(self.inputs, map(Constant, self.types.values(), pieces), strict=True))
-                values = [
-                    wrap(concrete[place]) if isinstance(x, Array) else x.handle()
-                    for place, x in enumerate(self.call.arguments)
-                ]
-                with self._context(None, [*concrete.values()]).entered():
-                    results, returns_tuple = self._invoke(values)
+            arrays = [x.to_numpy() for x in inputs]
+            for piece in range(-(-math.prod(self.shape) // (self.chunk or 1))):
+                results, returns_tuple = self._call_piece(arrays, piece)
                 rows.append(results)
         types = [result.type for result in rows[0]]
         if any([result.type for result in row] != types for row in rows):
@@ -274,18 +327,6 @@ class _MappedCall:
                 flat = np.concatenate([result.data[0] for result in column])
                 output.to_numpy()[...] = flat[: math.prod(output.shape)].reshape(output.shape)
         return outputs, returns_tuple
-
-    def _pieces(self, inputs: list[Data]) -> Iterator[list[Data]]:
-        """The data of each call. The last chunk repeats its last element, so its padding cannot fault."""
-        total = math.prod(self.shape)
-        if self.chunk:
-            for start in range(0, total, self.chunk):
-                yield [
-                    x.flat[np.minimum(np.arange(start, start + self.chunk), total - 1)][None] for x in inputs
-                ]
-        else:
-            for index in np.ndindex(self.shape):
-                yield [np.array(x[index], ndmin=2) for x in inputs]
 
 
 def _allocator(

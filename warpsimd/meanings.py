@@ -4,7 +4,8 @@ Data has the shape (warps, width). A scalar has width 1, and a value common to a
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -157,11 +158,27 @@ def uniform(x: Data) -> Data:
 class Fault(Exception):
     """An op faulted. Whoever ran it knows the line, and turns this into a `KernelFault`."""
 
+    def __init__(self, message: str, row: Any = None, lane: Any = None, warp_id: Any = None) -> None:
+        super().__init__(message)
+        self.row, self.lane, self.warp_id = row, lane, warp_id  # `row` counts within the batch
 
-def fault(enabled: Data, *details: Data, message: str) -> None:
+
+class Unwritten(Exception):
+    """A read of shared memory, which is still to be traced to its warp."""
+
+
+def fault_of(message: str, details: Sequence[Any], is_located: bool) -> Fault:
+    """Lowering adds two details, the warp's id and the element or -1, since it moves both."""
+    warp_id, lane = details[-2:] if is_located else (None, -1)
+    return Fault(message.format(*details), None, None if lane < 0 else lane, warp_id)
+
+
+def fault(enabled: Data, *details: Data, message: str, is_located: bool = False) -> None:
     if enabled.any():
         failed, *spread = np.broadcast_arrays(enabled, *details)
-        raise Fault(message.format(*(detail[failed][0] for detail in spread)))
+        row, lane = np.argwhere(failed)[0]
+        found = fault_of(message, [detail[row, lane] for detail in spread], is_located)
+        raise found if is_located else Fault(str(found), row, lane if failed.shape[1] > 1 else None)
 
 
 def print_once_per_warp(enabled: Data, *values: Data, text: str) -> None:

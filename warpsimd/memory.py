@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from warpsimd.dtypes import U8, U64, Data, DType, unsigned
 from warpsimd.ir import WIDEST_ACCESS, Shared
-from warpsimd.meanings import FOLDS, Fault
+from warpsimd.meanings import FOLDS, Fault, Unwritten
+
+
+class Outline(NamedTuple):
+    """Of an array, for messages."""
+
+    name: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
 
 
 @dataclass(eq=False)
@@ -22,6 +31,7 @@ class Memory:
     origin: Any  # of shared memory, a column with an entry for each warp
     unwritten: Data | None = None  # of shared memory, nonzero in each byte that is
     buffer: Shared | None = None
+    outline: Outline | None = None
     changes: int = 0  # a warp that waits for another can stop waiting only when this grows
 
     @classmethod
@@ -42,6 +52,19 @@ class Memory:
         unwritten = None if self.unwritten is None else self.unwritten.view(unsigned(dtype))
         return Memory(elements, (self.origin * self.elements.itemsize - skipped) // size, unwritten)
 
+    def describe(self, byte: int) -> str:
+        """The element that holds a byte of `elements`."""
+        (name, shape, strides), rest = self.outline or Outline("array", (), ()), int(byte)
+        if self.buffer:
+            name, shape, rest = self.buffer.name or "shared", self.buffer.shape, rest % self.buffer.size
+            strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        index, rest = [0] * len(shape), rest // self.elements.itemsize
+        for axis in sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])):
+            steps = min(rest // abs(strides[axis]), shape[axis] - 1) if strides[axis] else 0
+            index[axis] = steps if strides[axis] >= 0 else shape[axis] - 1 - steps
+            rest -= steps * abs(strides[axis])
+        return f"`{name}`{index} (shape {shape})"
+
     def checked(self, positions: Data, run: int = 1) -> Data:
         """Checks the compiler: the GPU would crash on a stray or misaligned access."""
         assert ((positions >= 0) & (positions <= len(self.elements) - run)).all(), "a stray access"
@@ -52,9 +75,7 @@ class Memory:
 
     def read(self, positions: Data) -> Data:
         if self.unwritten is not None and self.unwritten[positions].any():
-            raise Fault(
-                "this reads shared memory that has not been written: is a store or a barrier missing?"
-            )
+            raise Unwritten
         return self.elements[positions]
 
     def write(self, positions: Data, values: Data) -> None:
@@ -82,8 +103,12 @@ def scatter(enabled: Data, memory: Memory, offset: Data, *values: Data, unique: 
     positions = typed.checked(position[enabled], len(values))
     if unique:
         ordered = np.sort(np.where(enabled, position, ~np.arange(enabled.shape[1])))
-        if (ordered[:, 1:] == ordered[:, :-1]).any():
-            raise Fault("two lanes scatter to one element, though unique=True promises that none do")
+        for row, place in np.argwhere(ordered[:, 1:] == ordered[:, :-1])[:1]:
+            first, second, *_ = np.flatnonzero(enabled[row] & (position[row] == ordered[row, place]))
+            skipped = typed.elements.ctypes.data - memory.elements.ctypes.data
+            element = memory.describe(ordered[row, place] * typed.elements.itemsize + skipped)
+            message = f"two lanes scatter to one element, though unique=True promises that none do: {first} and {second}, to {element}"
+            raise Fault(message, row, second)
     for step, value in enumerate(spread):
         typed.write(positions + step, value[enabled])
     memory.changes += len(positions)
@@ -98,7 +123,7 @@ def _dense_starts(enabled: Data, memory: Memory, place: tuple[Data, ...], like: 
     return memory.checked(offset[:, 0] + memory.origin) if is_dense else None
 
 
-def _each_element(place: tuple[Data, ...], width: int, columns: int | None) -> tuple[Data, Data]:
+def each_element(place: tuple[Data, ...], width: int, columns: int | None) -> tuple[Data, Data]:
     """Whether it is inside the view, and its offset."""
     offset, stride, count, *rows = place
     row, column = np.divmod(np.arange(width), columns or width)
@@ -110,7 +135,7 @@ def load(enabled: Data, memory: Memory, *place_and_fill: Data, columns: int | No
     place, fill = place_and_fill[:-1], place_and_fill[-1]
     if (starts := _dense_starts(enabled, memory, place, fill)) is not None:
         return sliding_window_view(memory.elements, fill.shape[1])[starts]
-    inside, offset = _each_element(place, fill.shape[1], columns)
+    inside, offset = each_element(place, fill.shape[1], columns)
     return gather(enabled & inside, memory, offset, fill)[0]
 
 
@@ -120,7 +145,7 @@ def store(enabled: Data, memory: Memory, *place_and_value: Data, columns: int | 
         sliding_window_view(memory.elements, value.shape[1], writeable=True)[starts] = value
         memory.changes += 1
     else:
-        inside, offset = _each_element(place, value.shape[1], columns)
+        inside, offset = each_element(place, value.shape[1], columns)
         scatter(enabled & inside, memory, offset, value)
 
 

@@ -23,6 +23,7 @@ from warpsimd.dtypes import (
     DType,
 )
 from warpsimd.errors import CompileError
+from warpsimd.footprints import unwritten_read
 from warpsimd.ir import WARP_SIZE, WIDEST_ACCESS, Constant, Type, Value
 from warpsimd.meanings import through_f32
 
@@ -184,7 +185,7 @@ def _print(enabled: Type, *values: Type, text: str) -> None:
     _require(enabled == Type(BOOL) and not _common_width(*values), "this op happens once per warp")
 
 
-def _fault(enabled: Type, *details: Type, message: str) -> None:
+def _fault(enabled: Type, *details: Type, message: str, is_located: bool = False) -> None:
     _require(enabled.dtype == BOOL, "a fault's condition is a mask or a bool")
     _common_width(enabled, *details)
 
@@ -332,7 +333,10 @@ def result_types(name: str, operands: Sequence[Value], attrs: Mapping[str, Any])
 
 
 def compute(name: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
-    results = OPS[name].meaning(*operands, **attrs)
+    try:
+        results = OPS[name].meaning(*operands, **attrs)
+    except meanings.Unwritten:
+        raise unwritten_read(name, operands, attrs) from None
     return () if results is None else results if isinstance(results, tuple) else (results,)
 
 

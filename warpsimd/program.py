@@ -1,8 +1,10 @@
 """A traced kernel, and running it on the emulator or the GPU."""
 
+import copy
 import operator
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,18 +22,20 @@ from warpsimd.arguments import (
     facts,
 )
 from warpsimd.arrays import Array, moved
-from warpsimd.backends import Target
+from warpsimd.backends import Target, Watcher, watcher
 from warpsimd.codegen.cuda import Source, to_cuda
 from warpsimd.codegen.lower import DEPEND_ON_THE_CARD, Setting, lower
 from warpsimd.codegen.nvrtc import Binary, capability_of, compile_cuda
 from warpsimd.corners import Corner
 from warpsimd.dtypes import I64, U64, Data
-from warpsimd.emulator import Emulator
+from warpsimd.emulator import Emulator, Observer
 from warpsimd.errors import KernelFault
 from warpsimd.ir import HOPPER, Bounds, Constant, Function, Op, Type, Value, require_shared_fits
+from warpsimd.meanings import fault_of
 from warpsimd.operands import wrap
 from warpsimd.scalars import i64
 from warpsimd.tensor_maps import TensorMap, can_be_mapped
+from warpsimd.tracebacks import traceback_to
 from warpsimd.tracing import Context
 from warpsimd.verify import verify
 from warpsimd.views import View
@@ -132,14 +136,14 @@ class Program:
     def __init__(self, function: Function, written: list[int]) -> None:
         self.function = function
         self.written = written  # places among the arguments
-        self._variants: dict[Setting, _LoweredProgram] = {}
+        self._variants: dict[Setting, LoweredProgram] = {}
         self._depends_on_card = any(op.name in DEPEND_ON_THE_CARD for op in function.body.walk())
 
     @cached_property
     def _emulator(self) -> Emulator:
         return Emulator(self.function)
 
-    def _lowered(self, arguments: Sequence[Any], capability: int) -> "_LoweredProgram":
+    def _lowered(self, arguments: Sequence[Any], capability: int) -> "LoweredProgram":
         may_alias = any(
             isinstance(other, Array) and i != place and arguments[place].may_overlap(other)
             for place in self.written
@@ -151,26 +155,45 @@ class Program:
                 may_alias, capability, all(can_be_mapped(x) for x in arguments if isinstance(x, Array))
             )
         if setting not in self._variants:
-            self._variants[setting] = _LoweredProgram(self.function, setting)
+            self._variants[setting] = LoweredProgram(self.function, setting)
         return self._variants[setting]
 
     def run(self, target: Target, blocks: tuple[int, ...], arguments: Sequence[Any]) -> GpuLaunch | None:
         """Returns the launch if it can be repeated: on the GPU, unchecked, and on the very arrays given."""
-        for place in self.written:
-            arguments[place].require_writable()
-        launch = None
-        with moved(arguments, target.device, self.written) as local:
+        launch, tool = None, watcher() or Watcher(target.backend)
+        with self._running(target.device, blocks, arguments) as local:
             flat = _flatten(local)
             if target.backend == "emulator":
-                self._emulator.run(blocks, list(map(_for_emulator, flat)))
+                observer = tool.observer(self.function, blocks, None)
+                self._emulator.run(blocks, list(map(_for_emulator, flat)), observer)
             elif target.device is None:
-                self._lowered(local, HOPPER).emulate(blocks, flat)
+                lowered = self._lowered(local, HOPPER)
+                lowered.emulate(blocks, flat, tool.observer(self.function, blocks, lowered))
             else:
                 written = [arguments[place].name for place in self.written]
-                launch = self._lowered(local, gpu.capability(target.device)).launch(
-                    target.device, blocks, flat, written
-                )
+                lowered = self._lowered(local, gpu.capability(target.device))
+                launch = lowered.launch(target.device, blocks, flat, written)
         return launch if all(map(operator.is_, local, arguments)) else None
+
+    def emulate(
+        self, blocks: tuple[int, ...], arguments: Sequence[Any], observer: Observer, only: range | None = None
+    ) -> None:
+        with self._running(None, blocks, arguments) as local:
+            self._emulator.run(blocks, list(map(_for_emulator, _flatten(local))), observer, only)
+
+    @contextmanager
+    def _running(
+        self, device: int | None, blocks: tuple[int, ...], arguments: Sequence[Any]
+    ) -> Iterator[list[Any]]:
+        for place in self.written:
+            arguments[place].require_writable()
+        try:
+            with moved(arguments, device, self.written) as local:
+                yield local
+        except KernelFault as fault:
+            assert self.function.grid
+            fault.place_in_grid(blocks, self.function.grid.warps_per_block)
+            raise copy.copy(fault).with_traceback(traceback_to(fault.args[1], self.function.name)) from None
 
     def compile(self, arguments: Sequence[Argument], arch: str) -> Compiled:
         program = self._lowered(arguments, capability_of(arch))
@@ -179,7 +202,7 @@ class Program:
         return Compiled(*texts, cubin, registers, spilled_bytes)
 
 
-class _LoweredProgram:
+class LoweredProgram:
     def __init__(self, function: Function, setting: Setting) -> None:
         self.lowered = lower(function, setting)
         require_shared_fits(self.lowered.function.shared)
@@ -208,9 +231,9 @@ class _LoweredProgram:
         packed = self.lowered.packed_warps
         return ((-(-blocks[0] // packed),), [*flat, blocks[0]]) if packed else (blocks, flat)
 
-    def emulate(self, blocks: tuple[int, ...], flat: list[Any]) -> None:
+    def emulate(self, blocks: tuple[int, ...], flat: list[Any], observer: Observer) -> None:
         blocks, flat = self._packed(blocks, flat)
-        self._emulator.run(blocks, list(map(_for_emulator, flat)))
+        self._emulator.run(blocks, list(map(_for_emulator, flat)), observer)
 
     def launch(
         self, device: int, blocks: tuple[int, ...], flat: list[Any], written: list[str]
@@ -237,4 +260,5 @@ def _raise_reported(faults: Sequence[Op], report: Data) -> None:
     if report[0]:
         fault = faults[report[0] - 1]
         details = [report[i : i + 1].view(x.type.dtype)[0] for i, x in enumerate(fault.operands[1:], 1)]
-        raise KernelFault(fault.attrs["message"].format(*details), fault.where)
+        found = fault_of(fault.attrs["message"], details, is_located=True)
+        raise KernelFault(str(found), fault.where).at(found.warp_id, found.lane)

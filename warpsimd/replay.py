@@ -27,7 +27,7 @@ def fingerprint(signature: Signature, args: Sequence[Any], outs: Iterable[Any] =
     """All that the checks and the choice of kernel can see of a call. None if it cannot be replayed."""
     if not ((cupy := sys.modules.get("cupy")) and signature.takes_in_order(len(args))):
         return None
-    parts: list[Any] = [named_backend()]
+    parts: list[Any] = [named_backend(), len(args)]
     for place, x in enumerate((*args, *outs)):
         if type(x) is cupy.ndarray:
             memory = x.data

@@ -1,5 +1,7 @@
 """What the tensor cores of an H100 compute, in NumPy, and where their instructions keep each element."""
 
+from typing import Any
+
 import numpy as np
 
 from warpsimd.dtypes import BF16, F16, F32, F64, U16, U32, Data, DType
@@ -50,28 +52,37 @@ def _scattered(active: Data, rows: Data) -> Data:
     return whole
 
 
-def mma(
+def places_of_operands(
     enabled: Data,
-    a_memory: Memory,
+    a: Memory,
     a_start: Data,
-    b_memory: Memory,
+    b: Memory,
     b_start: Data,
     quarter: Data,
-    total: Data,
+    sums: Data,
     *,
     dtype: DType,
     shape: tuple[int, int, int],
     a_strides: Pair,
     b_strides: Pair,
     together: bool,
-) -> Data:
-    """Each warp takes the m rows of `a` that come after `quarter` times as many."""
-    (m, n, k), a_tiles, b_tiles = shape, a_memory.as_type(dtype), b_memory.as_type(dtype)
-    a_start = a_start + quarter * m * a_strides[0] + a_tiles.origin
-    active, (a_start, b_start, total) = active_rows(enabled, a_start, b_start + b_tiles.origin, total)
-    a = a_tiles.read(a_tiles.checked(a_start[:, :, None] + in_tile((m, k), a_strides)))
-    b = b_tiles.read(b_tiles.checked(b_start[:, :, None] + in_tile((k, n), b_strides)))
-    total = total.reshape(-1, m, n)
+) -> tuple[Data, Data, Data]:
+    """For the warps that take part. Each takes the m rows of `a` that come after `quarter` times as many."""
+    m, n, k = shape
+    a_start = a_start + quarter * m * a_strides[0] + a.as_type(dtype).origin
+    active, (a_start, b_start) = active_rows(enabled, a_start, b_start + b.as_type(dtype).origin)
+    return (
+        active,
+        a_start[:, :, None] + in_tile((m, k), a_strides),
+        b_start[:, :, None] + in_tile((k, n), b_strides),
+    )
+
+
+def mma(*operands: Any, **attrs: Any) -> Data:
+    (active, *places), (m, n, k) = places_of_operands(*operands, **attrs), attrs["shape"]
+    tiles = (operands[place].as_type(attrs["dtype"]) for place in (1, 3))
+    a, b = (tile.read(tile.checked(x)) for tile, x in zip(tiles, places, strict=True))
+    total = np.broadcast_to(operands[-1], (len(active), m * n))[active].reshape(-1, m, n)
     for first in range(0, k, MMA_DEPTH):
         total = step(a[:, :, first : first + MMA_DEPTH], b[:, first : first + MMA_DEPTH], total)
     return _scattered(active, total.reshape(-1, m * n))
@@ -88,8 +99,8 @@ def warpgroup_is_short(enabled: Data, quarter: Data, *starts: Data) -> Data:
 
 def meet_warpgroup(enabled: Data, quarter: Data, *starts: Data) -> None:
     for start in (np.broadcast_to(x, enabled.shape) for x in starts):
-        if (enabled & (start != start[_leaders(enabled, quarter)])).any():
-            raise Fault(DIFFERENT_TILES)
+        for row in np.flatnonzero(enabled & (start != start[_leaders(enabled, quarter)]))[:1]:
+            raise Fault(DIFFERENT_TILES, row)
 
 
 # The instructions. A register of halves is an 8x8 matrix: lane 4g + t holds columns 2t and 2t + 1 of row g.

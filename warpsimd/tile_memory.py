@@ -1,5 +1,8 @@
 """What the ops on mbarriers and on tiles of shared memory do, in NumPy. A copy lands as soon as it starts."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from warpsimd import memory
@@ -9,6 +12,7 @@ from warpsimd.meanings import Fault
 from warpsimd.memory import Memory
 
 Pair = tuple[int, int]
+BARRIER_OF_COPY, BARRIER_OF_BOX = slice(9, 11), slice(4, 6)  # among the operands, if it goes inward
 
 
 def active_rows(enabled: Data, *operands: Data) -> tuple[Data, list[Data]]:
@@ -40,18 +44,19 @@ def mbarrier_init(enabled: Data, barriers: Memory, *, count: int, arrivals: int)
     memory.scatter(enabled, barriers, np.arange(count)[None], np.zeros((1, 1), U64))
 
 
-def _require_seen(arrived: Data, seen: Data, arrivals: int, action: str) -> None:
-    if (arrived // arrivals > seen).any():
+def _require_seen(active: Data, arrived: Data, seen: Data, arrivals: int, action: str) -> None:
+    for row in np.flatnonzero(active)[arrived // arrivals > seen][-1:]:
         raise Fault(
             f"this {action} an mbarrier whose last phase has ended and has not been waited for, which would "
-            f"deadlock or race: a phase takes {arrivals} arrival(s), and its copies come first"
+            f"deadlock or race: a phase takes {arrivals} arrival(s), and its copies come first",
+            row,
         )
 
 
 def mbarrier_arrive(enabled: Data, barriers: Memory, index: Data, *, arrivals: int) -> None:
-    _, counts, places = _counts(enabled, barriers, index)
+    active, counts, places = _counts(enabled, barriers, index)
     np.add.at(counts[:, 0], places, 1)
-    _require_seen(counts[places, 0] - 1, counts[places, 1], arrivals, "arrives at")
+    _require_seen(active, counts[places, 0] - 1, counts[places, 1], arrivals, "arrives at")
     barriers.changes += len(places)
 
 
@@ -65,22 +70,16 @@ def mbarrier_wait(enabled: Data, barriers: Memory, index: Data, parity: Data, *,
     counts[places, 1] = counts[places, 0] // arrivals
 
 
-def _join_phase(enabled: Data, barriers: Memory, index: Data, arrivals: int) -> None:
-    _, counts, places = _counts(enabled, barriers, index)
-    _require_seen(counts[places, 0], counts[places, 1], arrivals, "copy joins")
+class Route(NamedTuple):
+    """Of a copy. After `active`, each has the shape (warps that take part, rows, columns)."""
+
+    active: Data
+    slots: Data  # in the tile's memory
+    places: Data  # in the array's
+    inside: Data
 
 
-def _transfer(tile: Memory, slots: Data, array: Memory, places: Data, inside: Data, is_inward: bool) -> None:
-    places = array.checked(places[inside])
-    if is_inward:
-        values = np.zeros(slots.shape, tile.elements.dtype)
-        values[inside] = array.read(places)
-        tile.write(tile.checked(slots), values)
-    else:
-        array.write(places, tile.read(tile.checked(slots[inside])))
-
-
-def copy(
+def route_of_copy(
     enabled: Data,
     shared: Memory,
     start: Data,
@@ -89,22 +88,20 @@ def copy(
     dtype: DType,
     shape: Pair,
     strides: Pair,
-    arrivals: int | None,
-    axes: tuple[int, ...],
-) -> None:
+    **_: Any,
+) -> Route:
     """`operands` are a place as for `load`, an mbarrier if it goes inward, and a corner for lowering."""
-    tile, typed, (offset, *place) = shared.as_type(dtype), array.as_type(dtype), operands[:5]
-    if arrivals:
-        _join_phase(enabled, *operands[5:7], arrivals)  # type: ignore[arg-type, call-arg]
-    _, rows = active_rows(enabled, start + tile.origin, offset + typed.origin, *place)
+    offset, *place = operands[:5]
+    active, rows = active_rows(
+        enabled, start + shared.as_type(dtype).origin, offset + array.as_type(dtype).origin, *place
+    )
     start, offset, stride, columns, row_stride, row_count = (x[:, :, None] for x in rows)
     down, across = np.arange(shape[0])[:, None], np.arange(shape[1])
     places, inside = offset + down * row_stride + across * stride, (down < row_count) & (across < columns)
-    _transfer(tile, start + in_tile(shape, strides), typed, places, inside, bool(arrivals))
-    (shared if arrivals else array).changes += 1
+    return Route(active, start + in_tile(shape, strides), places, inside)
 
 
-def copy_box(
+def route_of_box(
     enabled: Data,
     shared: Memory,
     start: Data,
@@ -113,14 +110,12 @@ def copy_box(
     dtype: DType,
     shape: Pair,
     is_swizzled: bool,
-    arrivals: int | None,
     axes: tuple[int, ...],
-) -> None:
+    **_: Any,
+) -> Route:
     """TMA. After any mbarrier come a coordinate for each axis, then the sizes, then the strides."""
-    tile, typed = shared.as_type(dtype), array.as_type(dtype)
-    if arrivals:
-        _join_phase(enabled, *operands[:2], arrivals)  # type: ignore[arg-type, call-arg]
-    _, (origin, start, *numbers) = active_rows(enabled, tile.origin, start, *operands[-3 * len(axes) :])
+    geometry = operands[-3 * len(axes) :]
+    active, (origin, start, *numbers) = active_rows(enabled, shared.as_type(dtype).origin, start, *geometry)
     corner, sizes, strides = np.array(numbers).reshape(3, len(axes), len(start), 1, 1)
     alignment = PANEL_BYTES * (8 if is_swizzled else 1)
     assert not (start * dtype.itemsize % alignment).any(), "a misaligned box"
@@ -129,9 +124,29 @@ def copy_box(
     steps[:2, 0] = np.indices(shape)[::-1]
     slots = start[:, :, None] + in_tile(shape, (shape[1], 1))
     slots = origin[:, :, None] + (swizzled(slots, dtype) if is_swizzled else slots)
-    places, inside = ((corner + steps) * strides).sum(0) + typed.origin, (corner + steps < sizes).all(0)
-    _transfer(tile, slots, typed, places, inside, bool(arrivals))
-    (shared if arrivals else array).changes += 1
+    places = ((corner + steps) * strides).sum(0) + array.as_type(dtype).origin
+    return Route(active, slots, places, (corner + steps < sizes).all(0))
+
+
+def copying(find_route: Callable[..., Route], barrier: slice) -> Callable[..., None]:
+    def copy(*operands: Any, dtype: DType, arrivals: int | None, **attrs: Any) -> None:
+        _, slots, places, inside = find_route(*operands, dtype=dtype, **attrs)
+        tile, array = operands[1].as_type(dtype), operands[3].as_type(dtype)
+        places = array.checked(places[inside])
+        if arrivals:
+            active, counts, barriers = _counts(operands[0], *operands[barrier])
+            _require_seen(active, counts[barriers, 0], counts[barriers, 1], arrivals, "copy joins")
+            values = np.zeros(slots.shape, dtype)
+            values[inside] = array.read(places)
+            tile.write(tile.checked(slots), values)
+        else:
+            array.write(places, tile.read(tile.checked(slots[inside])))
+        operands[1 if arrivals else 3].changes += 1
+
+    return copy
+
+
+copy, copy_box = copying(route_of_copy, BARRIER_OF_COPY), copying(route_of_box, BARRIER_OF_BOX)
 
 
 def copy_run(

@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple, Self
 
 from warpsimd.builder import Builder
-from warpsimd.errors import CompileError, KernelFault, Where, fault_message, raised_at, user_frame
+from warpsimd.errors import CompileError, KernelFault, Reached, Where, fault_message, raised_at, user_frame
 from warpsimd.ir import Constant, Grid, Shared, Value
 from warpsimd.meanings import Fault
 from warpsimd.ops import OPS, Kind, evaluate
@@ -55,6 +55,7 @@ class Context:
     has_branched: bool = False  # on the "python" backend, whether a run-time value has steered Python
     block: Any = None  # on the "python" backend, the warps that this one takes turns with
     flow: Any = None  # while tracing, the control flow around the current statement
+    calls: list[tuple[str, Where]] = field(default_factory=list)  # running functions, and who called each
     not_rewritten: dict[CodeType, str] = field(default_factory=dict)  # and why
     placeholders: list[tuple[Any, str]] = field(default_factory=list)  # values in text, and their formats
 
@@ -71,6 +72,13 @@ class Context:
             _context.reset(token)
         if self.refusal:
             raise self.refusal
+
+    def reached(self, frame: FrameType) -> Where:
+        where = Reached.of(frame)
+        if self.calls and isinstance(where, Reached):
+            names, sites = zip(*self.calls, strict=True)
+            where.stack = tuple(zip(names, (*sites[1:], Where.of(frame)), strict=True))
+        return where
 
     def count_ops(self, count: int) -> None:
         self.recorded += count
@@ -116,13 +124,13 @@ def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
         try:
             known = evaluate(name, operands, attrs)  # type: ignore[arg-type]  # only constants are in scope
         except Fault as fault:
-            raise KernelFault(str(fault)) from None
+            raise KernelFault(str(fault)).at(None, fault.lane) from None
         if context and context.lanewise_only:
             context.values.update(known)
         return known
     if context.follows_user_lines:
         frame = user_frame()
-        context.builder.where = Where.of(frame)
+        context.builder.where = context.reached(frame)
         _name_after_variables(frame)
     before = len(context.builder.body.ops)
     results = context.builder.emit_all(name, *operands, **attrs)

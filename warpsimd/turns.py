@@ -27,8 +27,13 @@ class _Abandoned(BaseException):
 
 class Block:
     def __init__(
-        self, warps: int, run_warp: Callable[["Block", int], None], memories: Sequence[Memory]
+        self,
+        warps: int,
+        run_warp: Callable[["Block", int], None],
+        memories: Sequence[Memory],
+        on_turn: Callable[[int], None],
     ) -> None:
+        self._on_turn = on_turn
         self._run_warp = run_warp
         self._memories = list(memories)
         self._ready = deque(range(warps))
@@ -61,6 +66,7 @@ class Block:
         try:
             while (warp := self._running) is not None:
                 self._started.add(warp)
+                self._on_turn(warp)
                 self._run_warp(self, warp)
                 if self._pass_turn():
                     break
@@ -94,6 +100,7 @@ class Block:
             self._changed.wait_for(lambda: self._running in (warp, None))
         if self._failure:
             raise _Abandoned
+        self._on_turn(warp)
 
     def barrier(self, where: Where) -> None:
         if (warp := self._running) is not None:

@@ -12,23 +12,21 @@ import numpy as np
 
 from warpsimd.arrays import Array
 from warpsimd.corners import Corner
-from warpsimd.dtypes import BOOL, F64, I64, INTEGERS, NAMES, U64, DType, limits
-from warpsimd.errors import CompileError
-from warpsimd.ir import Bounds, Constant, Type, Value
+from warpsimd.dtypes import BF16, BOOL, F32, F64, I64, INTEGERS, NAMES, U64, Data, DType, limits, unsigned
+from warpsimd.errors import CompileError, user_frame
+from warpsimd.ir import Bounds, Constant, Shared, Type, Value
 from warpsimd.lanewise import element_dtype
 from warpsimd.operands import Operand, adapt, class_of, fault_if, is_operand, lanewise, unify, wrap
 from warpsimd.scalars import i64
-from warpsimd.tracing import apply_all, current
+from warpsimd.tracing import apply_all, current, refuse
 from warpsimd.untyped import untyped
-
-OUT_OF_BOUNDS = "index {} is out of bounds for axis # of `$`, which has size {}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class View:
     """An array argument, or a part of one. Offsets, sizes and strides are i64 scalars, in elements."""
 
-    _name: str
+    _given_name: str
     _buffer: Value
     _element: DType  # not the buffer's, after view()
     _offset: Any
@@ -63,6 +61,21 @@ class View:
             _is_row_major=False,
             _corner=corner,
         )
+
+    @property
+    def _allocation(self) -> Shared | None:
+        held = getattr(self._buffer, "data", None)  # on the "python" backend
+        buffer = held.buffer if held else self._buffer
+        return buffer if isinstance(buffer, Shared) else None
+
+    @property
+    def _name(self) -> str:
+        """Shared memory takes the name of the variable that it is first used through."""
+        if (buffer := self._allocation) and not buffer.name:
+            variables = user_frame().f_locals.items()
+            names = (name for name, x in variables if type(x) is View and x._allocation is buffer)
+            buffer.name = next(names, self._given_name)
+        return buffer.name if buffer else self._given_name
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -117,12 +130,12 @@ class View:
                 first, length, step = _resolve_slice(entry, size)
                 sizes.append(length)
                 strides.append(stride * step)
-                picks += [(first, _reach(entry))] if self._corner and step._value.is_always(1) else []
+                picks += [(first, _reach(entry, size))] if self._corner and step._value.is_always(1) else []
             else:
                 index = as_index(entry)
                 first = (index < 0).select(index + size, index)
                 inside = (first >= 0) & (first < size)
-                self._fault_if(~inside & enabled, OUT_OF_BOUNDS.replace("#", str(axis)), index, size)
+                self._fault_if_outside(~inside & enabled, axis, index)
                 valid &= inside
                 picks.append((first, None))
             offset += first * stride
@@ -191,6 +204,11 @@ class View:
         name = self._name.replace("{", "{{").replace("}", "}}")
         fault_if(condition._value, message.replace("$", name), *(detail._value for detail in details))
 
+    def _fault_if_outside(self, condition: Any, axis: int, index: Any) -> None:
+        shape = f" in the shape ({', '.join(['{}'] * self.ndim)})" * (self.ndim > 1)
+        message = f"index {{}} is out of bounds for axis {axis} of `$`, which has size {{}}{shape}"
+        self._fault_if(condition, message, index, self._sizes[axis], *(self._sizes if shape else ()))
+
     def _require_type(self, dtype: DType) -> None:
         if dtype != self._element:
             held = NAMES[self._element]
@@ -201,7 +219,10 @@ class View:
 
     def _read(self, name: str, enabled: Any, *operands: Any, **attrs: Any) -> list[Any]:
         """Applies an op to the buffer."""
-        values = (operand._value for operand in operands)
+        values, _ = (
+            (operand._value for operand in operands),
+            self._name,
+        )  # named while its variable is at hand
         return list(map(wrap, apply_all(name, enabled._value, self._buffer, *values, **attrs)))
 
     def _write(self, name: str, enabled: Any, *operands: Any, **attrs: Any) -> list[Any]:
@@ -219,7 +240,36 @@ class View:
         raise CompileError(f"`{self._name}` cannot be iterated over: index it, or load it with V.load(view)")
 
     def __repr__(self) -> str:
-        return f"View({self._name}, {NAMES[self._element]}, shape={self.shape})"
+        """With its elements, if it is concrete. Those of shared memory that are not written show as `--`."""
+        head = f"View({self._name}, {NAMES[self._element]}, shape={self.shape})"
+        if not isinstance(self._buffer, Constant):
+            return head
+        elements, unwritten = self._contents()
+        texts = np.ma.array(elements.astype(F32) if self._element == BF16 else elements, mask=unwritten)
+        return f"{head}\n{texts}"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
+        if not isinstance(self._buffer, Constant):
+            raise refuse(
+                f'the elements of `{self._name}` are known only when the kernel runs, or on the "python" backend'
+            )
+        return np.array(self._contents()[0], dtype)
+
+    def _contents(self) -> tuple[Data, Any]:
+        assert isinstance(self._buffer, Constant)
+        memory, size = self._buffer.data.as_type(self._element), self._element.itemsize
+        offset, *numbers = (x._value.data.item() for x in (self._offset, *self._sizes, *self._strides))
+        shape, strides = numbers[: self.ndim], [stride * size for stride in numbers[self.ndim :]]
+        start = 0 if 0 in shape else int(np.sum(memory.origin)) + offset
+
+        def viewed(flat: Data) -> Data:
+            return np.lib.stride_tricks.as_strided(
+                flat[start:].view(unsigned(flat.dtype)), shape, strides, writeable=False
+            )
+
+        return viewed(memory.elements).view(self._element), memory.unwritten is not None and viewed(
+            memory.unwritten
+        ) != 0
 
 
 def as_view(source: Any) -> View:
@@ -266,26 +316,34 @@ def _reshaped_strides(
     return new_strides, possible
 
 
-def _constant_length(entry: slice) -> int | None:
-    """Of `[i : i + n]`, and of `[:n]`. No such slice is longer."""
+def _constant_length(entry: slice, size: Any) -> int | None:
+    """Of `[i : i + n]`, `[i * n : (i + 1) * n]` and `[:n]`. No such slice is longer."""
     if entry.stop is None:
         return None
-    start, stop = (as_index(0 if x is None else x)._value for x in (entry.start, entry.stop))
-    (base, low), (other, high) = (
-        (None, x.bounds.low) if isinstance(x, Constant) else x.split() for x in (start, stop)
+    start, stop = (
+        x._value if isinstance(x, Operand) else as_index(0 if x is None else x)._value
+        for x in (entry.start, entry.stop)
     )
-    return high - low if base is other and 0 <= high - low <= limits(I64)[1] else None
+    (*form, low), (*other_form, high) = (
+        (x.bounds.low,) if isinstance(x, Constant) else x.affine for x in (start, stop)
+    )
+    # If the stop wraps, the slice is empty, as long as the type can count the axis.
+    most = limits(stop.type.dtype)[1]
+    is_safe = not form or stop.is_bounded or size._value.bounds.high <= most
+    return (
+        high - low
+        if form == other_form and is_safe and 0 <= high - low <= min(most, limits(I64)[1])
+        else None
+    )
 
 
-def _reach(entry: slice) -> float:
+def _reach(entry: slice, size: Any) -> float:
     """How long a slice surely is, unless the axis ends first."""
     if entry.stop is None:
         return math.inf
-    return (
-        _constant_length(entry) or 0
-        if entry.start is None or as_index(entry.start)._value.bounds.low >= 0
-        else 0
-    )
+    start, stop = (as_index(0 if x is None else x)._value.bounds for x in (entry.start, entry.stop))
+    is_forward = start.low >= 0 and stop.low >= start.low + (length := _constant_length(entry, size) or 0)
+    return length if is_forward else 0
 
 
 def _resolve_slice(entry: slice, size: Any) -> tuple[Any, Any, Any]:
@@ -307,7 +365,7 @@ def _resolve_slice(entry: slice, size: Any) -> tuple[Any, Any, Any]:
     stop = resolve(entry.stop, backward.select(lowest, highest), backward | True)
     span = backward.select(first - stop, stop - first).simd_max(0)
     if entry.step is None:
-        most = _constant_length(entry)
+        most = _constant_length(entry, size)
         return first, span if most is None else span.simd_min(most), step
     distance = step.abs().cast(U64)
     return first, lanewise("div_trunc", span.cast(U64) + (distance - 1), distance).cast(I64).simd_max(0), step

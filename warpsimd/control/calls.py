@@ -4,11 +4,13 @@ import builtins
 import functools
 import inspect
 import itertools
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from warpsimd.backends import named_backend
 from warpsimd.captures import is_library
 from warpsimd.control.flow import Flow
 from warpsimd.control.ranges import traced_range
@@ -178,6 +180,14 @@ def _next(*args: Any) -> Any:
     return next(*args)
 
 
+def _breakpoint(*_: Any, **__: Any) -> None:
+    if named_backend() != "python":  # under a focus, the blocks around it are traced
+        message = (
+            'breakpoint() stops only on the "python" backend: set WARPSIMD_BACKEND=python, or use ws.focus'
+        )
+        warnings.warn_explicit(message, UserWarning, *Where.of(user_frame()))
+
+
 def _len(x: Any) -> int:
     require_known_text(x)
     return len(x)
@@ -206,6 +216,7 @@ def _rewriting(function: Any) -> Callable[..., Any]:
 _REPLACEMENTS: dict[int, Callable[..., Any]] = {
     id(range): traced_range,
     id(builtins.print): print_at_run_time,
+    id(breakpoint): _breakpoint,
     id(next): _next,
     id(len): _len,
     id(type): _type,

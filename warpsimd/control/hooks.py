@@ -14,7 +14,7 @@ from warpsimd.control.ranges import RunTimeRange
 from warpsimd.control.source import RUNTIME
 from warpsimd.control.state import contents
 from warpsimd.dtypes import BOOL
-from warpsimd.errors import KernelFault, fault_message
+from warpsimd.errors import KernelFault, Where, fault_message, user_frame
 from warpsimd.ir import Body, Constant, Value
 from warpsimd.operands import Operand, Uniform, fault_if, is_run_time, wrap
 from warpsimd.printing import as_template, require_known_text
@@ -72,8 +72,13 @@ def call(body: Any) -> Any:
             "shallow and end by a constant condition: write it as a loop"
         )
     arguments = [(name, x) for name, cell in variables for x in contents(cell).slots.values()]
-    with flow.running(Frame(variables, [(name, x) for name, x in arguments if not isinstance(x, Iterator)])):
-        jump = flow.block("return", body)
+    own, inputs = user_frame(), [(name, x) for name, x in arguments if not isinstance(x, Iterator)]
+    flow.context.calls.append((own.f_code.co_name, Where.of(user_frame(own.f_back))))
+    try:
+        with flow.running(Frame(variables, inputs)):
+            jump = flow.block("return", body)
+    finally:
+        flow.context.calls.pop()
     return jump and jump.value
 
 

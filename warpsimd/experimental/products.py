@@ -24,10 +24,18 @@ class Accumulator:
 
     _sums: Any
 
+    def __post_init__(self) -> None:
+        type = self._sums._value.type if isinstance(self._sums, Operand) else None
+        if not (type and type.dtype == F32 and type.width):
+            raise CompileError(
+                f"an Accumulator holds a Simd[f32, 16 * n], not {type or self._sums.__class__.__name__}"
+            )
+
     def _refuse(self, *_: Any) -> NoReturn:
         raise CompileError(_UNFINISHED)
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+    __bool__ = __abs__ = __eq__ = __ne__ = __len__ = _refuse
     __neg__ = __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __array__ = _refuse
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -105,15 +113,13 @@ def wgmma(a: View, b: View, acc: Accumulator) -> Accumulator:
 
 
 def wgmma_wait(acc: Accumulator | None = None, *, pending: int = 0) -> Any:
-    """Until this warp's calls of `wgmma` have ended, and let go of their tiles. It gives the sums of `acc`.
+    """Until this warp's calls of `wgmma` have ended. The other three warps may still be reading the tiles.
 
-    With no `acc`, the latest `pending` calls may go on.
+    It gives the sums of `acc`. With no `acc`, the latest `pending` calls may go on.
     """
     if acc is not None and (not isinstance(acc, Accumulator) or as_pending(pending)):
         raise CompileError("wgmma_wait takes either an Accumulator or a number of pending calls")
     if acc is None:
         apply_all("wgmma_wait", _ALWAYS, pending=as_pending(pending))
         return None
-    if not isinstance(acc._sums, Operand):
-        raise CompileError(f"an Accumulator holds a Simd[f32, 16 * n], not {type(acc._sums).__name__}")
     return wrap(apply("wgmma_wait", _ALWAYS, acc._sums._value, pending=0))

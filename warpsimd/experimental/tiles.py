@@ -25,11 +25,7 @@ def shared(T: Any, shape: Any, swizzle: int | None = None) -> View:
 
 
 def allocation(view: Any) -> Shared | None:
-    if not isinstance(view, View):
-        return None
-    held = getattr(view._buffer, "data", None)  # on the "python" backend
-    buffer = held.buffer if held else view._buffer
-    return buffer if isinstance(buffer, Shared) else None
+    return view._allocation if isinstance(view, View) else None
 
 
 class Tile(NamedTuple):

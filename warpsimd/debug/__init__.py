@@ -1,0 +1,1 @@
+"""Finding a kernel's bugs and costs on the CPU."""

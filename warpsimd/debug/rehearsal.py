@@ -1,0 +1,67 @@
+"""Calls a function on copies of its arrays, so that a tool leaves them as they are."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from warpsimd.arrays import Array, is_array, moved
+from warpsimd.backends import Watcher, watching
+from warpsimd.dtypes import Data
+from warpsimd.launch import Launch
+
+
+def map_leaves(change: Callable[[str, Any], Any], name: str, x: Any) -> Any:
+    """Through plain tuples, lists and dicts, and named tuples."""
+    if type(x) is dict:
+        return {key: map_leaves(change, f"{name}[{key!r}]", item) for key, item in x.items()}
+    if type(x) in (tuple, list) or (isinstance(x, tuple) and hasattr(x, "_make")):
+        items = [map_leaves(change, f"{name}[{place}]", item) for place, item in enumerate(x)]
+        return getattr(x, "_make", type(x))(items)
+    return change(name, x)
+
+
+def _names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(
+            function._kernel if isinstance(function, Launch) else function
+        ).parameters
+    except (TypeError, ValueError):  # a builtin may have none
+        parameters = {}  # type: ignore[assignment]
+    names = [name for name, x in parameters.items() if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+    return [*names, *(f"argument {place}" for place in range(len(names), count))][:count]
+
+
+def rehearse(
+    tool: Watcher, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, dict[str, Data]]:
+    """The result, and the copies by name. They are on the host, with the same strides, alignment and overlap."""
+    given, arrays = [*zip(_names(function, len(args)), args, strict=True), *kwargs.items()], list[Array]()
+
+    def collect(name: str, x: Any) -> None:
+        if is_array(x):
+            arrays.append(Array.of(x, name))
+        elif hasattr(x, "__dlpack__"):
+            raise TypeError(
+                f"`{name}` is a {type(x).__name__}, but only NumPy and CuPy arrays can be copied here: pass its array"
+            )
+
+    for name, x in given:
+        map_leaves(collect, name, x)
+    with moved(arrays, None, (), always=True) as local:
+        copies = {
+            x.name: np.ndarray(
+                x.shape,
+                x.dtype,
+                x.owner,
+                x.pointer - x.owner.ctypes.data,
+                [s * x.dtype.itemsize for s in x.strides],
+            )
+            for x in local
+        }
+    for array in arrays:
+        copies[array.name].flags.writeable = not array.read_only
+    values = [map_leaves(lambda name, x: copies.get(name, x), *pair) for pair in given]
+    with watching(tool):
+        return function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))), copies

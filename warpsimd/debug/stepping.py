@@ -1,0 +1,82 @@
+"""Running one warp under the debugger, and the blocks around it at the emulator's speed."""
+
+import io
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from warpsimd.backends import Watcher, watcher, watching
+from warpsimd.dtypes import Data
+from warpsimd.emulator import Observer
+from warpsimd.ir import Op
+
+
+class Quiet(Observer):
+    def run(self, op: Op, operands: list[Any], active: Data) -> tuple[Any, ...]:
+        return () if op.name == "print" else super().run(op, operands, active)
+
+
+class Focus(Watcher):
+    def __init__(self, warp: int, name: str | None, stop: bool) -> None:
+        super().__init__("python")
+        self.warp, self.name, self.stop = warp, name, stop
+
+    def chooses(self, name: str, count: int) -> bool:
+        return self.name in (None, name) and self.warp < count
+
+    def stopping(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        import pdb
+
+        return (lambda *args, **kwargs: _run_in(pdb.Pdb(), function, args, kwargs)) if self.stop else function
+
+    @contextmanager
+    def taking_turns(self) -> Iterator[Callable[[bool], None]]:
+        """Gives a switch that turns `print` and `breakpoint` on for the chosen warp, and off for the rest."""
+        loud = sys.stdout, sys.breakpointhook
+
+        def switch(is_chosen: bool) -> None:
+            sys.stdout, sys.breakpointhook = loud if is_chosen else (io.StringIO(), lambda *_, **__: None)
+
+        try:
+            yield switch
+        finally:
+            switch(True)
+
+
+def _run_in(debugger: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """As `runcall`, which would swallow the user's wish to quit."""
+    earlier = sys.gettrace()
+    debugger.reset()
+    sys.settrace(debugger.trace_dispatch)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        sys.settrace(earlier)
+
+
+def focus(warp: int, name: str | None = None, *, stop: bool = True) -> AbstractContextManager[None]:
+    """Runs the block of the warp with this `ws.warp_id()` on "python", and all the others on the emulator.
+
+    pdb stops at that warp's first line, unless `stop` is false. Only it prints, and obeys `breakpoint()`.
+    For `jit` the number is a row's, and for `elementwise` an element's. With a `name`, only that function stops.
+    """
+    if operator.index(warp) < 0 or not isinstance(name, str | None):
+        raise ValueError(
+            f"focus takes a warp's number from 0 up, and a function's name, not {warp} and {name!r}"
+        )
+    return watching(Focus(operator.index(warp), name, stop))
+
+
+def current_focus() -> Focus | None:
+    """On the "python" backend."""
+    if (watching_now := watcher()) or not (setting := os.environ.get("WARPSIMD_FOCUS")):
+        return watching_now if isinstance(watching_now, Focus) else None
+    name, _, warp = setting.rpartition(":")
+    if not warp.isdecimal():
+        raise ValueError(
+            f"WARPSIMD_FOCUS is a warp's number, or a function's name, a colon and that, not {setting!r}"
+        )
+    return Focus(int(warp), name or None, stop=True)
