@@ -15,8 +15,9 @@ from warpsimd import Simd, View, f32, kernels
 
 NAME = "counters"
 SECTORS = [f"l1tex__t_sectors_pipe_lsu_mem_global_op_{kind}.sum" for kind in ("ld", "st")]
-# These two count what the addresses of an instruction cause, and not what other traffic adds.
-PASSES, FEWEST_PASSES = "memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal"
+CONFLICTS = [f"l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_{kind}.sum" for kind in ("ld", "st")]
+# Not counters: ncu works these out from the addresses of each instruction.
+ESTIMATES = ["memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal"]
 
 
 @ws.kernel
@@ -37,9 +38,9 @@ def _workloads() -> dict[str, tuple[Callable[..., Any], list[Any]]]:
 
     product, starts = (
         [(133, 75), (75, 141), (133, 141)],
-        np.int32(np.r_[0, rng.integers(0, 200, 300).cumsum()]),
+        np.r_[0, rng.integers(0, 200, 300).cumsum()].astype(np.int32),
     )
-    columns = rng.integers(0, 5000, starts[-1], np.int32)
+    columns = rng.integers(0, 5000, int(starts[-1]), np.int32)
     return {
         "unpadded transpose": (unpadded_transpose[(4, 3), 32], normal((96, 128), (128, 96))),
         "naive matmul": (partial(in_tiles, matmul_ladder.naive, 32, 32), normal(*product)),
@@ -55,7 +56,7 @@ def _workloads() -> dict[str, tuple[Callable[..., Any], list[Any]]]:
 
 
 def measure() -> list[dict[str, str]]:
-    metrics = ",".join([*SECTORS, PASSES, FEWEST_PASSES])
+    metrics = ",".join([*SECTORS, *CONFLICTS, *ESTIMATES])
     command = [
         "ncu",
         "--csv",
@@ -72,14 +73,18 @@ def measure() -> list[dict[str, str]]:
     rows = []
     for (name, (function, arrays)), launch in zip(_workloads().items(), launches, strict=True):
         (kernel,) = ws.explain(function, *arrays).kernels
-        loads, stores, passes, fewest = (int(float(launch[x].replace(",", ""))) for x in metrics.split(","))
-        pairs = {"sectors": loads + stores, "shared_passes": passes, "bank_conflicts": passes - fewest}
-        rows.append({"Kernel": name})
-        for field, theirs in pairs.items():
-            rows[-1] |= {
-                field: f"{sum(getattr(x, field) for x in kernel.lines):,}",
-                f"ncu's {field}": f"{theirs:,}",
-            }
+        sectors, conflicts, (passes, fewest) = (
+            [int(float(launch[x].replace(",", ""))) for x in names]
+            for names in (SECTORS, CONFLICTS, ESTIMATES)
+        )
+        counts = {
+            "Sectors": sum(x.sectors for x in kernel.lines),
+            "ncu's sectors": sum(sectors),
+            "Conflicts": sum(x.bank_conflicts for x in kernel.lines),
+            "ncu's counter": sum(conflicts),
+            "ncu's estimate": passes - fewest,
+        }
+        rows.append({"Kernel": name} | {heading: f"{count:,}" for heading, count in counts.items()})
     return rows
 
 

@@ -80,5 +80,6 @@ def measure(name: str) -> dict[str, str]:
         "With nan": f"{with_nan / plain:.1f}",
         "Target": f"{TARGET} {'met' if max(races, with_nan) <= TARGET * plain else 'MISSED'}",
         "Peak MB": f"{peaks[0] / 1e6:.0f}",
-        f"at {GROWTH}x the arrays": f"{peaks[1] / 1e6:.0f} {'met' if peaks[1] <= GROWTH * peaks[0] else 'MISSED'}",
+        f"at {GROWTH}x the arrays": f"{peaks[1] / 1e6:.0f}",
+        "No more than in step": "met" if peaks[1] <= GROWTH * peaks[0] else "MISSED",
     }

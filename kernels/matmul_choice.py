@@ -17,14 +17,16 @@ from warpsimd.kernels import matmul_hopper, matmul_narrow, matmul_tiled, reducti
 from warpsimd.kernels.arrays import HALVES, accumulator, address, broadcast, empty
 from warpsimd.kernels.epilogues import Epilogue, finish_all
 from warpsimd.kernels.exchange import Array, is_array
-from warpsimd.kernels.movement import copy
+from warpsimd.kernels.movement import copy, copy_elementwise
 from warpsimd.kernels.ring import Tiling
 
 AMPERE, HOPPER = 80, 90
 TMA_ALIGNMENT, TMA_AXES = 16, 5
 BARRIER_BYTES = 128
-# In multiply-adds. Below this, a second launch costs more than slow loads do.
-WORTH_REPACKING = 2**28
+BUSY_WARPS = 8  # that it takes to keep a multiprocessor busy
+# In multiply-adds. Below this, a second launch costs more than slow loads do, and loads that are
+# only misaligned are much less slow than those that are scattered.
+WORTH_GATHERING, WORTH_ALIGNING = 2**28, 2**31
 # A long sum for a small result is cut into spans, or most of the card would be idle.
 LONG_SUM, LONG_SUM_IN_LANES, SHORTEST_SPAN = 2**15, 2**13, 512
 FEW_TILES, WANTED_TILES = 32, 512  # of 128x128
@@ -67,7 +69,11 @@ def _plan(gpu: Card, dtype: np.dtype[Any], shape: Shape, *layouts: tuple[Shape, 
     transposed = [by_tensor_cores and x.is_transposed(dtype.itemsize) for x in (a, b)]
     suited = [x.suits_tma(dtype.itemsize, flag) for x, flag in zip((a, b), transposed, strict=True)]
     is_tiny = max(m, n, depth) <= matmul_narrow.TINY
-    if not (is_tiny or 1 in (m, n) or all(suited)) and math.prod(shape) * depth >= WORTH_REPACKING:
+    is_scattered = any(
+        x.strides[-1] != dtype.itemsize for x, fits in zip((a, b), suited, strict=True) if not fits
+    )
+    is_large = math.prod(shape) * depth >= (WORTH_GATHERING if is_scattered else WORTH_ALIGNING)
+    if is_large and not (is_tiny or 1 in (m, n) or all(suited)):
         return partial(_after_repacking, suited)
     if not a.shape[:-2] == b.shape[:-2] == shape[:-2]:
         return _after_broadcasting
@@ -99,7 +105,8 @@ def _after_repacking(suited: list[bool], a: Array, b: Array, *rest: Any) -> None
     def repacked(x: Array) -> Array:
         per_line = 128 // x.itemsize
         padded = empty(x, (*x.shape[:-1], ws.cdiv(x.shape[-1], per_line) * per_line), x.dtype)
-        copy(x, packed := padded[..., : x.shape[-1]])
+        packed = padded[..., : x.shape[-1]]
+        (copy_elementwise if x.strides[-1] == x.itemsize else copy)(x, out=packed)
         return packed
 
     multiply(a if suited[0] else repacked(a), b if suited[1] else repacked(b), *rest)
@@ -115,8 +122,10 @@ def _as_transposes(a: Array, b: Array, *rest: Any) -> None:
     multiply(*[x.swapaxes(-1, -2) if is_array(x) else x for x in (b, a, *rest)])
 
 
-def _time(gpu: Card, shape: Shape, tiling: Tiling, speed: float) -> float:
-    return ws.cdiv(tiling.total(shape), gpu.multiprocessors) * tiling.rows * tiling.columns / speed
+def _time(gpu: Card, shape: Shape, tiling: Tiling, speed: float, together: int = 1) -> float:
+    """A multiprocessor reaches that speed with this many blocks together."""
+    rounds = ws.cdiv(tiling.total(shape), gpu.multiprocessors * together)
+    return rounds * together * tiling.rows * tiling.columns / speed
 
 
 def _on_hopper(gpu: Card, shape: Shape, transposed: list[bool]) -> Plan:
@@ -137,7 +146,9 @@ def _in_tiles(
     if not (by_tensor_cores or dtype == np.float32):  # these need more registers for a sum or a product
         table = [x for x in table if x[1].rows * x[1].columns <= 1024]
     fitting = (x for x in table if most_stages(x[0]) >= 2)
-    tiling, split, _ = min(fitting, key=lambda x: _time(gpu, shape, x[0], x[2]))
+    tiling, split, _ = min(
+        fitting, key=lambda x: _time(gpu, shape, x[0], x[2], ws.cdiv(BUSY_WARPS, x[1].warps(x[0])))
+    )
     tiling = tiling._replace(
         stages=most_stages(tiling), a_is_transposed=transposed[0], b_is_transposed=transposed[1]
     )

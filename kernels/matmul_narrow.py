@@ -95,6 +95,10 @@ def times_vector(
     if height < 8 or abs(strides[-2]) >= abs(strides[-1]):
         return partial(_along[count * ws.cdiv(height, ALONG_WIDTH // partials)], partials)
     most = ACROSS_BYTES // max(itemsize, 2 if is_aligned else 4)  # an element read alone takes a register
-    rows = power_of_two(min(ws.cdiv(count * height, multiprocessors), height), least=32, most=most)
+    rows = power_of_two(
+        min(ws.cdiv(count * height, multiprocessors), height),
+        least=min(power_of_two(height, 32), 64),
+        most=most,
+    )
     steps = min(most // rows, ACROSS_STEPS) if partials == PARTIAL_SUMS else 1
     return partial(_across[count * ws.cdiv(height, rows), partials], rows, steps)

@@ -43,8 +43,8 @@ class Split(NamedTuple):
 IN_LANES = [
     (Tiling(128, 256, 32, 4, None), Split(64, 64, 1), 49),
     (Tiling(128, 128, 32, 3, None), Split(64, 64, 1), 48),
-    (Tiling(128, 64, 32, 4, None), Split(32, 32, 1), 41),
-    (Tiling(32, 64, 32, 4, None), Split(16, 32, 1), 38),
+    (Tiling(128, 64, 16, 4, None), Split(32, 32, 1), 43),
+    (Tiling(32, 64, 32, 4, None), Split(16, 32, 1), 41),
 ]
 BY_MMA = [
     (Tiling(128, 128, 64, 3, 128), Split(64, 64, 4), 430),

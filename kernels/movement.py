@@ -23,7 +23,7 @@ from warpsimd.kernels.exchange import Array, operation
 TRANSPOSE_WARPS, TRANSPOSE_SIDE = 16, 64
 TAKEN_BY_A_WARP = 256
 
-_copy = ws.elementwise(lambda x: x)
+copy_elementwise = ws.elementwise(lambda x: x)
 
 
 def unravel(index: Any, sizes: Sequence[Any]) -> list[Any]:
@@ -65,7 +65,7 @@ def copy(x: Array, out: Array) -> None:
         fastest = min(range(x.ndim), key=lambda axis: abs(x.strides[axis]) or math.inf)
         if fastest != x.ndim - 1 and x.strides[-1] and x.shape[fastest] * x.shape[-1] >= 512:
             return _copy_in_tiles(*(library(y).moveaxis(y, fastest, -1) for y in (x, out)))
-    _copy(x, out=out)
+    copy_elementwise(x, out=out)
 
 
 def _copy_in_tiles(x: Array, out: Array) -> None:

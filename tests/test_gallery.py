@@ -52,7 +52,7 @@ def tiled_matmul(a, b, out, bug: Const):
 @exhibit(
     no_first_barrier="race on `b_tile`.*this read is not ordered with a write",
     no_second_barrier="race on `b_tile`.*this write is not ordered with a read",
-    global_index_in_tile=r"index 4 is out of bounds for axis 0 of `b_tile`, which has size 4 in the shape \(4, 32\)",
+    global_index_in_tile=r"index 4 is out of bounds for axis 0 of `b_tile`, .* in the shape \(4, 32\)",
     no_block_offset="(?s)race on `out`.*blocks run in no set order",
 )
 def run_tiled_matmul(bug):

@@ -173,7 +173,8 @@ def test_transposed_sliced_and_broadcast_operands(backend, dtype):
 @fast_backends
 @each_dtype([F32, BF16])
 def test_large_operands_are_repacked_for_tma(backend, monkeypatch, launched, dtype):
-    monkeypatch.setattr(matmul_choice, "WORTH_REPACKING", 1)
+    monkeypatch.setattr(matmul_choice, "WORTH_ALIGNING", 1)
+    monkeypatch.setattr(matmul_choice, "_plan", matmul_choice._plan.__wrapped__)
     check(*operands((70, 83), (83, 67), dtype))
     assert launched[2] == ("multiply" if dtype == F32 else "wgmma")
 

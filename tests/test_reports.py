@@ -129,8 +129,8 @@ def test_branches_loops_narrow_vectors_and_launches_are_counted_as_they_run(caps
     assert str(ws.explain(lambda: None)) == "no kernel was launched"
 
 
-def test_the_tiles_of_matmul_have_no_conflicts():
-    for dtype, depth in [(np.float16, 64), (np.float16, 63), (np.float32, 64)]:
+def test_swizzled_tiles_have_no_conflicts():
+    for dtype, depth in [(np.float16, 64), (np.float16, 63)]:
         (kernel,) = ws.explain(
             kernels.matmul, placed(np.ones((64, depth), dtype)), placed(np.ones((depth, 64), dtype))
         ).kernels

@@ -81,7 +81,7 @@ class Emulator:
         observer: Observer | None = None,
         only: range | None = None,
     ) -> None:
-        """`arguments` holds a `Memory` or a NumPy scalar for each parameter. `only` picks some of the blocks."""
+        """`arguments` holds a `Memory` or a NumPy scalar for each parameter. `only` picks some blocks."""
         observer, only = observer or Observer(), range(math.prod(blocks)) if only is None else only
         common = [np.array(x, ndmin=2) if isinstance(x, np.generic) else x for x in arguments]
         num_blocks = [np.array([[count]]) for count in blocks]

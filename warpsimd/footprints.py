@@ -36,8 +36,10 @@ def footprints(name: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> 
         dtype: DType = attrs["dtype"]
         skipped = -operands[place].elements.ctypes.data % dtype.itemsize
         inside, starts = np.broadcast_arrays(inside, positions * dtype.itemsize + skipped)
-        rows = (x.reshape(len(x), x.shape[1] * x.shape[2]) for x in (inside, starts))
-        return Footprint(place, writes, np.flatnonzero(active), *rows, dtype.itemsize, has_lanes=False)
+        inside, starts = (x.reshape(len(x), x.shape[1] * x.shape[2]) for x in (inside, starts))
+        return Footprint(
+            place, writes, np.flatnonzero(active), inside, starts, dtype.itemsize, has_lanes=False
+        )
 
     match name, operands:
         case "load" | "store", [enabled, _, *place, payload]:

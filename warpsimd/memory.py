@@ -107,8 +107,8 @@ def scatter(enabled: Data, memory: Memory, offset: Data, *values: Data, unique: 
             first, second, *_ = np.flatnonzero(enabled[row] & (position[row] == ordered[row, place]))
             skipped = typed.elements.ctypes.data - memory.elements.ctypes.data
             element = memory.describe(ordered[row, place] * typed.elements.itemsize + skipped)
-            message = f"two lanes scatter to one element, though unique=True promises that none do: {first} and {second}, to {element}"
-            raise Fault(message, row, second)
+            message = "two lanes scatter to one element, though unique=True promises that none do"
+            raise Fault(f"{message}: {first} and {second}, to {element}", row, second)
     for step, value in enumerate(spread):
         typed.write(positions + step, value[enabled])
     memory.changes += len(positions)

@@ -250,9 +250,7 @@ class View:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
         if not isinstance(self._buffer, Constant):
-            raise refuse(
-                f'the elements of `{self._name}` are known only when the kernel runs, or on the "python" backend'
-            )
+            raise refuse(f'the elements of `{self._name}` are known here only on the "python" backend')
         return np.array(self._contents()[0], dtype)
 
     def _contents(self) -> tuple[Data, Any]:

@@ -73,8 +73,8 @@ def compare(
         if (differs := _differs(a, b)).any():
             index = tuple(map(int, np.unravel_index(differs.argmax(), a.shape)))
             text = (
-                f'`{name}`{[*index] if index else ""} is {a[index]!s} on "{pair[0]}", but {b[index]!s} on "{pair[1]}": '
-                f"{differs.sum():,} of its {a.size:,} elements differ"
+                f'`{name}`{[*index] if index else ""} is {a[index]!s} on "{pair[0]}", but {b[index]!s} '
+                f'on "{pair[1]}": {differs.sum():,} of its {a.size:,} elements differ'
             )
             return Comparison(pair, name, index, (a[index], b[index]), text)
     count = sum(x.size for x in ours.values())

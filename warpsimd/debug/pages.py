@@ -14,17 +14,21 @@ STYLE = """
 .warpsimd { font: 14px system-ui, sans-serif; color: #1c2430; background: #fff; padding: 8px }
 .warpsimd table { border-collapse: collapse; table-layout: fixed; width: 100%; margin-bottom: 32px }
 .warpsimd tr, .warpsimd tr:hover { background: #fff !important }
-.warpsimd th, .warpsimd td { border-bottom: 1px solid #ccd3dc; padding: 8px; text-align: left; vertical-align: top; color: inherit }
+.warpsimd th, .warpsimd td { border-bottom: 1px solid #ccd3dc; padding: 8px; text-align: left;
+  vertical-align: top; color: inherit }
 .warpsimd th:first-child { width: 42% }
-.warpsimd pre { font: 12px/1.4 ui-monospace, monospace; margin: 0; max-height: 20em; overflow: auto; color: inherit; background: none; white-space: pre }
+.warpsimd pre { font: 12px/1.4 ui-monospace, monospace; margin: 0; max-height: 20em; overflow: auto;
+  color: inherit; background: none; white-space: pre }
 .warpsimd td:first-child pre { white-space: pre-wrap; font-weight: 600; font-size: 13px }
-.warpsimd .cost { display: inline-block; background: #e9eef5; border-radius: 4px; padding: 1px 6px; margin: 6px 4px 0 0; font-size: 12px }
+.warpsimd .cost { display: inline-block; background: #e9eef5; border-radius: 4px; padding: 1px 6px;
+  margin: 6px 4px 0 0; font-size: 12px }
 .warpsimd .waste { background: #fbdcd5 }
 .warpsimd .place, .warpsimd figcaption { color: #566173; font-size: 12px }
 .warpsimd figure { margin: 8px 0 0 }
 .warpsimd svg { width: 100%; max-width: 640px }
 """
-LEGEND = '<p class="place">In each picture the lanes are on top, and the sectors or the banks that they reach below.</p>'
+HEAD = """<p class="place">A picture has the lanes on top, and the sectors or banks that they reach below.</p>
+<table><tr><th>Python</th><th>IR</th><th>CUDA</th></tr>"""
 GOOD, BAD, IDLE = "#2f6fbd", "#d0452b", "#dfe4ea"
 STEP, WIDTH = 16, 16 * WARP_SIZE
 
@@ -54,7 +58,8 @@ def _picture(sample: Sample) -> str:
         shapes += [
             _box(i * pitch, 48, pitch - 3, IDLE, f"bytes from {x * SECTOR:,}") for i, x in enumerate(touched)
         ]
-        below = f"{len(touched)} sector{'s' * (len(touched) > 1)}, over {(touched[-1] - touched[0] + 1) * SECTOR:,} bytes"
+        span = (touched[-1] - touched[0] + 1) * SECTOR
+        below = f"{len(touched)} sector{'s' * (len(touched) > 1)}, over {span:,} bytes"
     colour = BAD if is_wasteful else GOOD
     for lane in range(WARP_SIZE):
         tip = f"lane {lane}: " + (f"byte {addresses[lane]:,}" if lane in addresses else "idle")
@@ -102,7 +107,7 @@ def section(
         python = f'<div class="place">{escape(place)}</div><pre>{escape(line.source)}</pre>{costs}{pictures}'
         code = ("\n".join(x) for x in (ir_lines[place], cuda_lines[file_name(line.file), line.line]))
         rows.append(f"<tr><td>{python}</td>{''.join(f'<td><pre>{escape(x)}</pre></td>' for x in code)}</tr>")
-    return f"<h3>{escape(title)}</h3>{LEGEND}<table><tr><th>Python</th><th>IR</th><th>CUDA</th></tr>{''.join(rows)}</table>"
+    return f"<h3>{escape(title)}</h3>{HEAD}{''.join(rows)}</table>"
 
 
 def fragment(sections: Iterable[str]) -> str:
@@ -112,4 +117,4 @@ def fragment(sections: Iterable[str]) -> str:
 
 
 def whole(body: str) -> str:
-    return f'<!doctype html><html lang="en"><meta charset="utf-8"><title>warpsimd cost report</title>{body}</html>\n'
+    return f'<!doctype html><html lang="en"><meta charset="utf-8"><title>warpsimd</title>{body}</html>\n'

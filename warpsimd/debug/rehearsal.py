@@ -36,7 +36,7 @@ def _names(function: Callable[..., Any], count: int) -> list[str]:
 def rehearse(
     tool: Watcher, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, dict[str, Data]]:
-    """The result, and the copies by name. They are on the host, with the same strides, alignment and overlap."""
+    """The result, and the copies by name: on the host, with the same strides, alignment and overlap."""
     given, arrays = [*zip(_names(function, len(args)), args, strict=True), *kwargs.items()], list[Array]()
 
     def collect(name: str, x: Any) -> None:
@@ -44,7 +44,7 @@ def rehearse(
             arrays.append(Array.of(x, name))
         elif hasattr(x, "__dlpack__"):
             raise TypeError(
-                f"`{name}` is a {type(x).__name__}, but only NumPy and CuPy arrays can be copied here: pass its array"
+                f"`{name}` is a {type(x).__name__}, which cannot be copied here: pass a NumPy or CuPy array"
             )
 
     for name, x in given:

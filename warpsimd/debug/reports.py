@@ -101,17 +101,24 @@ class _Explainer(Watcher):
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Runs a function, or a launch such as `kernel[grid]`, on copies of its arrays, and counts as an H100 would."""
+    """Runs a function, or a launch such as `kernel[grid]`, on copies of its arrays, and counts its costs."""
     rehearse(explainer := _Explainer(), function, args, kwargs)
     kernels = []
     for program, (traced, counter) in explainer.counters.items():
         own_file, binary = traced.where.file, program.binary(f"sm_{HOPPER}") if has_nvrtc() else None
         lines = sorted(counter.lines.values(), key=lambda x: (x.file != own_file, x.file, x.line))
-        registers = (binary.registers, binary.spilled_bytes) if binary else (None, None)
+        registers, spilled = (binary.registers, binary.spilled_bytes) if binary else (None, None)
         launches, source = explainer.launches.count(program), program.source
         kernels.append(
             KernelCosts(
-                traced.name, launches, lines, source.shared_bytes, *registers, str(traced), source.text
+                traced.name,
+                launches,
+                lines,
+                source.shared_bytes,
+                registers,
+                spilled,
+                str(traced),
+                source.text,
             )
         )
     return Report(kernels)

@@ -30,7 +30,7 @@ def _by_lane(vector: Vector) -> str:
 
 
 def show(value: Any) -> None:
-    """Prints a vector or a mask in rows that start with their first lane's number. Otherwise it is `print`."""
+    """Prints a vector or a mask in rows, each with its first lane's number. Otherwise it is `print`."""
     if is_run_time(value) or ((context := current()) and context.builder):
         print_at_run_time(value)
     else:

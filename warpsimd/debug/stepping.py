@@ -61,7 +61,7 @@ def focus(warp: int, name: str | None = None, *, stop: bool = True) -> AbstractC
     """Runs the block of the warp with this `ws.warp_id()` on "python", and all the others on the emulator.
 
     pdb stops at that warp's first line, unless `stop` is false. Only it prints, and obeys `breakpoint()`.
-    For `jit` the number is a row's, and for `elementwise` an element's. With a `name`, only that function stops.
+    For `jit` the number is a row's, and for `elementwise` an element's. A `name` picks one function.
     """
     if operator.index(warp) < 0 or not isinstance(name, str | None):
         raise ValueError(

@@ -1,0 +1,100 @@
+"""Moves the clocks of a launch as its warps meet barriers, mbarriers, waits and atomics."""
+
+from typing import Any
+
+import numpy as np
+
+from warpsimd.debug.clocks import Agent, Agents, Clocks, Release, joined
+from warpsimd.dtypes import Data, unsigned
+from warpsimd.errors import KernelFault, Where
+from warpsimd.footprints import Footprint
+from warpsimd.ir import Function, Op, Shared
+from warpsimd.tile_memory import BARRIER_OF_COPY
+
+SYNCHRONISING = ("mbarrier_arrive", "mbarrier_wait", "copy", "copy_wait", "mma", "wgmma_wait")
+_EARLY = (
+    "this wait could return two phases early: it sees only a parity, and nothing tells this warp that the "
+    "phase before the one that it waits for has ended"
+)
+_UNAWAITED = "the block ends with no warp having waited for this copy, which may land in another's memory"
+
+
+class Ordering:
+    def __init__(self, function: Function) -> None:
+        self.agents = Agents(function)
+        self.has_orders = any(op.attrs.get("order", "relaxed") != "relaxed" for op in function.body.walk())
+        self.has_only_barriers = not self.has_orders and self.agents.count == self.agents.warps
+        self.released: dict[int, Release] = {}  # by the address of an element of an array
+
+    def start_batch(self, warp_ids: Data) -> None:
+        self.clocks, self.warp_ids = Clocks(self.agents, warp_ids), warp_ids
+        self.released_in_shared: dict[int, Release] = {}
+        self.last_copies: dict[tuple[int, int], tuple[int, int, Where]] = {}  # by block and mbarrier
+
+    def end_batch(self) -> None:
+        for (block, barrier), (row, phase, where) in self.last_copies.items():
+            if self.clocks.known[self.clocks.local_block == block, barrier].max() <= phase:
+                raise KernelFault(_UNAWAITED, where).at(self.warp_ids[row])
+
+    def _mbarrier(self, op: Op, operands: list[Any], rows: Data) -> Data:
+        place = BARRIER_OF_COPY.start if op.name == "copy" else 1
+        index = np.broadcast_to(operands[place + 1], operands[0].shape)[rows, 0]
+        return self.agents.barriers[op.operands[place]] + index
+
+    def maker(self, op: Op, operands: list[Any], footprint: Footprint) -> tuple[Agent, Data, Data]:
+        """Which agent makes an access for each of its warps, and at what time of its own."""
+        clocks, rows = self.clocks, footprint.warps
+        if op.name == "copy" and op.attrs["arrivals"]:
+            barrier = self._mbarrier(op, operands, rows)
+            return Agent.COPY_IN, barrier, clocks.phase(rows, barrier) + 1
+        kind, time = Agent.WARP, clocks.now(rows)
+        if op.name == "copy" or op.attrs.get("together"):
+            queue = Agent.COPY_OUT if op.name == "copy" else Agent.WGMMA
+            kind, time = Agent.LATE_STORE if footprint.writes else queue, clocks.issued[queue][rows] + 1
+        return kind, self.agents.number(kind, clocks.warp[rows]), time
+
+    def after(self, op: Op, operands: list[Any]) -> None:
+        """One of the `SYNCHRONISING` ops."""
+        clocks, rows = self.clocks, np.flatnonzero(operands[0])
+        queue = Agent.COPY_OUT if op.name.startswith("copy") else Agent.WGMMA
+        if op.name == "mbarrier_arrive":
+            clocks.arrive(rows, self._mbarrier(op, operands, rows), op.attrs["arrivals"])
+        elif op.name == "mbarrier_wait":
+            barrier = self._mbarrier(op, operands, rows)
+            for row in rows[clocks.known[rows, barrier] <= clocks.phase(rows, barrier) - 2]:
+                raise KernelFault(_EARLY, op.where).at(self.warp_ids[row])
+            clocks.wait(rows, barrier)
+        elif op.name in ("copy_wait", "wgmma_wait"):
+            clocks.drain(queue, rows, op.attrs["pending"])
+        elif op.name == "copy" and op.attrs["arrivals"]:
+            barriers = self._mbarrier(op, operands, rows)
+            for row, barrier, phase in zip(rows, barriers, clocks.phase(rows, barriers), strict=True):
+                self.last_copies[clocks.local_block[row], barrier] = row, phase, op.where
+        elif op.name == "copy" or op.attrs["together"]:
+            clocks.issued[queue][rows] += 1
+
+    def after_atomic(self, op: Op, operands: list[Any], footprint: Footprint, old: Data) -> Data:
+        """As in C++, an acquire hears of the releases to its element, back to the last atomic store.
+
+        It gives the rows that have released, whose clocks must then tick.
+        """
+        clocks, fold, order = self.clocks, op.attrs["fold"], op.attrs["order"]
+        acquires = order in ("acquire", "acq_rel", "seq_cst") and fold != "store"
+        releases = np.full((1, 1), order in ("release", "acq_rel", "seq_cst") and fold != "load")
+        if fold == "cas":
+            releases = releases & (old.view(unsigned(old.dtype)) == operands[4].view(unsigned(old.dtype)))
+        releases = (
+            footprint.inside
+            & np.broadcast_to(releases, (len(self.warp_ids), releases.shape[1]))[footprint.warps]
+        )
+        released = self.released_in_shared if isinstance(op.operands[1], Shared) else self.released
+        addresses = footprint.starts + operands[1].elements.ctypes.data
+        for place, lane in np.argwhere(footprint.inside).tolist() if self.has_orders else ():
+            row, address = footprint.warps[place], addresses[place, lane]
+            earlier = released.pop(address, None) if fold == "store" else released.get(address)
+            if acquires:
+                clocks.hear(row, earlier)
+            if releases[place, lane]:
+                parents = tuple(filter(None, [joined(clocks.heard.get(row), earlier)]))
+                released[address] = Release(parents, clocks.block[row], clocks.known[row].copy())
+        return footprint.warps[releases.any(axis=1)]
