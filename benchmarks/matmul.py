@@ -48,7 +48,7 @@ CASES = [
     Case(BF16, (4096, 4096, 4096), form="with B transposed"),
     Case(BF16, (1, 8192, 28672), form="with B transposed"),
     Case(BF16, (16, 8192, 28672)),
-    Case(BF16, (4096, 4096, 4096), form="with bias and gelu"),
+    Case(BF16, (4096, 4096, 4096), form="with bias and gelu (two calls of torch)"),
     Case(F32, (784, 60000, 128)),
 ]
 

@@ -6,7 +6,7 @@ import tracemalloc
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -28,6 +28,14 @@ def _in_place(x: Any, y: Any) -> None:
     saxpy[ws.cdiv(x.size, 256)](0.5, x, y, y)
 
 
+@ws.kernel
+def _last_block_sums(x: ws.View, partials: ws.View, tickets: ws.View) -> None:
+    V = ws.Simd[ws.f32, Literal[1024]]
+    partials[ws.warp_id()] = V.load(x[ws.warp_id()]).reduce_sum()
+    if ws.atomic_add(tickets, 0, 1, order="acq_rel") % ws.num_warps() == ws.num_warps() - 1:
+        x[0, 0] = V.load(partials).reduce_sum()
+
+
 def _product(rows: int, dtype: Any) -> list[Any]:
     return [_normal(*shape, dtype=dtype) for shape in [(rows, 128), (128, 128), (rows, 128)]]
 
@@ -42,6 +50,10 @@ WORKLOADS: dict[str, tuple[Callable[..., Any], Callable[[int], list[Any]]]] = {
     ),
     "cumsum 2^20": (lambda x, out: kernels.cumsum(x, out=out), lambda n: [*_normal(2, 2**20 * n)]),
     "bincount 2^20": (kernels.bincount, lambda n: [abs(40 * _normal(2**20 * n)).astype(np.uint8)]),
+    "sum with a ticket, 2^20": (
+        lambda x, *rest: _last_block_sums[len(x)](x, *rest),
+        lambda n: [_normal(1024 * n, 1024), _normal(1024 * n), np.zeros(1, np.int32)],
+    ),
     "tiled matmul 256x128x128": (
         partial(matmul_ladder.in_tiles, matmul_ladder.tiled, 32, 32),
         lambda n: _product(256 * n, np.float32),

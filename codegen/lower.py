@@ -18,7 +18,6 @@ from warpsimd.verify import verify
 
 _ONE_REGISTER: dict[str, Callable[..., Value]] = {
     "reduce": cross_lane.reduce,
-    "any": cross_lane.vote,
     "bitmask": cross_lane.bitmask,
     "match_any": cross_lane.match_any,
 }
@@ -254,6 +253,10 @@ class _Lowering(Rebuilder):
         if op.name == "swizzle":
             source, vectors = self.plan[op.operands[0].type.width], [self._registers(x) for x in op.operands]
             return cross_lane.swizzle(lanes, source, vectors, self.plan[result.width], op.attrs["indices"])
+        if op.name == "any":
+            return [
+                cross_lane.vote(lanes, self.plan[op.operands[0].type.width], self._registers(op.operands[0]))
+            ]
         registers = self._across_strips(op, [self._in_strips(x) for x in op.operands])
         if not result.width:
             return registers

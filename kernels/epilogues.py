@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import warpsimd as ws
-from warpsimd import Mask, Simd, View
+from warpsimd import Mask, Simd, View, i32
 from warpsimd.kernels.arrays import FLOATS, accumulator
 
 Epilogue = Callable[..., Any] | None
@@ -31,17 +31,33 @@ def finished(epilogue: Epilogue, T: Any, sums: Simd, *extras: Any) -> Simd:
 finish_all = ws.elementwise(finished)
 
 
+def finished_inside(
+    epilogue: Epilogue, out: View, rows: Simd, columns: Simd, sums: Simd, *extras: Any
+) -> Simd:
+    """Lanes past the edge repeat the first, since an epilogue might fault or never end on their padding."""
+    if epilogue is None:
+        return sums.cast(out.dtype)
+    result = Simd[out.dtype, len(sums)].splat(0)
+    if (inside := (rows < out.shape[0]) & (columns < out.shape[1])).any():
+        first = np.zeros(len(sums), int)
+        operands = [
+            inside.select(x, x.swizzle(first)) if isinstance(x, Simd | Mask) else x for x in (sums, *extras)
+        ]
+        result = finished(epilogue, out.dtype, *operands)
+    return result
+
+
 def vector_of(x: View, width: int) -> Any:
     return Mask[width] if x.dtype == np.dtype(bool) else Simd[x.dtype, width]
 
 
-def from_corner(corner: tuple[Any, ...], extras: Extras) -> list[Any]:
-    return [x[corner] if isinstance(x, View) else x for x in extras]
+def from_corner(corner: tuple[Any, ...], out: View, extras: Extras) -> tuple[View, list[Any]]:
+    return out[corner], [x[corner] if isinstance(x, View) else x for x in extras]
 
 
-def finished_tile(epilogue: Epilogue, T: Any, sums: Simd, shape: tuple[int, int], extras: Extras) -> Simd:
-    tiles = [vector_of(x, len(sums)).load(x, True, shape=shape) if isinstance(x, View) else x for x in extras]
-    return finished(epilogue, T, sums, *tiles)
+def finished_tile(epilogue: Epilogue, sums: Simd, shape: tuple[int, int], out: View, extras: Extras) -> Simd:
+    tiles = [vector_of(x, len(sums)).load(x, shape=shape) if isinstance(x, View) else x for x in extras]
+    return finished_inside(epilogue, out, *divmod(Simd[i32, len(sums)].iota(), shape[1]), sums, *tiles)
 
 
 def pieces(sums: Simd, columns: int) -> list[tuple[int, int, Simd]]:
@@ -58,6 +74,4 @@ def pieces(sums: Simd, columns: int) -> list[tuple[int, int, Simd]]:
 def store_tile(
     sums: Simd, shape: tuple[int, int], corner: tuple[Any, ...], out: View, epilogue: Epilogue, extras: Extras
 ) -> None:
-    finished_tile(epilogue, out.dtype, sums, shape, from_corner(corner, extras)).store(
-        out[corner], shape=shape
-    )
+    finished_tile(epilogue, sums, shape, *from_corner(corner, out, extras)).store(out[corner], shape=shape)

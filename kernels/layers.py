@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, Self
 
@@ -33,6 +33,8 @@ def _epilogue(activation: Activation, dtype: np.dtype[Any]) -> Callable[..., Sim
         activation = activation.__name__
     if isinstance(activation, str) and activation not in _NAMED:
         raise ValueError(f"`activation` is a function or one of {', '.join(_NAMED)}, not {activation!r}")
+    if activation in _NAMED.keys() - {"relu"} and dtype not in FLOATS:
+        raise TypeError(f"{activation} takes floats, but the product is {dtype}: convert `x` or `weight`")
 
     def epilogue(x: Simd, bias: Simd | None = None) -> Simd:
         if bias is not None:
@@ -56,14 +58,20 @@ def linear(
     require_array(weight, "weight")
     if weight.ndim != 2:
         raise ValueError(f"`weight` has the shape [in, out], not {weight.shape}")
-    if not (activation is None or isinstance(activation, str) or callable(activation)):
+    if not (
+        activation is None
+        or isinstance(activation, str)
+        or (callable(activation) and isinstance(activation, Hashable))
+    ):
         raise TypeError(f"`activation` is a name or a function, not {type(activation).__name__}")
     dtype = product_dtype(x, weight)
+    if bias is None and activation is None:
+        return matmul(x, weight, out=out)
     if bias is not None:
         require_array(bias, "bias")
         if bias.shape != weight.shape[1:]:
             raise ValueError(f"this weight takes a bias of shape {weight.shape[1:]}, not {bias.shape}")
-        if bias.dtype in FLOATS and dtype not in FLOATS:
+        if dtype not in FLOATS and not np.can_cast(bias.dtype, dtype):
             raise TypeError(f"`bias` holds {bias.dtype}, but the product is {dtype}: convert `x` or `weight`")
     return matmul(
         x, weight, epilogue=_epilogue(activation, dtype), extras=() if bias is None else (bias,), out=out

@@ -103,6 +103,7 @@ def _in_spans(span: int, a: Array, b: Array, out: Array, epilogue: Epilogue, *ex
 
 def _after_repacking(suited: list[bool], a: Array, b: Array, *rest: Any) -> None:
     def repacked(x: Array) -> Array:
+        x = x[tuple(slice(None if stride else 1) for stride in x.strides[:-2])]  # a broadcast stays one
         per_line = 128 // x.itemsize
         padded = empty(x, (*x.shape[:-1], ws.cdiv(x.shape[-1], per_line) * per_line), x.dtype)
         packed = padded[..., : x.shape[-1]]

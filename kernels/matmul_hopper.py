@@ -53,7 +53,7 @@ def multiply(tiling: Const[Tiling], a: View, b: View, out: View, epilogue: Epilo
         step += steps
         batch, row, column = tiling.locate(tile, out.shape)
         corner = (*batch, slice(row + warp * WARP_ROWS, None), slice(column, None))
-        _store(sums, staging[warp], out[corner], epilogue, from_corner(corner, extras))
+        _store(sums, staging[warp], epilogue, *from_corner(corner, out, extras))
 
 
 def _sums(ring: Ring, first: Any, steps: Any, top: Any, columns: int) -> Simd:
@@ -70,11 +70,11 @@ def _sums(ring: Ring, first: Any, steps: Any, top: Any, columns: int) -> Simd:
     return sums
 
 
-def _store(sums: Simd, staging: View, out: View, epilogue: Epilogue, extras: Extras) -> None:
+def _store(sums: Simd, staging: View, epilogue: Epilogue, out: View, extras: Extras) -> None:
     """Through shared memory, since a lane holds only two neighbours."""
     width, shape = BOX_BYTES // np.dtype(out.dtype).itemsize, (PIECE, PIECE)
     for _, column, piece in pieces(sums, len(sums) // WARP_ROWS):
-        result = finished_tile(epilogue, out.dtype, piece, shape, from_corner(np.s_[:, column:], extras))
+        result = finished_tile(epilogue, piece, shape, *from_corner(np.s_[:, column:], out, extras))
         box, within = divmod(column, width)
         if within == 0:
             copy_wait(pending=min(BOXES, len(sums) // WARP_ROWS // width) - 1)

@@ -15,7 +15,7 @@ from warpsimd.kernels.epilogues import (
     PIECE,
     Epilogue,
     Extras,
-    finished,
+    finished_inside,
     from_corner,
     multiply_add,
     pieces,
@@ -34,6 +34,7 @@ class Split(NamedTuple):
     rows: int
     columns: int
     fillers: int  # warps that share the loads of one step; the groups take turns
+    by_mma: bool = False
 
     def warps(self, tiling: Tiling) -> int:
         return tiling.rows // self.rows * (tiling.columns // self.columns)
@@ -47,8 +48,8 @@ IN_LANES = [
     (Tiling(32, 64, 32, 4, None), Split(16, 32, 1), 41),
 ]
 BY_MMA = [
-    (Tiling(128, 128, 64, 3, 128), Split(64, 64, 4), 430),
-    (Tiling(64, 64, 64, 4, 128), Split(16, 32, 8), 220),
+    (Tiling(128, 128, 64, 3, 128), Split(64, 64, 4, by_mma=True), 430),
+    (Tiling(64, 64, 64, 4, 128), Split(16, 32, 8, by_mma=True), 220),
 ]
 
 
@@ -85,7 +86,7 @@ class InLanes:
                     for x, y in zip(rights, self.sums, strict=True)
                 ]
 
-    def store(self, out: View, epilogue: Epilogue, extras: Extras) -> None:
+    def store(self, epilogue: Epilogue, out: View, extras: Extras) -> None:
         """A row at a time, as an epilogue's temporaries for all of them would not fit in registers."""
         columns, width = self.columns(), 32 * self.across
         rows = self.spread(self.rows(), axis=1)
@@ -93,10 +94,13 @@ class InLanes:
             places = rows.extract(first, width), columns
             sums = [x.extract(first, width) + 0 for x in self.sums]  # padding may or may not leave a -0.0
             runs = [
-                vector_of(x, width).gather(x, places, True, run=RUN) if isinstance(x, View) else [x] * RUN
+                vector_of(x, width).gather(x, places, run=RUN) if isinstance(x, View) else [x] * RUN
                 for x in extras
             ]
-            results = [finished(epilogue, out.dtype, *operands) for operands in zip(sums, *runs, strict=True)]
+            results = [
+                finished_inside(epilogue, out, places[0], columns + step, *operands)
+                for step, operands in enumerate(zip(sums, *runs, strict=True))
+            ]
             ws.scatter_run(results, out, places, unique=True)
 
 
@@ -107,7 +111,7 @@ class ByMma:
     def add(self, a: View, b: View, depth: int) -> None:
         self.sums = mma(a, b, self.sums)
 
-    def store(self, out: View, epilogue: Epilogue, extras: Extras) -> None:
+    def store(self, epilogue: Epilogue, out: View, extras: Extras) -> None:
         for row, column, piece in pieces(self.sums, self.columns):
             store_tile(piece, (PIECE, PIECE), np.s_[row:, column:], out, epilogue, extras)
 
@@ -119,7 +123,7 @@ def multiply(
     warp, warps = ws.warp_in_block(), ws.warps_per_block()
     ring, part = (
         Ring(a.dtype, tiling, split.fillers, warps),
-        (ByMma if tiling.swizzle else InLanes)(a.dtype, split),
+        (ByMma if split.by_mma else InLanes)(a.dtype, split),
     )
     batch, row, column = tiling.locate(ws.block_id(), out.shape)
     a, b = a[*batch, row:], b[*batch, :, column:]
@@ -138,4 +142,4 @@ def multiply(
             part.add(a_tile[top : top + split.rows], b_tile[:, left : left + split.columns], tiling.depth)
             ring.release(step)
     corner = (*batch, slice(row + top, None), slice(column + left, None))
-    part.store(out[corner], epilogue, from_corner(corner, extras))
+    part.store(epilogue, *from_corner(corner, out, extras))

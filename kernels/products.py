@@ -1,14 +1,14 @@
 """`matmul`: NumPy's rules for its shapes and types."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import warpsimd as ws
-from warpsimd.kernels.arrays import accumulator, broadcast, require_array, view_as
+from warpsimd.kernels.arrays import FLOATS, accumulator, broadcast, require_array, view_as
 from warpsimd.kernels.epilogues import Epilogue, finish_all
 from warpsimd.kernels.exchange import Array, is_array, operation, unwrapped
 from warpsimd.kernels.matmul_choice import multiply
@@ -32,10 +32,8 @@ def _shapes(a: Shape, b: Shape) -> Shapes:
     problem = f"matmul cannot multiply the shapes {a} and {b}"
     if not (a and b):
         raise ValueError(f"{problem}: each needs at least one axis")
-    (*a_batches, m, depth), (*b_batches, b_depth, n) = (
-        (1, *a)[-max(len(a), 2) :],
-        b if len(b) > 1 else (*b, 1),
-    )
+    *a_batches, m, depth = a if len(a) > 1 else (1, *a)
+    *b_batches, b_depth, n = b if len(b) > 1 else (*b, 1)
     if depth != b_depth:
         raise ValueError(
             f"{problem}: the rows of the first have {depth} elements, and the columns of the second {b_depth}"
@@ -44,7 +42,7 @@ def _shapes(a: Shape, b: Shape) -> Shapes:
         batches = np.broadcast_shapes(a_batches, b_batches)
     except ValueError:
         raise ValueError(f"{problem}: their batch axes do not broadcast together") from None
-    result = (*batches, *a[-2:-1], *b[1:][-1:])
+    result = batches + (m,) * (len(a) > 1) + (n,) * (len(b) > 1)
     if math.prod(b_batches) == 1:  # then the matrices of `a` are one tall one
         m *= math.prod(batches)
         return Shapes(result, (m, depth), (depth, n), (m, n))
@@ -102,10 +100,17 @@ def matmul(
     if not isinstance(extras, tuple | list) or not (callable(epilogue) or (epilogue is None and not extras)):
         raise TypeError("`epilogue` is a function of vectors, and `extras` a tuple of its further arguments")
     if dtype == np.bool_:
-        counts = matmul(astype(a, np.int32), astype(b, np.int32), epilogue=epilogue, extras=extras)
-        return astype(counts, bool, out=out)
-    extras = unwrapped(tuple(extras))
+        if epilogue is not None:
+            raise TypeError(
+                "a product of bools takes no epilogue, bias or activation: convert an operand first"
+            )
+        return astype(matmul(astype(a, np.int32), astype(b, np.int32)), bool, out=out)
+    extras = [float(x) if isinstance(x, np.generic) and x.dtype in FLOATS else unwrapped(x) for x in extras]
     if epilogue is not None:
+        if not isinstance(epilogue, Hashable):
+            raise TypeError(
+                f"a kernel is keyed by its epilogue, but a {type(epilogue).__name__} cannot be hashed"
+            )
         for place, x in enumerate(extras):
             kind_of(x, f"extras[{place}]")
         kinds: list[Any] = [x.dtype if is_array(x) else type(x) for x in extras]

@@ -264,6 +264,30 @@ def test_an_epilogue_with_extras(backend, dtype, a_shape, b_shape):
     assert_same_bits(matmul(a, b, epilogue=gated, extras=(*extras, 0.5)) + 0, wanted.astype(dtype) + 0)
 
 
+def doubled_up(x, least):
+    while (x < least).any():
+        x = (x < least).select(x * 2, x)
+    return x
+
+
+@fast_backends
+@pytest.mark.parametrize(
+    ("dtype", "a_shape", "b_shape"),
+    [
+        (F32, (35, 40), (40, 37)),
+        (BF16, (35, 40), (40, 40)),
+        (F16, (3, 5), (5, 3)),
+        (F32, (35, 40), (40,)),
+        (F32, (40,), (40, 35)),
+    ],
+)
+def test_an_epilogue_never_sees_padding(backend, dtype, a_shape, b_shape):
+    a, b = placed(np.ones(a_shape, dtype)), placed(np.ones(b_shape, dtype))
+    assert (matmul(a, b, epilogue=doubled_up, extras=(np.float16(1000),)) == 1280).all()
+    if dtype == F32:
+        assert (matmul(a.astype(np.int32), b.astype(np.int32), epilogue=lambda x: 80 // x) == 2).all()
+
+
 def test_out_may_be_an_operand_an_extra_or_have_gaps(backend):
     a, b = operands((9, 9), (9, 9), F32)
     wanted, (_, gapped) = matmul(a, b), layouts(np.zeros_like(a))
@@ -316,6 +340,9 @@ def test_other_bad_calls():
         (ValueError, r"\[in, out\]", lambda: linear(x, x[0])),
         (ValueError, r"a bias of shape \(3,\), not \(3, 3\)", lambda: linear(x, x, x)),
         (TypeError, "the product is int32", lambda: linear(x.astype(np.int32), x.astype(np.int32), x[0])),
+        (TypeError, "the product is uint8", lambda: linear(np.uint8([1]), np.uint8([[1]]), np.int8([-5]))),
+        (TypeError, "gelu takes floats", lambda: linear(np.int8([1]), np.int8([[1]]), None, "gelu")),
+        (TypeError, "bools takes no epilogue", lambda: linear(x > 0, x > 0, None, "relu")),
         (ValueError, "at least one input", lambda: Linear(0, 3)),
     ]:
         with pytest.raises(error, match=message):

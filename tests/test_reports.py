@@ -1,5 +1,6 @@
 """`ws.compare` and `ws.explain`."""
 
+from collections import OrderedDict
 from html.parser import HTMLParser
 
 import numpy as np
@@ -50,6 +51,17 @@ def test_compare_tells_zeros_shapes_and_absences_apart(results, text):
     assert str(
         ws.compare(lambda: results[named_backend() == "lowered"], backends=("python", "lowered"))
     ).startswith(text)
+
+
+def test_compare_looks_inside_containers_and_keeps_names_apart():
+    def change(result, more):
+        more["x"][0][0] += named_backend() == "python"
+        return float(named_backend() == "python") * result[0]
+
+    pair, more = ("python", "emulator"), OrderedDict(x=[np.zeros(1)])
+    assert ws.compare(change, np.ones(1), more, backends=pair).name == "the result"
+    assert ws.compare(change, np.zeros(1), more, backends=pair).name == "more['x'][0]"
+    assert not more["x"][0].any()
 
 
 def test_what_compare_refuses():

@@ -1,5 +1,6 @@
 import itertools
 import threading
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -217,7 +218,7 @@ def test_a_nan_from_a_math_function(name):
 
     with ws.sanitize(nan=True):
         assert np.isnan(ws.jit(formula)(np.float32([[1, np.nan, 2]])))
-        with raises_at(ws.KernelFault, r"(?s)makes a NaN.*In row \[1\]", "y = getattr"):
+        with raises_at(ws.KernelFault, r"(?s)makes a NaN.*stored by row \[1\]", "y = getattr"):
             ws.jit(formula)(np.float32([[1, 2, 3], [1, -np.inf, 2]]))
 
 
@@ -236,6 +237,48 @@ def test_a_nan_from_the_tensor_cores_that_leaves_by_a_copy():
         square[1, 1](np.float16([[np.nan, 0], [0, 1]]), np.zeros((2, 2), np.float16))
         with raises_at(ws.KernelFault, r"`mma` makes a NaN, which is stored in `out`\[0, 1\]", "mma("):
             square[1, 1](np.float16([[np.inf, 0], [0, 1]]), np.zeros((2, 2), np.float16))
+
+
+def test_the_nans_that_a_kernel_is_given_keep_their_bits():
+    @ws.kernel
+    def carry(x, out):
+        v = Simd[f32, 4].load(x)
+        ((v - v) / 0 > 0).select(1, v).store(out)  # it makes a NaN, and drops it
+        ws.atomic_cas(x, 0, ws.atomic_load(x, 0), 1.0)
+
+    bits = np.uint32([0xFFFF_FFFF, 0x7FC0_0001, 0x7F80_0001, 0])
+    with ws.sanitize(nan=True):
+        carry[1](x := bits.view(np.float32).copy(), out := np.zeros(4, np.float32))
+    assert out.view(np.uint32).tolist() == bits.tolist() and x[0] == 1
+
+
+def test_a_nan_that_an_atomic_makes():
+    @ws.kernel
+    def total(x, out):
+        ws.atomic_add(out, 0, x[ws.warp_id()])
+
+    with ws.sanitize(nan=True):
+        total[3](np.float32([np.inf, np.nan, -np.inf]), np.zeros(1, np.float32))
+        with raises_at(ws.KernelFault, "(?s)this atomic makes a NaN.*stored by warp 2", "atomic_add"):
+            total[3](np.float32([np.inf, 1, -np.inf]), np.zeros(1, np.float32))
+
+
+@pytest.mark.parametrize("spins", [False, True])
+def test_an_acquire_whose_value_is_ignored_knows_only_what_was_seen_before(spins):
+    @ws.kernel
+    def hand_over(flag, data):
+        if ws.warp_id() == 0:
+            data[0] = 7
+            ws.atomic_store(flag, 0, 1, order="release")
+        else:
+            while spins and ws.atomic_load(flag, 0) == 0:
+                pass
+            ws.atomic_load(flag, 0, order="acquire")
+            data[1] = data[0]
+
+    with ws.sanitize(), nullcontext() if spins else raises_at(ws.KernelFault, "race", "data[1] = data[0]"):
+        hand_over[2](np.zeros(1, np.int32), data := numbered(2))
+        assert data.tolist() == [7, 7]
 
 
 @ws.kernel

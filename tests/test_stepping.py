@@ -46,6 +46,20 @@ def test_a_fault_says_where_it_happened(backend, grid, block, warp, position):
     assert frames[1:] == [("faulty", "fetch(x, rows"), ("fetch", "return Simd[i")]
 
 
+def test_the_warp_that_is_named_is_at_the_line_that_is_named(cpu_backend):
+    @ws.kernel
+    def split():
+        if ws.warp_id() == 7:
+            ws.barrier()  # the odd one
+        else:
+            ws.barrier()
+
+    with pytest.raises(ws.KernelFault, match="others at the one") as caught:
+        split[2, 4]()
+    assert caught.value.block == (1,)
+    assert (caught.value.warp == 3) == ("the odd one" in caught.value.args[1].text)
+
+
 def test_a_mapped_function_names_its_row_or_element(backend):
     x = numbered(3, 300, 5)
     x[2, 277, 3] = 0
@@ -91,6 +105,11 @@ def test_a_focus_on_a_row_an_element_or_another_function(capsys):
         rotate[200, 2](numbered(400, 3))
         assert_same_bits(ws.jit(doubled)(x), 2 * x)
         assert capsys.readouterr().out == "Simd[i32, 2]([643, 644])\n"
+    with ws.focus(700, stop=False):
+        assert_same_bits(ws.elementwise(doubled)(x), 2 * x)
+        assert capsys.readouterr().out == "Simd[i32, 256]([513, 514, 515, ..., 766, 767, 768])\n"
+    with pytest.warns(UserWarning, match="no launch of tripled had a warp 0"), ws.focus(0, "tripled"):
+        ws.jit(doubled)(x)
     with pytest.raises(ValueError, match="from 0 up"):
         ws.focus(-1)
 

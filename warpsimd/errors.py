@@ -87,6 +87,7 @@ class KernelFault(_ErrorAtLine):
     lane: int | None = None  # the element of the vector
     other: Where | None = None  # a second line that is involved
     position = details = ""
+    lead = "In"  # of the position
 
     def at(self, warp_id: Any, lane: Any = None) -> Self:
         self.warp_id, self.lane = (None if x is None else int(x) for x in (warp_id, lane))
@@ -97,7 +98,7 @@ class KernelFault(_ErrorAtLine):
             block, self.warp = divmod(self.warp_id, warps_per_block or 1)
             self.block = tuple(map(int, np.unravel_index(block, blocks, order="F")))
             lane = "" if self.lane is None else f", lane {self.lane}"
-            self.position = f"In {describe_warp(self.warp_id, blocks, warps_per_block)}{lane}."
+            self.position = f"{self.lead} {describe_warp(self.warp_id, blocks, warps_per_block)}{lane}."
 
     def __str__(self) -> str:
         return "\n".join(filter(None, [super().__str__(), self.position, self.details]))

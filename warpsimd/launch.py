@@ -160,10 +160,14 @@ class Launch:
                             focus.stopping(function) if focus and warp == chosen else function, call, values
                         )
                 except KernelFault as fault:
-                    fault.at(number * warps + warp, fault.lane).place_in_grid(
-                        self._blocks, self._warps_per_block
-                    )
+                    fault.at(warp if fault.warp_id is None else fault.warp_id, fault.lane)
                     raise
 
             for number in blocks:
-                Block(warps, partial(run_warp, number), memories, lambda warp: switch(warp == chosen)).run()
+                try:
+                    Block(warps, partial(run_warp, number), memories, lambda x: switch(x == chosen)).run()
+                except KernelFault as fault:  # so far it counts warps within the block
+                    if fault.warp_id is not None:
+                        fault.warp_id += number * warps
+                    fault.place_in_grid(self._blocks, self._warps_per_block)
+                    raise

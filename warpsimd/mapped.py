@@ -271,9 +271,13 @@ class _MappedCall:
             yield
         except KernelFault as fault:
             if (index := index_of(fault)) is not None:
-                lane = "" if self.chunk or fault.lane is None else f", lane {fault.lane}"
-                place = f"{'element' if self.chunk else 'row'} {[*map(int, index)]} of {self.shape}"
-                fault.position = f"In {place}{lane}." if self.shape else f"In{lane[1:]}." * bool(lane)
+                fault.block = fault.warp = fault.warp_id = None
+                fault.lane = None if self.chunk else fault.lane
+                parts = [f"{'element' if self.chunk else 'row'} {[*map(int, index)]} of {self.shape}"] * bool(
+                    self.shape
+                )
+                parts += [] if fault.lane is None else [f"lane {fault.lane}"]
+                fault.position = f"{fault.lead} {', '.join(parts)}." * bool(parts)
             raise
 
     def _index_in_kernel(self, fault: KernelFault) -> Sequence[Any] | None:

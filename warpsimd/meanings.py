@@ -120,6 +120,8 @@ def next_power_of_two(count: int) -> int:
 
 
 def swizzle(*sources: Data, indices: tuple[int, ...]) -> Data:
+    if len(sources) == 1:
+        return sources[0].take(indices, axis=1)
     warps = max(map(len, sources))
     return np.hstack([np.broadcast_to(x, (warps, x.shape[1])) for x in sources]).take(indices, axis=1)
 

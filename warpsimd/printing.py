@@ -37,6 +37,12 @@ def require_known_text(*objects: Any) -> None:
 
 
 def vector_text(vector: Any) -> str:
+    if (context := current()) and context.lanewise_only:  # looking at the lanes changes no result
+        context.lanewise_only = False
+        try:
+            return vector_text(vector)
+        finally:
+            context.lanewise_only = True
     lanes = range(vector._type.width)
     elements = vector._value.data[0] if isinstance(vector._value, Constant) else vector
     if len(lanes) <= MOST_SHOWN:

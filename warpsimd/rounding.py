@@ -35,7 +35,7 @@ def fma(a: Data, b: Data, c: Data) -> Data:
         return cast(_add_to_odd(product, addend), a.dtype)
     # Rounding twice goes wrong only on a tie between two f32, so the slow sum is kept for those.
     total = product + addend
-    doubtful = (total.view(I64) & 0x1FFFFFFF == 0x10000000) | (np.abs(total) < 2.0**-126)
+    doubtful = (total.view(I64) & 0x1FFFFFFF == 0x10000000) | ((np.abs(total) < 2.0**-126) & (total != 0))
     if doubtful.any():
         total[doubtful] = _add_to_odd(*(x[doubtful] for x in np.broadcast_arrays(product, addend)))
     return total.astype(F32)

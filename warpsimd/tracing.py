@@ -66,7 +66,8 @@ class Context:
             yield
         except Exception as error:
             if self.has_branched and _is_fault(error):
-                raise KernelFault(fault_message(error), raised_at(error)) from error
+                fault = KernelFault(fault_message(error), raised_at(error))
+                raise fault.with_traceback(error.__traceback__) from error
             raise
         finally:
             _context.reset(token)

@@ -68,14 +68,17 @@ class View:
         buffer = held.buffer if held else self._buffer
         return buffer if isinstance(buffer, Shared) else None
 
-    @property
-    def _name(self) -> str:
+    def _take_name(self) -> None:
         """Shared memory takes the name of the variable that it is first used through."""
         if (buffer := self._allocation) and not buffer.name:
             variables = user_frame().f_locals.items()
             names = (name for name, x in variables if type(x) is View and x._allocation is buffer)
             buffer.name = next(names, self._given_name)
-        return buffer.name if buffer else self._given_name
+
+    @property
+    def _name(self) -> str:
+        self._take_name()
+        return buffer.name if (buffer := self._allocation) else self._given_name
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -219,10 +222,8 @@ class View:
 
     def _read(self, name: str, enabled: Any, *operands: Any, **attrs: Any) -> list[Any]:
         """Applies an op to the buffer."""
-        values, _ = (
-            (operand._value for operand in operands),
-            self._name,
-        )  # named while its variable is at hand
+        self._take_name()
+        values = (operand._value for operand in operands)
         return list(map(wrap, apply_all(name, enabled._value, self._buffer, *values, **attrs)))
 
     def _write(self, name: str, enabled: Any, *operands: Any, **attrs: Any) -> list[Any]:

@@ -34,7 +34,7 @@ class Release:
 
 def joined(*releases: Release | None) -> Release | None:
     found = tuple(dict.fromkeys(filter(None, releases)))
-    if found and all(other in found[0].parents for other in found[1:]):  # as each time that a warp polls
+    if found and all(other in found[0].parents[:2] for other in found[1:]):  # as each time that a warp polls
         return found[0]
     return Release(found) if found else None
 

@@ -37,7 +37,9 @@ def _outcome(backend: str, function: Callable[..., Any], args: Any, kwargs: Any)
         if x is not None:
             results[name] = x.get() if hasattr(x, "__cuda_array_interface__") else np.asarray(x)
 
-    map_leaves(keep, "result", result)
+    map_leaves(
+        keep, "the result" if any(x.partition("[")[0] == "result" for x in arrays) else "result", result
+    )
     return results | arrays
 
 

@@ -15,8 +15,9 @@ from warpsimd.footprints import footprints
 from warpsimd.ir import Constant, Op, Shared
 from warpsimd.ops import OPS, Kind
 
-MOST_MAKERS = 63  # bf16 has six bits for them. 0 is a NaN that was loaded.
-_QUIET = {F16: 0x7E00, BF16: 0x7FC0, F32: 0x7FC0_0000, F64: 0x7FF8 << 48}
+MOST_MAKERS, _TAG_BITS = 62, 63  # bf16 has six bits for them, and 0 and 63 are common in other NaNs
+# A quiet NaN, with a pattern in the bits to spare, so that one from elsewhere is not taken for ours.
+_MARKS = {F16: 0x7F40, BF16: 0x7FC0, F32: 0x7FD5_5A40, F64: 0x7FFA_AAAA_AAAA_5A40}
 _COMPARISONS = ("eq", "ne", "lt", "le")
 _COMPUTES = ("reduce", "mma")  # besides the lanewise ops
 
@@ -26,12 +27,16 @@ def _is_float(x: Any) -> bool:
 
 
 def _tags(x: Data) -> Data:
-    return np.where(x != x, x.view(unsigned(x.dtype)) & MOST_MAKERS, 0).astype(np.uint8)
+    """0 for a number, or for a NaN that the kernel was given."""
+    bits = x.view(unsigned(x.dtype)) << 1 >> 1
+    is_ours = (bits >= _MARKS[x.dtype]) & (bits <= _MARKS[x.dtype] + MOST_MAKERS)
+    return np.where(is_ours, bits & _TAG_BITS, 0).astype(np.uint8)
 
 
 def _tagged(x: Data, tags: Data | int) -> Data:
-    bits = unsigned(x.dtype)
-    return np.where(x != x, np.asarray(tags, bits) | bits.type(_QUIET[x.dtype]), x.view(bits)).view(x.dtype)
+    bits, top = x.view(unsigned(x.dtype)), 8 * x.itemsize - 1
+    marked = bits >> top << top | _MARKS[x.dtype] | np.asarray(tags, bits.dtype)
+    return np.where(x != x, marked, bits).view(x.dtype)
 
 
 class NanFinder(Observer):
@@ -63,18 +68,21 @@ class NanFinder(Observer):
     def run(self, op: Op, operands: list[Any], active: Data) -> tuple[Any, ...]:
         operands = list(operands)
         for place, (value, x) in enumerate(zip(op.operands, operands, strict=True)):
-            if isinstance(value, Constant) and _is_float(x) and (x != x).any():
+            if isinstance(value, Constant) and op.name != "atomic" and _is_float(x) and (x != x).any():
                 operands[place] = self._constant(op, x)
             elif op.name in _COMPARISONS and _is_float(x) and (x != x).any():
                 self.compared = op.where, x
         if op.target and not isinstance(op.target, Shared):
             self._require_no_new_nan(op, [operands[0] & active, *operands[1:]])
         results = self.inner.run(op, operands, active)
+        if op.name == "atomic" and op.attrs["fold"] == "add" and _is_float(old := results[0]):
+            sums = old + operands[3]
+            if (is_new := (sums != sums) & (old == old) & (operands[3] == operands[3])).any():
+                made = _tagged(np.where(is_new, sums, old.dtype.type(0)), self._tag(op, "this atomic"))
+                self._require_no_new_nan(op, [operands[0] & active, *operands[1:3], made])
         return tuple(self._marked(op, operands, x) if _is_float(x) and (x != x).any() else x for x in results)
 
     def _marked(self, op: Op, operands: list[Any], result: Data) -> Data:
-        if op.name in ("load", "gather", "atomic"):
-            return result if isinstance(op.operands[1], Shared) else _tagged(result, 0)
         if op.name in ("select", "bitcast") or not (
             OPS[op.name].kind is Kind.LANEWISE or op.name in _COMPUTES
         ):
@@ -120,5 +128,6 @@ class NanFinder(Observer):
                         target.starts[row, column] + step * x.itemsize
                     )
                     fault = KernelFault(f"{how} makes a NaN, which is stored in {element}", maker.where)
-                    fault.other, fault.details = op.where, f"The store is at {op.where}\n    {op.where.text}"
+                    fault.other, fault.details = op.where, f"That is at {op.where}\n    {op.where.text}"
+                    fault.lead = "It is stored by"
                     raise fault.at(self.warp_ids[target.warps[row]], column if target.has_lanes else None)

@@ -12,6 +12,7 @@ from warpsimd.ir import Function, Op, Shared
 from warpsimd.tile_memory import BARRIER_OF_COPY
 
 SYNCHRONISING = ("mbarrier_arrive", "mbarrier_wait", "copy", "copy_wait", "mma", "wgmma_wait")
+_ACQUIRING, _RELEASING = ("acquire", "acq_rel", "seq_cst"), ("release", "acq_rel", "seq_cst")
 _EARLY = (
     "this wait could return two phases early: it sees only a parity, and nothing tells this warp that the "
     "phase before the one that it waits for has ended"
@@ -22,14 +23,21 @@ _UNAWAITED = "the block ends with no warp having waited for this copy, which may
 class Ordering:
     def __init__(self, function: Function) -> None:
         self.agents = Agents(function)
-        self.has_orders = any(op.attrs.get("order", "relaxed") != "relaxed" for op in function.body.walk())
+        ops = list(function.body.walk())
+        used = {
+            x for op in ops for values in (op.operands, *(body.results for body in op.bodies)) for x in values
+        }
+        atomics = [op for op in ops if op.name == "atomic"]
+        self.looked_at = {op for op in atomics if op.results[0] in used}
+        self.has_orders = bool(self.looked_at) and any(op.attrs["order"] in _ACQUIRING for op in atomics)
         self.has_only_barriers = not self.has_orders and self.agents.count == self.agents.warps
         self.released: dict[int, Release] = {}  # by the address of an element of an array
 
     def start_batch(self, warp_ids: Data) -> None:
         self.clocks, self.warp_ids = Clocks(self.agents, warp_ids), warp_ids
         self.released_in_shared: dict[int, Release] = {}
-        self.last_copies: dict[tuple[int, int], tuple[int, int, Where]] = {}  # by block and mbarrier
+        self.glimpsed: dict[tuple[int, int], Release | None] = {}  # by row and address, with no acquire
+        self.last_copies: dict[tuple[int, int], tuple[Any, int, Where]] = {}  # by block and mbarrier
 
     def end_batch(self) -> None:
         for (block, barrier), (row, phase, where) in self.last_copies.items():
@@ -76,11 +84,12 @@ class Ordering:
     def after_atomic(self, op: Op, operands: list[Any], footprint: Footprint, old: Data) -> Data:
         """As in C++, an acquire hears of the releases to its element, back to the last atomic store.
 
-        It gives the rows that have released, whose clocks must then tick.
+        If its value is ignored, it may as well have come first, so it hears only of what its warp has seen.
+        This gives the rows that have released, whose clocks must then tick.
         """
         clocks, fold, order = self.clocks, op.attrs["fold"], op.attrs["order"]
-        acquires = order in ("acquire", "acq_rel", "seq_cst") and fold != "store"
-        releases = np.full((1, 1), order in ("release", "acq_rel", "seq_cst") and fold != "load")
+        acquires = order in _ACQUIRING and fold != "store"
+        releases = np.full((1, 1), order in _RELEASING and fold != "load")
         if fold == "cas":
             releases = releases & (old.view(unsigned(old.dtype)) == operands[4].view(unsigned(old.dtype)))
         releases = (
@@ -89,12 +98,25 @@ class Ordering:
         )
         released = self.released_in_shared if isinstance(op.operands[1], Shared) else self.released
         addresses = footprint.starts + operands[1].elements.ctypes.data
-        for place, lane in np.argwhere(footprint.inside).tolist() if self.has_orders else ():
-            row, address = footprint.warps[place], addresses[place, lane]
-            earlier = released.pop(address, None) if fold == "store" else released.get(address)
-            if acquires:
-                clocks.hear(row, earlier)
-            if releases[place, lane]:
-                parents = tuple(filter(None, [joined(clocks.heard.get(row), earlier)]))
-                released[address] = Release(parents, clocks.block[row], clocks.known[row].copy())
+        is_seen = op in self.looked_at
+        if self.has_orders and (order != "relaxed" or (released and (is_seen or fold == "store"))):
+            warps = zip(footprint.warps.tolist(), footprint.inside, addresses, releases, strict=True)
+            for row, inside, own, do_release in warps:
+                earlier = {
+                    x: released.pop(x, None) if fold == "store" else released.get(x)
+                    for x in own[inside].tolist()
+                }
+                if acquires:
+                    found = earlier.values() if is_seen else (self.glimpsed.get((row, x)) for x in earlier)
+                    clocks.hear(row, joined(*found))
+                elif is_seen:
+                    self.glimpsed.update(((row, x), release) for x, release in earlier.items())
+                if do_release.any():
+                    mine = Release(
+                        tuple(filter(None, [clocks.heard.get(row)])),
+                        clocks.block[row],
+                        clocks.known[row].copy(),
+                    )
+                    for x in set(own[do_release].tolist()):
+                        released[x] = Release((mine, before)) if (before := earlier[x]) else mine
         return footprint.warps[releases.any(axis=1)]

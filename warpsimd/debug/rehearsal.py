@@ -1,5 +1,6 @@
 """Calls a function on copies of its arrays, so that a tool leaves them as they are."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -13,12 +14,14 @@ from warpsimd.launch import Launch
 
 
 def map_leaves(change: Callable[[str, Any], Any], name: str, x: Any) -> Any:
-    """Through plain tuples, lists and dicts, and named tuples."""
-    if type(x) is dict:
-        return {key: map_leaves(change, f"{name}[{key!r}]", item) for key, item in x.items()}
-    if type(x) in (tuple, list) or (isinstance(x, tuple) and hasattr(x, "_make")):
-        items = [map_leaves(change, f"{name}[{place}]", item) for place, item in enumerate(x)]
-        return getattr(x, "_make", type(x))(items)
+    """Through tuples, lists and dicts."""
+    if isinstance(x, tuple):
+        return tuple.__new__(type(x), map_leaves(change, name, list(x)))
+    if isinstance(x, list | dict):
+        changed: Any = copy.copy(x)
+        for key, item in x.items() if isinstance(x, dict) else enumerate(x):
+            changed[key] = map_leaves(change, f"{name}[{key!r}]", item)
+        return changed
     return change(name, x)
 
 

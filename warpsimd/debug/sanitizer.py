@@ -20,7 +20,7 @@ class _Sanitizer(Watcher):
 
 
 def sanitize(*, nan: bool = False) -> AbstractContextManager[None]:
-    """Runs this thread's calls on the emulator, where a race that any schedule could show is a `KernelFault`.
+    """Runs this thread's calls on the emulator, where accesses that nothing orders are a `KernelFault`.
 
     With `nan`, so is storing a NaN that the kernel made, at the line that made it.
     """

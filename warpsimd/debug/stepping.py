@@ -4,6 +4,7 @@ import io
 import operator
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -23,9 +24,11 @@ class Focus(Watcher):
     def __init__(self, warp: int, name: str | None, stop: bool) -> None:
         super().__init__("python")
         self.warp, self.name, self.stop = warp, name, stop
+        self.has_matched = False
 
     def chooses(self, name: str, count: int) -> bool:
-        return self.name in (None, name) and self.warp < count
+        self.has_matched |= (matches := self.name in (None, name) and self.warp < count)
+        return matches
 
     def stopping(self, function: Callable[..., Any]) -> Callable[..., Any]:
         import pdb
@@ -67,7 +70,16 @@ def focus(warp: int, name: str | None = None, *, stop: bool = True) -> AbstractC
         raise ValueError(
             f"focus takes a warp's number from 0 up, and a function's name, not {warp} and {name!r}"
         )
-    return watching(Focus(operator.index(warp), name, stop))
+    return _focused(Focus(operator.index(warp), name, stop))
+
+
+@contextmanager
+def _focused(tool: Focus) -> Iterator[None]:
+    with watching(tool):
+        yield
+    if not tool.has_matched:
+        launch = f"launch of {tool.name}" if tool.name else "launch"
+        warnings.warn(f"the focus never came: no {launch} had a warp {tool.warp}", stacklevel=3)
 
 
 def current_focus() -> Focus | None:
