@@ -36,6 +36,12 @@ def _last_block_sums(x: ws.View, partials: ws.View, tickets: ws.View) -> None:
         x[0, 0] = V.load(partials).reduce_sum()
 
 
+@ws.kernel
+def _scale_rows(x: ws.View) -> None:
+    row = x[ws.warp_id()]
+    (ws.Simd[ws.f32, Literal[1024]].load(row) * 0.5).store(row)
+
+
 def _product(rows: int, dtype: Any) -> list[Any]:
     return [_normal(*shape, dtype=dtype) for shape in [(rows, 128), (128, 128), (rows, 128)]]
 
@@ -44,6 +50,7 @@ def _product(rows: int, dtype: Any) -> list[Any]:
 WORKLOADS: dict[str, tuple[Callable[..., Any], Callable[[int], list[Any]]]] = {
     "softmax 1024x1024": (lambda x, out: softmax(x, out=out), lambda n: [*_normal(2, 1024 * n, 1024)]),
     "saxpy in place, 2^20": (_in_place, lambda n: [*_normal(2, 2**20 * n)]),
+    "odd rows in place, 1024x1025": (lambda x: _scale_rows[len(x)](x), lambda n: [_normal(1024 * n, 1025)]),
     "transpose 1024x1024": (
         lambda x, out: kernels.contiguous(x.T, out=out.reshape(1024, -1)),
         lambda n: [*_normal(2, 1024 * n, 1024)],

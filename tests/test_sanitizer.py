@@ -127,6 +127,43 @@ def test_neighbouring_bytes_are_apart_and_wider_views_are_not():
             bytewise[8](x, numbered(1), True)
 
 
+@pytest.mark.parametrize(
+    ("length", "shift", "lane"),
+    [(64, 0, None), (59, 0, None), (65, 0, 64), (64, 1, 63), (48, 16, None), (49, 16, 48)],
+)
+def test_aligned_stretches_race_only_where_they_meet(length, shift, lane):
+    @ws.kernel
+    def stretches(x, y):
+        start = ws.warp_id() * 64
+        own = Simd[i32, 128].load(x[start:][:64])
+        own.store(y[start:][:length])
+
+    x = numbered(300)
+    with (
+        ws.sanitize(),
+        nullcontext() if lane is None else pytest.raises(ws.KernelFault, match=f"lane {lane}"),
+    ):
+        stretches[3](x, x[shift:])
+
+
+def test_whole_vectors_at_any_offset_race_exactly_where_they_overlap():
+    @ws.kernel
+    def move(x, reads, writes):
+        Simd[i32, 5].load(x[reads[ws.warp_id()] :]).store(x[writes[ws.warp_id()] :])
+
+    rng, races = np.random.default_rng(0), 0
+    for _ in range(100):
+        reads, writes = rng.integers(0, 96, (2, 3))
+        pairs = itertools.permutations(range(3), 2)
+        overlaps = any(min(abs(writes[v] - reads[w]), abs(writes[v] - writes[w])) < 5 for v, w in pairs)
+        with ws.sanitize(), pytest.raises(ws.KernelFault) if overlaps else nullcontext() as caught:
+            move[3](numbered(100), reads, writes)
+        if overlaps:
+            races, fault = races + 1, caught.value
+            assert f"`x`[{writes[fault.warp_id] + fault.lane}]" in str(fault)
+    assert 20 < races < 80
+
+
 def test_interleaved_arrays_are_apart_and_indices_follow_strides():
     @ws.kernel
     def move(source, target):

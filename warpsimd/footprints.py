@@ -19,31 +19,42 @@ class Footprint(NamedTuple):
     inside: Data
     starts: Data  # in bytes, from the start of the `Memory`
     size: int  # in bytes, from each start
-    has_lanes: bool = True  # whether a column is an element of a vector
+    lanes_apart: int  # from one column to the next, if those are elements of a vector; or else 0
+
+    def lane(self, column: int) -> int | None:
+        return column * self.lanes_apart if self.lanes_apart else None
 
 
-def footprints(name: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> list[Footprint]:
-    """Given the op's data. Most ops have none."""
+def footprints(
+    name: str, operands: Sequence[Any], attrs: Mapping[str, Any], every: int = 1
+) -> list[Footprint]:
+    """Given the op's data. Most ops have none. Of a load or a store, it may take only `every` so many."""
 
     def of_lanes(place: int, writes: bool, inside: Data, offset: Data, size: int, run: int = 1) -> Footprint:
         held: Memory = operands[place]
         inside, starts = np.broadcast_arrays(inside, offset * size + held.origin * held.elements.itemsize)
         warps = np.flatnonzero(inside.any(axis=1))
         rows = slice(None) if len(warps) == len(inside) else warps
-        return Footprint(place, writes, warps, inside[rows], starts[rows], size * run, inside.shape[1] > 1)
+        return Footprint(
+            place,
+            writes,
+            warps,
+            inside[rows],
+            starts[rows],
+            size * run,
+            every * (inside.shape[1] > 1 or operands[-1].shape[1] > 1),
+        )
 
     def of_tile(place: int, writes: bool, active: Data, positions: Data, inside: Any = True) -> Footprint:
         dtype: DType = attrs["dtype"]
         skipped = -operands[place].elements.ctypes.data % dtype.itemsize
         inside, starts = np.broadcast_arrays(inside, positions * dtype.itemsize + skipped)
         inside, starts = (x.reshape(len(x), x.shape[1] * x.shape[2]) for x in (inside, starts))
-        return Footprint(
-            place, writes, np.flatnonzero(active), inside, starts, dtype.itemsize, has_lanes=False
-        )
+        return Footprint(place, writes, np.flatnonzero(active), inside, starts, dtype.itemsize, lanes_apart=0)
 
     match name, operands:
         case "load" | "store", [enabled, _, *place, payload]:
-            inside, offset = memory.each_element(tuple(place), payload.shape[1], attrs.get("columns"))
+            inside, offset = memory.each_element(tuple(place), payload.shape[1], attrs.get("columns"), every)
             return [of_lanes(1, name == "store", enabled & inside, offset, payload.itemsize)]
         case "gather" | "scatter" | "atomic", [enabled, _, offset, *values]:
             writes, per_word = name != "gather" and attrs.get("fold") != "load", attrs.get("per_word", 1)
@@ -90,6 +101,6 @@ def unwritten_read(name: str, operands: Sequence[Any], attrs: Mapping[str, Any])
             return Fault(
                 message.format(f", at {element}"),
                 footprint.warps[row],
-                column if footprint.has_lanes else None,
+                footprint.lane(column),
             )
     return Fault(message.format(""))

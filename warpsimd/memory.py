@@ -123,10 +123,12 @@ def _dense_starts(enabled: Data, memory: Memory, place: tuple[Data, ...], like: 
     return memory.checked(offset[:, 0] + memory.origin) if is_dense else None
 
 
-def each_element(place: tuple[Data, ...], width: int, columns: int | None) -> tuple[Data, Data]:
+def each_element(
+    place: tuple[Data, ...], width: int, columns: int | None, every: int = 1
+) -> tuple[Data, Data]:
     """Whether it is inside the view, and its offset."""
     offset, stride, count, *rows = place
-    row, column = np.divmod(np.arange(width), columns or width)
+    row, column = np.divmod(np.arange(0, width, every), columns or width)
     inside, offset = column < count, offset + column * stride
     return (inside & (row < rows[1]), offset + row * rows[0]) if rows else (inside, offset)
 

@@ -43,7 +43,7 @@ class _Search:
     """Goes back from a release no further than it must."""
 
     def __init__(self, start: Release) -> None:
-        self.start, self.pending, self.seen = start, deque([start]), {start}
+        self.start, self.pending, self.seen = start, deque([start]), {start: None}  # smaller than a set
         self.known: dict[int, Data] = {}
 
     def finds(self, block: int, agent: int, time: int) -> bool:
@@ -54,7 +54,7 @@ class _Search:
             if release.block is not None and release.known is not None:
                 self.known[release.block] = np.maximum(release.known, self.known.get(release.block, 0))
             self.pending += [x for x in release.parents if x not in self.seen]
-            self.seen.update(release.parents)
+            self.seen.update(dict.fromkeys(release.parents))
         return True
 
 

@@ -72,7 +72,10 @@ class NanFinder(Observer):
                 operands[place] = self._constant(op, x)
             elif op.name in _COMPARISONS and _is_float(x) and (x != x).any():
                 self.compared = op.where, x
-        if op.target and not isinstance(op.target, Shared):
+        may_store_nan = op.name == "copy" or any(
+            _is_float(x) and (x != x).any() for x in operands[3:] if op.target
+        )
+        if may_store_nan and not isinstance(op.target, Shared):
             self._require_no_new_nan(op, [operands[0] & active, *operands[1:]])
         results = self.inner.run(op, operands, active)
         if op.name == "atomic" and op.attrs["fold"] == "add" and _is_float(old := results[0]):
@@ -130,4 +133,4 @@ class NanFinder(Observer):
                     fault = KernelFault(f"{how} makes a NaN, which is stored in {element}", maker.where)
                     fault.other, fault.details = op.where, f"That is at {op.where}\n    {op.where.text}"
                     fault.lead = "It is stored by"
-                    raise fault.at(self.warp_ids[target.warps[row]], column if target.has_lanes else None)
+                    raise fault.at(self.warp_ids[target.warps[row]], target.lane(column))

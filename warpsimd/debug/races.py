@@ -9,7 +9,7 @@ import numpy as np
 from warpsimd.debug import shadows
 from warpsimd.debug.clocks import Agent
 from warpsimd.debug.ordering import SYNCHRONISING, Ordering
-from warpsimd.debug.shadows import Access, Shadow
+from warpsimd.debug.shadows import Access, Cells, Shadow, Stretches
 from warpsimd.dtypes import Data
 from warpsimd.emulator import Observer
 from warpsimd.errors import Error, KernelFault, describe_warp
@@ -39,6 +39,22 @@ def _kind(op: Op, place: int) -> Access:
     )
 
 
+def _grain(op: Op) -> int:
+    """The largest cell, in bytes, whose first element it touches whenever it touches any.
+
+    Two such accesses meet in a cell only if they meet in that element, so one stamp serves the whole cell.
+    """
+    size = op.attrs.get("dtype", op.operands[-1].type.dtype).itemsize // op.attrs.get("per_word", 1)
+    if op.name not in ("load", "store"):
+        return size
+    enabled, _, offset, stride, _, *rows, payload = op.operands
+    if enabled.type.width or (payload.type.width and not stride.is_always(1)):
+        return size
+    return size * math.gcd(
+        offset.bounds.multiple, *([op.attrs["columns"], rows[0].bounds.multiple] if rows else [])
+    )
+
+
 @dataclass(eq=False)
 class _Region:
     """A shared buffer, or arrays that overlap."""
@@ -46,7 +62,7 @@ class _Region:
     low: int  # addresses
     high: int
     kinds: set[Access] = field(default_factory=set)
-    cell: int = 8  # the bytes of its smallest access
+    cell: int = 2**16  # in bytes
     shadow: Shadow | None = None  # unless its kinds of access cannot conflict
 
 
@@ -75,11 +91,16 @@ class RaceFinder(Observer):
             if not region or low >= region.high:
                 region = _Region(low, low + size)
             region.high, self.regions[buffer] = max(region.high, low + size), region
+            origin = (
+                buffer.size
+                if isinstance(buffer, Shared)
+                else low + values[buffer].origin * buffer.type.dtype.itemsize - region.low
+            )
+            region.cell = math.gcd(region.cell, origin)
         for op in self.accesses if fresh else ():
-            size = op.attrs.get("dtype", op.operands[-1].type.dtype).itemsize // op.attrs.get("per_word", 1)
             for place in _BUFFERS[op.name]:
                 region = self.regions[op.operands[place]]
-                region.kinds, region.cell = region.kinds | {_kind(op, place)}, min(region.cell, size)
+                region.kinds, region.cell = region.kinds | {_kind(op, place)}, min(region.cell, _grain(op))
         for buffer in fresh:
             region = self.regions[buffer]
             if not region.shadow and any(region.kinds & shadows.CONFLICTS[kind] for kind in region.kinds):
@@ -98,7 +119,7 @@ class RaceFinder(Observer):
         if not (is_watched or op.name in (*SYNCHRONISING, "atomic")):
             return super().run(op, operands, active)
         operands = [operands[0] & active, *operands[1:]]
-        touched = footprints(op.name, operands, op.attrs)
+        touched = self._footprints(op, operands)
         if op.name == "atomic":  # what it acquires orders its own access too
             (old,) = super().run(op, operands, active)
             have_released = self.ordering.after_atomic(op, operands, touched[0], old)
@@ -112,6 +133,16 @@ class RaceFinder(Observer):
             self.ordering.after(op, operands)
         return results
 
+    def _footprints(self, op: Op, operands: list[Any]) -> list[Footprint]:
+        """With no more entries than the cells need."""
+        if op.name not in ("load", "store"):
+            return footprints(op.name, operands, op.attrs)
+        enabled, _, _, stride, count, *rows, payload = operands
+        width, size = payload.shape[1], payload.itemsize
+        if rows or enabled.shape[1] > 1 or (enabled & ((stride != 1) | (count < width))).any():
+            return footprints(op.name, operands, op.attrs, max(self.regions[op.operands[1]].cell // size, 1))
+        return [x._replace(size=width * size) for x in footprints(op.name, operands, op.attrs, width)]
+
     def _check(self, op: Op, operands: list[Any], footprint: Footprint) -> None:
         region, kind = self.regions[op.operands[footprint.operand]], _kind(op, footprint.operand)
         if not ((shadow := region.shadow) and len(rows := footprint.warps)):
@@ -122,35 +153,41 @@ class RaceFinder(Observer):
         mine = shadows.stamp(clocks.block[rows] * self.agents.count + number, time, self.lines[op.where])[
             :, None
         ]
-        skipped = operands[footprint.operand].elements.ctypes.data - region.low
-        for byte in range(0, footprint.size, region.cell):
-            cells = (footprint.starts + (skipped + byte)) >> region.cell.bit_length() - 1
-            if not footprint.inside.all():
-                cells = np.where(footprint.inside, cells, shadow.spare)
-            for other, places, stamps in shadow.rivals(kind, cells):
+        starts = footprint.starts + (operands[footprint.operand].elements.ctypes.data - region.low)
+        first, length = starts >> region.cell.bit_length() - 1, -(-footprint.size // region.cell)
+        is_stretch = first.shape[1] == 1
+
+        def race(row: int, column: int, other: Access, theirs: Data) -> KernelFault:
+            column, byte = (0, column * region.cell) if is_stretch else (column, part * region.cell)
+            return self._race(op, operands, footprint, (row, column, byte), other, theirs)
+
+        for part in range(1 if is_stretch else length):
+            cells = (
+                Stretches(first[:, 0], length)
+                if is_stretch
+                else Cells(np.where(footprint.inside, first + part, -1))
+            )
+            for other, places, columns, stamps in shadow.rivals(kind, cells):
                 who, time, _ = shadows.unstamp(stamps)
-                found = clocks.first_unordered(
-                    rows[places // cells.shape[1]], *np.divmod(who, self.agents.count), time
-                )
+                found = clocks.first_unordered(rows[places], *np.divmod(who, self.agents.count), time)
                 if found is not None:
-                    raise self._race(op, operands, footprint, places[found], byte, other, stamps[found])
+                    raise race(places[found], columns[found], other, stamps[found])
             if kind is not Access.WRITE:
                 shadow.join(kind, agent, cells, clocks.warp[rows], mine)
                 continue
-            for place, theirs in zip(*shadow.write(cells, mine), strict=True):
-                raise self._race(op, operands, footprint, place, byte, kind, theirs)
+            for row, column, theirs in shadow.write(cells, mine):
+                raise race(row, column, kind, theirs)
 
     def _race(
         self,
         op: Op,
         operands: list[Any],
         footprint: Footprint,
-        place: int,
-        byte: int,
+        place: tuple[int, int, int],
         other: Access,
         theirs: Data,
     ) -> KernelFault:
-        (row, column), (who, _, line) = divmod(place, footprint.starts.shape[1]), shadows.unstamp(theirs)
+        (row, column, byte), (who, _, line) = place, shadows.unstamp(theirs)
         (block, number), mine = divmod(int(who), self.agents.count), footprint.warps[row]
         element = operands[footprint.operand].describe(footprint.starts[row, column] + byte)
         kinds = (
@@ -163,4 +200,7 @@ class RaceFinder(Observer):
         remedy = _REMEDIES[agent] if block == self.ordering.clocks.block[mine] else _BETWEEN_BLOCKS
         place_of_other = f"{fault.other}" if agent is Agent.COPY_IN else f"{fault.other}, in {maker}"
         fault.details = f"The {other.value} is at {place_of_other}\n    {fault.other.text}\n{remedy}"
-        return fault.at(self.ordering.warp_ids[mine], column if footprint.has_lanes else None)
+        lane = footprint.lane(column)
+        if lane is not None and op.name in ("load", "store"):  # a stretch is one entry
+            lane += byte // operands[-1].itemsize
+        return fault.at(self.ordering.warp_ids[mine], lane)

@@ -3,8 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import Enum
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from warpsimd.debug.clocks import Agent
 from warpsimd.dtypes import Data
@@ -38,6 +41,39 @@ CONFLICTS = {
 }
 
 
+class Cells:
+    """Those that some warps touch, in a row for each. The last cell of a layer stands for none."""
+
+    are_distinct = False  # as far as is known
+
+    def __init__(self, indices: Data) -> None:
+        self.indices = indices
+
+    def take(self, layer: Data) -> Data:
+        return layer.take(self.indices)
+
+    def put(self, layer: Data, stamps: Data | int, rows: Any = ...) -> None:
+        layer[self.indices[rows]], layer[-1] = stamps, 0
+
+
+class Stretches(Cells):
+    """Neighbours, which need no index each."""
+
+    def __init__(self, starts: Data, length: int) -> None:
+        self.starts, self.length = starts, length
+        self.are_distinct = bool((np.diff(np.sort(starts)) >= length).all())
+
+    @cached_property
+    def indices(self) -> Data:  # type: ignore[override]
+        return self.starts[:, None] + np.arange(self.length)
+
+    def take(self, layer: Data) -> Data:
+        return sliding_window_view(layer, self.length)[self.starts]
+
+    def put(self, layer: Data, stamps: Data | int, rows: Any = ...) -> None:
+        sliding_window_view(layer, self.length, writeable=True)[self.starts[rows]] = stamps
+
+
 class Shadow:
     """It keeps the last write to each cell. Of the other kinds, many may stand side by side.
 
@@ -46,48 +82,43 @@ class Shadow:
     """
 
     def __init__(self, cells: int, kinds: set[Access], agents: int, keeps_all: bool) -> None:
-        self.spare, self.kinds, self.agents, self.keeps_all = cells, kinds, agents, keeps_all
-        # By kind, agent and slot, as they are needed. The spare cell stands for those that are not touched.
+        self.kinds, self.agents, self.keeps_all = kinds, agents, keeps_all
+        # By kind, agent and slot, as they are needed.
         self.layers = defaultdict[tuple[Access, Agent, int], Data](lambda: np.zeros(cells + 1, np.int64))
 
-    def rivals(self, kind: Access, cells: Data) -> Iterator[tuple[Access, Data, Data]]:
-        """Conflicting accesses: their kind, their places in `cells.flat`, and their stamps."""
+    def rivals(self, kind: Access, cells: Cells) -> Iterator[tuple[Access, Data, Data, Data]]:
+        """Conflicting accesses: their kind, their rows and columns among the cells, and their stamps."""
         for (other, _, _), layer in self.layers.items():
-            if other in CONFLICTS[kind]:
-                found = layer.take(cells)
+            if other in CONFLICTS[kind] and (found := cells.take(layer)).any():
                 is_new = found != 0
                 is_new[:, 1:] &= found[:, 1:] != found[:, :-1]  # neighbours usually have one stamp
-                yield other, (places := np.flatnonzero(is_new)), found.take(places)
+                rows, columns = np.divmod(np.flatnonzero(is_new), found.shape[1])
+                yield other, rows, columns, found[rows, columns]
 
-    def write(self, cells: Data, mine: Data) -> tuple[Data, Data]:
-        """Gives the places that another warp writes at the same time, and its stamps."""
+    def write(self, cells: Cells, mine: Data) -> Iterator[tuple[int, int, Data]]:
+        """Gives the rows and columns that another warp writes at the same time, and its stamps."""
         written = self.layers[Access.WRITE, Agent.WARP, 0]
-        for layer in self.layers.values():  # whatever would race with these races with the write
-            if layer is not written:
-                layer[cells] = 0
-        written[cells] = mine
-        winners = written.take(cells)
-        written[self.spare] = 0
-        places = np.flatnonzero((winners != mine) & (cells != self.spare))
-        return places, winners.take(places)
+        for layer in self.layers.values():  # whatever would race with the others races with the write
+            cells.put(layer, mine if layer is written else 0)
+        if not cells.are_distinct and ((winners := cells.take(written)) != mine).any():
+            for row, column in np.argwhere((winners != mine) & (winners != 0)):
+                yield row, column, winners[row, column]
 
-    def join(self, kind: Access, agent: Agent, cells: Data, warp: Data, mine: Data) -> None:
-        def keep(slot: int, where: Data, stamps: Data) -> None:
-            if where.size:
-                layer = self.layers[kind, agent, slot]
-                layer[where], layer[self.spare] = stamps, 0
-
+    def join(self, kind: Access, agent: Agent, cells: Cells, warp: Data, mine: Data) -> None:
         if self.kinds.isdisjoint(CONFLICTS[kind]):
             return
         if self.keeps_all:
             for slot in np.unique(warp).tolist():
-                keep(slot, cells[warp == slot], mine[warp == slot])
+                cells.put(self.layers[kind, agent, slot], mine[warp == slot], warp == slot)
             return
-        displaced = (last := self.layers[kind, agent, 0]).take(cells)
-        keep(0, cells, mine)
-        winners = last.take(cells) >> _WHO
+        displaced = cells.take(last := self.layers[kind, agent, 0])
+        cells.put(last, mine)
+        winners = (mine if cells.are_distinct else cells.take(last)) >> _WHO
         for losers in (displaced, mine) if displaced.any() else (mine,):
-            if (lost := (losers != 0) & (losers >> _WHO != winners) & (cells != self.spare)).any():
-                is_far = (losers >> _WHO) // self.agents != winners // self.agents
+            if (lost := (losers != 0) & (losers >> _WHO != winners)).any():
+                is_far, shape = (losers >> _WHO) // self.agents != winners // self.agents, displaced.shape
                 for slot, chosen in enumerate((lost & ~is_far, lost & is_far), 1):
-                    keep(slot, cells[chosen], np.broadcast_to(losers, cells.shape)[chosen])
+                    if (chosen := chosen & (cells.indices >= 0)).any():
+                        self.layers[kind, agent, slot][cells.indices[chosen]] = np.broadcast_to(
+                            losers, shape
+                        )[chosen]
