@@ -36,10 +36,8 @@ def _workloads() -> dict[str, tuple[Callable[..., Any], list[Any]]]:
     def normal(*shapes: Any, dtype: Any = np.float32) -> list[Any]:
         return [rng.standard_normal(shape).astype(dtype) for shape in shapes]
 
-    product, starts = (
-        [(133, 75), (75, 141), (133, 141)],
-        np.r_[0, rng.integers(0, 200, 300).cumsum()].astype(np.int32),
-    )
+    product = [(133, 75), (75, 141), (133, 141)]
+    starts = np.r_[0, rng.integers(0, 200, 300).cumsum()].astype(np.int32)
     columns = rng.integers(0, 5000, int(starts[-1]), np.int32)
     return {
         "unpadded transpose": (unpadded_transpose[(4, 3), 32], normal((96, 128), (128, 96))),

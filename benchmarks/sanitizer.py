@@ -91,7 +91,7 @@ def measure(name: str) -> dict[str, str]:
     with ws.sanitize():
         function(*large)
         peaks = [_peak(partial(function, *arrays)) for arrays in (small, large)]
-    plain, races, with_nan = seconds
+    (plain, races, with_nan), growth = seconds, round(peaks[1] / peaks[0], 1)
     return {
         "Workload": f"sanitizer: {name}",
         "Plain ms": f"{plain * 1e3:.0f}",
@@ -99,6 +99,5 @@ def measure(name: str) -> dict[str, str]:
         "With nan": f"{with_nan / plain:.1f}",
         "Target": f"{TARGET} {'met' if max(races, with_nan) <= TARGET * plain else 'MISSED'}",
         "Peak MB": f"{peaks[0] / 1e6:.0f}",
-        f"at {GROWTH}x the arrays": f"{peaks[1] / 1e6:.0f}",
-        "No more than in step": "met" if peaks[1] <= GROWTH * peaks[0] else "MISSED",
+        f"Growth at {GROWTH}x the arrays": f"{growth} {'met' if growth <= GROWTH else 'MISSED'}",
     }

@@ -102,10 +102,8 @@ class _Printer:
         )
         head = f'extern "C" __global__ void __launch_bounds__({threads}) {entry}({params}) {{'
         kernel = "\n".join([tables, head, *self.lines, "}\n"])
-        text, uses_wgmma = (
-            PREAMBLE + _helpers_for(kernel) + kernel,
-            any(op.name.startswith("wgmma") for op in self.body.walk()),
-        )
+        text = PREAMBLE + _helpers_for(kernel) + kernel
+        uses_wgmma = any(op.name.startswith("wgmma") for op in self.body.walk())
         return Source(text, entry, used, (*self.maps,), threads, shared_bytes, (*self.faults,), uses_wgmma)
 
     def parameter(self, value: Value) -> str:
@@ -290,11 +288,9 @@ class _Printer:
         self.expressions[old] = _Expression(self.read(op, NAMES[old.type.dtype], "0", call))
 
     def instruction(self, op: Op) -> None:
-        operands, results, tensor_map = (
-            [self.text(x) for x in op.operands],
-            [self.declare(x) for x in op.results],
-            "",
-        )
+        operands = [self.text(x) for x in op.operands]
+        results = [self.declare(x) for x in op.results]
+        tensor_map = ""
         if results and op.results[0].type.dtype == F32:
             pairs = zip(results, operands[-len(results) :], strict=True)
             self.line(f"f32 {', '.join(f'{name} = {first}' for name, first in pairs)};", op.where)

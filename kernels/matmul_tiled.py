@@ -121,10 +121,8 @@ def multiply(
     tiling: Const[Tiling], split: Const[Split], a: View, b: View, out: View, epilogue: Epilogue, *extras: Any
 ) -> None:
     warp, warps = ws.warp_in_block(), ws.warps_per_block()
-    ring, part = (
-        Ring(a.dtype, tiling, split.fillers, warps),
-        (ByMma if split.by_mma else InLanes)(a.dtype, split),
-    )
+    ring = Ring(a.dtype, tiling, split.fillers, warps)
+    part = (ByMma if split.by_mma else InLanes)(a.dtype, split)
     batch, row, column = tiling.locate(ws.block_id(), out.shape)
     a, b = a[*batch, row:], b[*batch, :, column:]
     down, across = divmod(warp, tiling.columns // split.columns)

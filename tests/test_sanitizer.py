@@ -164,6 +164,20 @@ def test_whole_vectors_at_any_offset_race_exactly_where_they_overlap():
     assert 20 < races < 80
 
 
+def test_an_update_in_place_does_not_hide_another_warps_read():
+    @ws.kernel
+    def update(x, out, reader):
+        if ws.warp_id() == reader:
+            Simd[i32, 5].load(x[3:]).store(out)
+        if ws.warp_id() == 1:
+            (Simd[i32, 5].load(x[3:]) * 2).store(x[3:])
+
+    with ws.sanitize():
+        update[2](numbered(9), numbered(5), 1)
+        with raises_at(ws.KernelFault, "this write is not ordered with a read", "* 2"):
+            update[2](numbered(9), numbered(5), 0)
+
+
 def test_interleaved_arrays_are_apart_and_indices_follow_strides():
     @ws.kernel
     def move(source, target):

@@ -119,10 +119,8 @@ class Array(NamedTuple):
         assert self.device is None
         low, high = self.span()
         raw = memoryview((ctypes.c_char * (high - low)).from_address(low))
-        origin, outline = (
-            (self.pointer - low) // self.dtype.itemsize,
-            Outline(self.name, self.shape, self.strides),
-        )
+        origin = (self.pointer - low) // self.dtype.itemsize
+        outline = Outline(self.name, self.shape, self.strides)
         return Memory(np.frombuffer(raw, self.dtype), origin, outline=outline)
 
     def to_numpy(self) -> Data:

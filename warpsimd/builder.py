@@ -51,10 +51,8 @@ class Builder:
             return known if known.type == type else self.emit("splat", known, width=type.width)
         result = Value(type, bounds=bounds)
         if name in ("add", "mul") and constants and type.dtype in INTEGERS and not type.width:
-            (base, factor, term), number = (
-                operands[operands[0] is constants[0]].affine,
-                constants[0].bounds.low,
-            )
+            base, factor, term = operands[operands[0] is constants[0]].affine
+            number = constants[0].bounds.low
             result._affine = (
                 (base, factor, term + number) if name == "add" else (base, factor * number, term * number)
             )

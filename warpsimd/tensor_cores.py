@@ -29,12 +29,8 @@ def step(a: Data, b: Data, c: Data) -> Data:
 
     The exact products and c are cut off at one place, added exactly, and rounded toward zero.
     """
-    dtype, a, b, c = (
-        a.dtype,
-        a.astype(F64).swapaxes(1, 2)[..., None],
-        b.astype(F64)[:, :, None],
-        c.astype(F64),
-    )
+    dtype, c = a.dtype, c.astype(F64)
+    a, b = a.astype(F64).swapaxes(1, 2)[..., None], b.astype(F64)[:, :, None]
     top = np.maximum((_exponents(a, dtype) + _exponents(b, dtype)).max(1), _exponents(c, F32))
     scale = np.ldexp(1.0, KEPT_BITS - np.maximum(top, LEAST_EXPONENT))
     terms = a * b

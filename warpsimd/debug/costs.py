@@ -136,10 +136,8 @@ class CostCounter(Observer):
         if op.name == "copy_box":  # no lanes take part, and TMA has no bank conflicts
             if not is_shared:
                 touched, needed = sectors(addresses, inside, size)
-                line.sectors, line.sectors_needed = (
-                    line.sectors + int(touched.sum()),
-                    line.sectors_needed + int(needed.sum()),
-                )
+                line.sectors += int(touched.sum())
+                line.sectors_needed += int(needed.sum())
             return
         addresses, inside = (np.broadcast_to(x, (len(x), WARP_SIZE)) for x in (addresses, inside))
         if is_shared:

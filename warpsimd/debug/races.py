@@ -167,6 +167,7 @@ class RaceFinder(Observer):
                 if is_stretch
                 else Cells(np.where(footprint.inside, first + part, -1))
             )
+            shadow.prepare(kind, cells, mine)
             for other, places, columns, stamps in shadow.rivals(kind, cells):
                 who, time, _ = shadows.unstamp(stamps)
                 found = clocks.first_unordered(rows[places], *np.divmod(who, self.agents.count), time)

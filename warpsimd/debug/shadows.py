@@ -85,6 +85,20 @@ class Shadow:
         self.kinds, self.agents, self.keeps_all = kinds, agents, keeps_all
         # By kind, agent and slot, as they are needed.
         self.layers = defaultdict[tuple[Access, Agent, int], Data](lambda: np.zeros(cells + 1, np.int64))
+        # The last read, if it is of stretches. An update in place writes them next, which replaces it.
+        self._last_read: tuple[Stretches, Data] | None = None
+
+    def prepare(self, kind: Access, cells: Cells, mine: Data) -> None:
+        """Comes before each access."""
+        if self._last_read:
+            (read, theirs), self._last_read = self._last_read, None
+            is_same = (
+                isinstance(cells, Stretches)
+                and cells.length == read.length
+                and np.array_equal(cells.starts, read.starts)
+            )
+            if not (kind is Access.WRITE and is_same and (mine >> _WHO == theirs >> _WHO).all()):
+                self._keep_three(Access.READ, Agent.WARP, read, theirs)
 
     def rivals(self, kind: Access, cells: Cells) -> Iterator[tuple[Access, Data, Data, Data]]:
         """Conflicting accesses: their kind, their rows and columns among the cells, and their stamps."""
@@ -110,7 +124,14 @@ class Shadow:
         if self.keeps_all:
             for slot in np.unique(warp).tolist():
                 cells.put(self.layers[kind, agent, slot], mine[warp == slot], warp == slot)
-            return
+        elif (
+            isinstance(cells, Stretches) and cells.are_distinct and (kind, agent) == (Access.READ, Agent.WARP)
+        ):
+            self._last_read = cells, mine
+        else:
+            self._keep_three(kind, agent, cells, mine)
+
+    def _keep_three(self, kind: Access, agent: Agent, cells: Cells, mine: Data) -> None:
         displaced = cells.take(last := self.layers[kind, agent, 0])
         cells.put(last, mine)
         winners = (mine if cells.are_distinct else cells.take(last)) >> _WHO

@@ -20,11 +20,9 @@ def _by_lane(vector: Vector) -> str:
         title, per_row = f"{vector._type}, {elements.sum()} true", FLAGS_IN_A_ROW // 8
     else:
         texts, title = list(map(str, elements)), str(vector._type)
-        cells, in_a_row, per_row = (
-            [x.rjust(max(map(len, texts))) for x in texts],
-            NUMBERS_IN_A_ROW,
-            NUMBERS_IN_A_ROW,
-        )
+        cells = [x.rjust(max(map(len, texts))) for x in texts]
+        in_a_row = NUMBERS_IN_A_ROW
+        per_row = NUMBERS_IN_A_ROW
     rows = (" ".join(cells[i : i + per_row]) for i in range(0, len(cells), per_row))
     return "\n".join([title, *(f"{i * in_a_row:4} | {row}" for i, row in enumerate(rows))])
 
