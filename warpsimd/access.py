@@ -7,13 +7,14 @@ from typing import Any
 
 from warpsimd.dtypes import BOOL, I32, I64, INTEGERS, U32, U64
 from warpsimd.errors import CompileError
+from warpsimd.indices import as_index
 from warpsimd.ir import WIDEST_ACCESS, Type, Value
 from warpsimd.operands import Operand, adapt, class_of, constant_int, unify, wrap
 from warpsimd.ops import common_type
 from warpsimd.packing import Packing
 from warpsimd.scalars import i64
 from warpsimd.tracing import apply, branch, options
-from warpsimd.views import View, as_index, as_view
+from warpsimd.views import View, as_view
 
 LONGEST_RUN = 64
 

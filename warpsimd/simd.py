@@ -14,6 +14,7 @@ from warpsimd.blocks import across_block
 from warpsimd.dtypes import BOOL, I32, NAMES, U32, U64, Data, unsigned
 from warpsimd.errors import CompileError
 from warpsimd.folds import Folds
+from warpsimd.indices import as_index
 from warpsimd.ir import WARP_SIZE, Constant, Type
 from warpsimd.lanewise import Logical, element_dtype, from_bits
 from warpsimd.operands import adapt, class_of, constant_width, wrap
@@ -22,7 +23,7 @@ from warpsimd.scalars import i64, u64
 from warpsimd.swizzles import Swizzles
 from warpsimd.tracing import apply, refuse_in_elementwise
 from warpsimd.untyped import untyped, vote
-from warpsimd.views import as_index, as_view
+from warpsimd.views import as_view
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar

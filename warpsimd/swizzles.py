@@ -8,10 +8,10 @@ import numpy as np
 
 from warpsimd.dtypes import BOOL, I32, I64, INTEGERS, Data
 from warpsimd.errors import CompileError
+from warpsimd.indices import as_index
 from warpsimd.ir import MAX_WIDTH, Constant, Type, Value
 from warpsimd.operands import Operand, adapt, class_of, constant_int, constant_width, fault_if, wrap
 from warpsimd.tracing import apply, refuse_in_elementwise
-from warpsimd.views import as_index
 
 
 def take(vector: Any, indices: Data) -> Any:

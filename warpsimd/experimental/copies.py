@@ -6,10 +6,11 @@ from warpsimd.dtypes import BOOL
 from warpsimd.errors import CompileError
 from warpsimd.experimental.mbarriers import MBarrier
 from warpsimd.experimental.tiles import Tile, allocation
+from warpsimd.indices import as_index
 from warpsimd.ir import Constant, Value
 from warpsimd.operands import constant_int
 from warpsimd.tracing import apply_all
-from warpsimd.views import View, as_index
+from warpsimd.views import View
 
 MOST_PENDING = 7
 

@@ -9,9 +9,10 @@ from warpsimd.blocks import allocate, barrier, shared_layout
 from warpsimd.dtypes import U64
 from warpsimd.errors import UNENDING_WAITS, CompileError
 from warpsimd.ids import warp_in_block
+from warpsimd.indices import as_index
 from warpsimd.operands import constant_int
 from warpsimd.tracing import apply_all, current
-from warpsimd.views import View, as_index
+from warpsimd.views import View
 
 MOST_ARRIVALS = 2**19  # the hardware counts to 2**20, and the copies in flight count too
 

@@ -8,10 +8,11 @@ from warpsimd.errors import CompileError, Where, user_frame
 from warpsimd.experimental.copies import as_pending
 from warpsimd.experimental.tiles import Tile
 from warpsimd.ids import warp_in_block, warps_per_block
+from warpsimd.indices import as_index
 from warpsimd.ir import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, WARPGROUP, WIDEST_ACCESS, Constant, Type, Value
 from warpsimd.operands import Operand, wrap
 from warpsimd.tracing import apply, apply_all, current
-from warpsimd.views import View, as_index
+from warpsimd.views import View
 
 WIDEST_WGMMA = 256
 _ALWAYS = Constant.scalar(True, BOOL)

@@ -1,0 +1,75 @@
+"""Indices and slices with run-time bounds, as Python would resolve them."""
+
+import math
+from typing import Any
+
+from warpsimd.dtypes import I64, INTEGERS, U64, limits
+from warpsimd.errors import CompileError
+from warpsimd.ir import Constant
+from warpsimd.operands import Operand, fault_if, is_operand, lanewise, unify, wrap
+from warpsimd.scalars import i64
+
+
+def as_index(entry: Any) -> Any:
+    if entry.__class__ is int and not isinstance(entry, Operand):
+        entry = min(max(entry, limits(I64)[0]), limits(I64)[1])
+    type = unify(entry)[0].type if is_operand(entry) else None
+    if not type or type.width or type.dtype not in INTEGERS:
+        shown = type or entry.__class__.__name__
+        raise CompileError(f"an index or a count is an integer scalar, not {shown}")
+    return i64(wrap(unify(entry)[0]).simd_min(limits(I64)[1]) if type.dtype == U64 else entry)
+
+
+def _constant_length(entry: slice, size: Any) -> int | None:
+    """Of `[i : i + n]`, `[i * n : (i + 1) * n]` and `[:n]`. No such slice is longer."""
+    if entry.stop is None:
+        return None
+    start, stop = (
+        x._value if isinstance(x, Operand) else as_index(0 if x is None else x)._value
+        for x in (entry.start, entry.stop)
+    )
+    (*form, low), (*other_form, high) = (
+        (x.bounds.low,) if isinstance(x, Constant) else x.affine for x in (start, stop)
+    )
+    # If the stop wraps, the slice is empty, as long as the type can count the axis.
+    most = limits(stop.type.dtype)[1]
+    is_safe = not form or stop.is_bounded or size._value.bounds.high <= most
+    return (
+        high - low
+        if form == other_form and is_safe and 0 <= high - low <= min(most, limits(I64)[1])
+        else None
+    )
+
+
+def reach_of(entry: slice, size: Any) -> float:
+    """How long a slice surely is, unless the axis ends first."""
+    if entry.stop is None:
+        return math.inf
+    start, stop = (as_index(0 if x is None else x)._value.bounds for x in (entry.start, entry.stop))
+    is_forward = start.low >= 0 and stop.low >= start.low + (length := _constant_length(entry, size) or 0)
+    return length if is_forward else 0
+
+
+def resolve_slice(entry: slice, size: Any) -> tuple[Any, Any, Any]:
+    """The first index, the length and the step, as `slice.indices` finds them."""
+    step = as_index(1 if entry.step is None else entry.step)
+    fault_if((step == 0)._value, "slice step cannot be zero")
+    backward = step < 0
+    lowest, highest = backward.select(-1, 0), backward.select(size - 1, size)
+
+    def resolve(bound: Any, default: Any, clipped: Any) -> Any:
+        if bound is None:
+            return default
+        index = as_index(bound)
+        from_end, from_start = (index.simd_min(-1) + size).simd_max(lowest), index.simd_max(0)
+        return (index < 0).select(from_end, clipped.select(from_start.simd_min(highest), from_start))
+
+    # A forward start past the end leaves the view empty anyway. Unclipped, it keeps its known alignment.
+    first = resolve(entry.start, backward.select(highest, lowest), backward)
+    stop = resolve(entry.stop, backward.select(lowest, highest), backward | True)
+    span = backward.select(first - stop, stop - first).simd_max(0)
+    if entry.step is None:
+        most = _constant_length(entry, size)
+        return first, span if most is None else span.simd_min(most), step
+    distance = step.abs().cast(U64)
+    return first, lanewise("div_trunc", span.cast(U64) + (distance - 1), distance).cast(I64).simd_max(0), step
