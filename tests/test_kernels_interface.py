@@ -174,7 +174,6 @@ def test_tensor_operators_and_methods(device):
     assert repr(t[0, :2] >= 0) == f"Tensor([ True, False], dtype=bool, device='{device}')"
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_assigning_a_tensor_to_itself_shifted_is_no_race():
     t = Tensor(np.arange(1000))
     with ws.sanitize():
@@ -182,6 +181,7 @@ def test_assigning_a_tensor_to_itself_shifted_is_no_race():
     assert t.numpy().tolist() == [0, *range(999)]
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [F32, BF16, bool], ids=str)
 def test_tensor_assignment(device, dtype):
     expected = normal((4, 6), dtype)
