@@ -112,7 +112,9 @@ class _Printer:
             return f"{dtype} {name}"
         if value in self.lowered.function.written:  # never __restrict__: other lanes read what it writes
             return f"{dtype}* {name}"
-        return f"const {dtype}* {'' if self.lowered.may_alias else '__restrict__ '}{name}"
+        # __restrict__ says that the array never changes, so its loads could move above a wait for its writer.
+        may_change = self.lowered.may_alias or self.lowered.function.dependent
+        return f"const {dtype}* {'' if may_change else '__restrict__ '}{name}"
 
     def declare_shared(self, buffers: Sequence[Shared]) -> int:
         """As dynamic shared memory, since static arrays cannot reach the card's limit."""

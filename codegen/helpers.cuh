@@ -294,3 +294,17 @@ __device__ inline void mbarrier_wait(u64* barrier, u32 parity, u32 arrivals) {
 #endif
   __syncwarp();  // so that no lane is still looking when this warp starts the next phase
 }
+
+// wait_for_previous_kernel
+__device__ inline void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// start_next_kernel
+__device__ inline void start_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}

@@ -32,6 +32,7 @@ class Setting(NamedTuple):
     may_alias: bool  # an array that is written overlaps another argument
     capability: int = HOPPER
     allows_tma: bool = False
+    makes_dependent: bool = False  # whether or not the kernel asked for that
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,12 @@ def lower(function: Function, setting: Setting) -> Lowered:
     assert function.grid
     lowering = _Lowering(function, setting)
     params, packed_warps = function.params, None
+    is_dependent = function.dependent or setting.makes_dependent
+    names = {op.name for op in function.body.walk()}
+    if is_dependent and not (function.dependent and "wait_for_previous_kernel" in names):
+        lowering.builder.emit_all("wait_for_previous_kernel", Constant.scalar(True, BOOL))
+        if "start_next_kernel" not in names:
+            lowering.builder.emit_all("start_next_kernel", Constant.scalar(True, BOOL))
     if function.grid.warps_per_block:
         lowering.rebuild(function.body.ops)
         if function.body.falls_through:
@@ -58,7 +65,7 @@ def lower(function: Function, setting: Setting) -> Lowered:
     body = lowering.builder.finish()
     if any(map(is_tile, function.shared)):
         body = address_tiles(body, function.where)
-    lowered = replace(function, params=params, body=body, grid=lowering.grid)
+    lowered = replace(function, params=params, body=body, grid=lowering.grid, dependent=is_dependent)
     return Lowered(verify(lowered, lowered=True), setting.may_alias, packed_warps, lowering.plan)
 
 

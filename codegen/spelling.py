@@ -179,6 +179,8 @@ SPELLINGS: dict[str, Spelling] = {
     "reduce_warp": _reduce_warp,
     "sync_warp": "__syncwarp()",
     "barrier": "__syncthreads()",
+    "wait_for_previous_kernel": "wait_for_previous_kernel()",
+    "start_next_kernel": "start_next_kernel()",
     "fence": lambda op: f'asm volatile("fence.{op.attrs["order"]}.{op.attrs["scope"]};" ::: "memory")',
 }
 

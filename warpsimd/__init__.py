@@ -25,6 +25,7 @@ from warpsimd.debug.reports import explain
 from warpsimd.debug.sanitizer import sanitize
 from warpsimd.debug.showing import show
 from warpsimd.debug.stepping import focus
+from warpsimd.dependencies import start_next_kernel, wait_for_previous_kernel
 from warpsimd.errors import CompileError, Error, KernelFault
 from warpsimd.folds import reduce, scan
 from warpsimd.gpu import has_gpu, synchronize
@@ -86,11 +87,13 @@ __all__ = [
     "shared",
     "show",
     "sort",
+    "start_next_kernel",
     "synchronize",
     "u8",
     "u16",
     "u32",
     "u64",
+    "wait_for_previous_kernel",
     "warp_id",
     "warp_in_block",
     "warps_per_block",

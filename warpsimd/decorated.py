@@ -83,14 +83,22 @@ class Decorator(Generic[_Made]):
 
     @overload
     def __call__(
-        self, function: Callable[..., Any], *, fast_math: bool = ..., checked: bool = ...
+        self,
+        function: Callable[..., Any],
+        *,
+        fast_math: bool = ...,
+        checked: bool = ...,
+        dependent: bool = ...,
     ) -> _Made: ...
 
     @overload
     def __call__(
-        self, *, fast_math: bool = ..., checked: bool = ...
+        self, *, fast_math: bool = ..., checked: bool = ..., dependent: bool = ...
     ) -> Callable[[Callable[..., Any]], _Made]: ...
 
-    def __call__(self, function: Any = ..., *, fast_math: bool = False, checked: bool = False) -> Any:
-        decorate = functools.partial(self._made, options=Options(bool(fast_math), bool(checked)))
+    def __call__(
+        self, function: Any = ..., *, fast_math: bool = False, checked: bool = False, dependent: bool = False
+    ) -> Any:
+        options = Options(bool(fast_math), bool(checked), bool(dependent))
+        decorate = functools.partial(self._made, options=options)
         return decorate if function is ... else decorate(function)

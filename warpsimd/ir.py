@@ -241,6 +241,7 @@ class Function:
     # Each warp maps one row of the inputs to one row of the outputs, so it may get fewer than 32 lanes.
     maps_rows: bool = False
     checked: bool = False  # the GPU reports faults
+    dependent: bool = False  # it may start before the kernel ahead of it has ended
 
     @property
     def inputs(self) -> tuple[Value, ...]:

@@ -228,9 +228,8 @@ class _MappedCall:
             builder = Builder(where)
             with self._context(builder, params).entered():
                 results, returns_tuple = self._invoke(handles)
-            body, checked = builder.finish(results), self.mapped._options.checked
-            function = verify(Function(name, where, tuple(params), body, checked=checked))
-            return RowFunction(function, returns_tuple, self.chunk)
+            function = verify(Function(name, where, tuple(params), builder.finish(results)))
+            return RowFunction(function, returns_tuple, self.chunk, self.mapped._options)
 
         key = [self.types.get(place) or facts(x) for place, x in enumerate(self.call.arguments)]
         return self.mapped._traced(self.call, (self.chunk, *key), trace)

@@ -276,6 +276,8 @@ OPS: dict[str, Definition] = {
     "scatter": _effect(_gather, memory.scatter),
     "atomic": Definition(Kind.EFFECT, _atomic, memory.atomic),
     "barrier": _synchronises,  # whoever schedules the warps makes them wait
+    "wait_for_previous_kernel": _synchronises,  # on the CPU, launches never overlap
+    "start_next_kernel": _synchronises,
     "match_any": Definition(Kind.CROSS_LANE, _match_any, meanings.match_any),
     "mbarrier_init": _effect(_uniform, tile_memory.mbarrier_init),
     "mbarrier_arrive": _effect(_uniform, tile_memory.mbarrier_arrive),

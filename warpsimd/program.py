@@ -73,10 +73,8 @@ def trace_kernel(
     context.values.update(params, grid.values)
     with context.entered():
         body(handles)
-    maps_rows = not context.follows_user_lines
-    function = verify(
-        Function(name, where, tuple(params), builder.finish(), grid, maps_rows, context.options.checked)
-    )
+    flags = not context.follows_user_lines, context.options.checked, context.options.dependent
+    function = verify(Function(name, where, tuple(params), builder.finish(), grid, *flags))
     require_shared_fits(function.shared)
     written = [i for i, x in enumerate(handles) if isinstance(x, View) and x._buffer in function.written]
     return Program(function, written)

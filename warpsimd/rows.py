@@ -66,8 +66,8 @@ class Axes(NamedTuple):
 class RowFunction:
     """A traced function from values to values, and the kernels that map it over arrays."""
 
-    def __init__(self, function: Function, returns_tuple: bool, chunk: int | None) -> None:
-        self.function = function
+    def __init__(self, function: Function, returns_tuple: bool, chunk: int | None, options: Options) -> None:
+        self.function, self.options = function, options
         self.returns_tuple = returns_tuple
         self.chunk = chunk  # if elementwise: the last axis is cut into vectors of this width
         self._programs: dict[Any, Program] = {}
@@ -85,9 +85,7 @@ class RowFunction:
         if key not in self._programs:
             function, grid = self.function, Grid.unknown(1, None)
             body = partial(self._visit_row, wrap(grid.block_id[0]))
-            context = Context(
-                Builder(function.where), grid, Options(checked=function.checked), follows_user_lines=False
-            )
+            context = Context(Builder(function.where), grid, self.options, follows_user_lines=False)
             self._programs[key] = trace_kernel(function.name, context, body, arguments)
         return self._programs[key]
 

@@ -38,6 +38,7 @@ class Options(NamedTuple):
 
     fast_math: bool = False
     checked: bool = False
+    dependent: bool = False
 
 
 @dataclass

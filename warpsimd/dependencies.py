@@ -1,0 +1,23 @@
+"""Programmatic dependent launch: how a kernel overlaps its neighbours on the stream."""
+
+from warpsimd.dtypes import BOOL
+from warpsimd.errors import CompileError
+from warpsimd.ir import Constant
+from warpsimd.tracing import apply_all, current
+
+
+def _signal(name: str) -> None:
+    context = current()
+    if not (context and context.grid):
+        raise CompileError(f"{name}() works only inside a launched ws.kernel")
+    apply_all(name, Constant.scalar(True, BOOL))
+
+
+def wait_for_previous_kernel() -> None:
+    """In a `dependent=True` kernel, waits until the kernel before it has ended and its stores are visible."""
+    _signal("wait_for_previous_kernel")
+
+
+def start_next_kernel() -> None:
+    """Once every block has called this or ended, the next kernel may start, if it is dependent."""
+    _signal("start_next_kernel")
