@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.gpu_timing import samples_in_turn
 from warpsimd import kernels
-from warpsimd.kernels.exchange import unwrapped
+from warpsimd.experimental import as_array
 
 F32, BF16 = torch.float32, torch.bfloat16
 NAMES = {F32: "f32", BF16: "bf16"}
@@ -63,7 +63,7 @@ def _contenders(case: Case) -> tuple[Callable[[], Any], Callable[[], Any]]:
     operands, ours, theirs = [a, b], kernels.matmul, torch.matmul
     if "gelu" in case.form:
         operands, ours, theirs = [a, b, bias], partial(kernels.linear, activation="gelu"), _linear_then_gelu
-    contenders = partial(ours, *map(unwrapped, operands)), partial(theirs, *operands)
+    contenders = partial(ours, *map(as_array, operands)), partial(theirs, *operands)
     expected = theirs(*(x.double() for x in operands))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".* spills ")

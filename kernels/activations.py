@@ -9,9 +9,9 @@ from numpy.polynomial import Polynomial
 
 import warpsimd as ws
 from warpsimd import Simd, f32
-from warpsimd.kernels.arrays import accumulator, require_array
+from warpsimd.experimental import replayed_operation
+from warpsimd.kernels.arrays import Array, accumulator, require_array
 from warpsimd.kernels.coarse import coarse_exp, polynomial
-from warpsimd.kernels.exchange import Array, operation
 from warpsimd.kernels.pointwise import logistic, resolve
 
 LINEAR, CUBIC = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715
@@ -90,14 +90,14 @@ def _forms(approximate: str) -> tuple[Form, Form]:
     return _FORMS[approximate]
 
 
-@operation
+@replayed_operation
 def gelu(x: Array, approximate: str = "none", *, out: Array = None) -> Array:
     """`x` times the normal distribution function, or with "tanh" the usual approximation of it."""
     require_array(x, floats=True)
     return _forward(_forms(approximate)[0], x, out=out)
 
 
-@operation
+@replayed_operation
 def gelu_backward(grad: Array, x: Array, approximate: str = "none", *, out: Array = None) -> Array:
     """`grad` times the slope of `gelu` at `x`."""
     require_array(grad, "grad", floats=True)

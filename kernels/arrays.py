@@ -1,4 +1,4 @@
-"""Checking, allocating and viewing arrays on the host. Nothing here reads their elements."""
+"""Checking and viewing arrays on the host. Nothing here reads their elements."""
 
 import operator
 import sys
@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 import warpsimd as ws
-from warpsimd.kernels.exchange import Array, is_array
+from warpsimd.experimental import is_array
+
+Array = Any  # NumPy's or CuPy's
 
 BF16 = ws.bf16.dtype
 FLOATS = frozenset(map(np.dtype, (ws.f16, ws.bf16, ws.f32, ws.f64)))
@@ -18,15 +20,6 @@ DTYPES = FLOATS | {np.dtype(bool)} | {np.dtype(f"{kind}{size}") for kind in "iu"
 
 def library(x: Array) -> Any:
     return np if isinstance(x, np.ndarray) else sys.modules["cupy"]
-
-
-def empty(like: Array, shape: Sequence[int], dtype: Any, zeroed: bool = False) -> Array:
-    """On the device of `like`."""
-    allocate = library(like).zeros if zeroed else library(like).empty
-    if isinstance(like, np.ndarray) or like.data.device_id == library(like).cuda.runtime.getDevice():
-        return allocate(shape, dtype)
-    with like.device:
-        return allocate(shape, dtype)
 
 
 def as_dtype(T: Any) -> np.dtype[Any]:
@@ -39,7 +32,7 @@ def as_dtype(T: Any) -> np.dtype[Any]:
 
 def require_array(x: Any, name: str = "x", floats: bool = False) -> None:
     if not is_array(x):
-        raise TypeError(f"`{name}` must be a NumPy, CuPy or torch array or a Tensor, not {type(x).__name__}")
+        raise TypeError(f"`{name}` must be an array or a Tensor, not {type(x).__name__}")
     if x.dtype not in (FLOATS if floats else DTYPES):
         wanted = "floats" if floats else "bools, integers or floats, in native byte order"
         raise TypeError(f"`{name}`, of shape {x.shape}, holds {x.dtype}, but this takes {wanted}")

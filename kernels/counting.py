@@ -7,9 +7,9 @@ import numpy as np
 
 import warpsimd as ws
 from warpsimd import Const, Mask, Simd, View, f64, i32, i64, u32
+from warpsimd.experimental import empty, operation
 from warpsimd.kernels import reductions
-from warpsimd.kernels.arrays import as_axis, as_bits, as_numbers, empty, power_of_two, require_array
-from warpsimd.kernels.exchange import Array, operation
+from warpsimd.kernels.arrays import Array, as_axis, as_bits, as_numbers, power_of_two, require_array
 from warpsimd.kernels.movement import contiguous, produce, reshaped, take
 from warpsimd.kernels.pointwise import astype
 from warpsimd.kernels.scans import cumsum

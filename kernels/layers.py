@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from warpsimd import Simd
+from warpsimd.experimental import replayed_operation
 from warpsimd.kernels import activations, pointwise
-from warpsimd.kernels.arrays import FLOATS, require_array
-from warpsimd.kernels.exchange import Array, operation
+from warpsimd.kernels.arrays import FLOATS, Array, require_array
 from warpsimd.kernels.products import matmul, product_dtype
 from warpsimd.kernels.tensor import Tensor
 
@@ -46,7 +46,7 @@ def _epilogue(activation: Activation, dtype: np.dtype[Any]) -> Callable[..., Sim
     return epilogue
 
 
-@operation
+@replayed_operation
 def linear(
     x: Array, weight: Array, bias: Array = None, activation: Activation = None, *, out: Array = None
 ) -> Array:

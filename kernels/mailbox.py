@@ -11,8 +11,8 @@ import numpy as np
 
 import warpsimd as ws
 from warpsimd import Mask, Simd, View, u32, u64
-from warpsimd.kernels.arrays import empty
-from warpsimd.kernels.exchange import Array
+from warpsimd.experimental import empty
+from warpsimd.kernels.arrays import Array
 
 POSTED = 1 << 32
 

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import warpsimd as ws
-from warpsimd.experimental import Card, card
+from warpsimd.experimental import Card, card, empty, is_array
 from warpsimd.kernels import matmul_hopper, matmul_narrow, matmul_tiled, reductions
-from warpsimd.kernels.arrays import HALVES, accumulator, address, broadcast, empty
+from warpsimd.kernels.arrays import HALVES, Array, accumulator, address, broadcast
 from warpsimd.kernels.epilogues import Epilogue, finish_all
-from warpsimd.kernels.exchange import Array, is_array
 from warpsimd.kernels.movement import copy, copy_elementwise
 from warpsimd.kernels.ring import Tiling
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import warpsimd as ws
 from warpsimd import Const, Simd, View, i32, i64
+from warpsimd.experimental import empty, replayed_operation
 from warpsimd.kernels.arrays import (
+    Array,
     as_axis,
     as_bits,
-    empty,
     library,
     may_overlap,
     power_of_two,
@@ -18,7 +19,6 @@ from warpsimd.kernels.arrays import (
     require_out,
     view_as,
 )
-from warpsimd.kernels.exchange import Array, operation
 
 TRANSPOSE_WARPS, TRANSPOSE_SIDE = 16, 64
 TAKEN_BY_A_WARP = 256
@@ -92,7 +92,7 @@ def _with_fewest_axes(x: Array, out: Array) -> tuple[Array, Array]:
     return x.reshape(shape), out.reshape(shape)
 
 
-@operation
+@replayed_operation
 def contiguous(x: Array, *, out: Array = None) -> Array:
     """`x` in row-major order: itself if it already is, and otherwise a copy."""
     require_array(x)
@@ -170,7 +170,7 @@ def _take(x: View, indices: View, out: View, columns: Const[int]) -> None:
     tile.store(out[batch, down * rows :, across * columns :], shape=(rows, columns))
 
 
-@operation
+@replayed_operation
 def take(x: Array, indices: Array, axis: int | None = None, *, out: Array = None) -> Array:
     """As `numpy.take`, so `axis=0` gives embedding rows. On the GPU, an index out of range gives zeros."""
     require_array(x)

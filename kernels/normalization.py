@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from warpsimd import Simd
+from warpsimd.experimental import replayed_operation
 from warpsimd.kernels import rowwise
-from warpsimd.kernels.arrays import accumulator, require_array
+from warpsimd.kernels.arrays import Array, accumulator, require_array
 from warpsimd.kernels.coarse import coarse_exp
-from warpsimd.kernels.exchange import Array, operation
 from warpsimd.kernels.movement import along_axis, produce, reshaped
 from warpsimd.kernels.rowwise import Piece, RowOp, Summary
 
@@ -76,7 +76,7 @@ RMS_NORM = RowOp(
 )
 
 
-@operation
+@replayed_operation
 def softmax(x: Array, axis: int = -1, *, out: Array = None) -> Array:
     """A row that holds NaN or +inf, or nothing but -inf, becomes NaN."""
     require_array(x, floats=True)
@@ -84,7 +84,7 @@ def softmax(x: Array, axis: int = -1, *, out: Array = None) -> Array:
     return along_axis(lambda rows, results: rowwise.run(op, rows, results), x, axis, x.dtype, out)
 
 
-@operation
+@replayed_operation
 def log_softmax(x: Array, axis: int = -1, *, out: Array = None) -> Array:
     """The logarithm of `softmax`, which stays finite where that underflows."""
     require_array(x, floats=True)
@@ -109,7 +109,7 @@ def _norm(op: RowOp, x: Array, eps: float, out: Array, **parameters: Array) -> A
     return produce(write, x.shape, x.dtype, out, x, *given.values())
 
 
-@operation
+@replayed_operation
 def layer_norm(
     x: Array, weight: Array = None, bias: Array = None, eps: float = 1e-5, *, out: Array = None
 ) -> Array:
@@ -118,7 +118,7 @@ def layer_norm(
     return _norm(LAYER_NORM, x, eps, out, weight=weight, bias=bias)
 
 
-@operation
+@replayed_operation
 def rms_norm(x: Array, weight: Array = None, eps: float | None = None, *, out: Array = None) -> Array:
     """`x / sqrt(mean(x * x) + eps) * weight`. By default `eps` is the machine epsilon of f32, or of f64."""
     require_array(x, floats=True)

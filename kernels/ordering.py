@@ -7,16 +7,16 @@ import numpy as np
 
 import warpsimd as ws
 from warpsimd import Const, Simd, View, i32, i64
+from warpsimd.experimental import empty, replayed_operation
 from warpsimd.kernels.arrays import (
     FLOATS,
+    Array,
     as_axis,
     as_numbers,
-    empty,
     power_of_two,
     require_array,
     require_out,
 )
-from warpsimd.kernels.exchange import Array, operation
 from warpsimd.kernels.keys import from_keys, highest, lowest, to_keys
 from warpsimd.kernels.movement import along_axis, as_rows, from_rows, reshaped, unravel
 
@@ -104,7 +104,7 @@ def _with_axis(x: Array, axis: int | None) -> tuple[Array, int]:
     return (reshaped(x, (x.size,)), 0) if axis is None else (x, axis)
 
 
-@operation
+@replayed_operation
 def sort(
     x: Array,
     axis: int | None = -1,
@@ -122,7 +122,7 @@ def sort(
     return along_axis(write, x, axis, x.dtype, out)
 
 
-@operation
+@replayed_operation
 def argsort(
     x: Array,
     axis: int | None = -1,
@@ -185,7 +185,7 @@ class TopK(NamedTuple):
     indices: Array
 
 
-@operation
+@replayed_operation
 def topk(
     x: Array, k: int, axis: int = -1, largest: bool = True, sorted: bool = True, *, out: Any = None
 ) -> TopK:

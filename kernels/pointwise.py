@@ -9,8 +9,8 @@ import numpy as np
 
 import warpsimd as ws
 from warpsimd import Mask, Simd
-from warpsimd.kernels.arrays import BF16, FLOATS, accumulator, as_dtype, require_array
-from warpsimd.kernels.exchange import Array, is_array, operation
+from warpsimd.experimental import is_array, replayed_operation
+from warpsimd.kernels.arrays import BF16, FLOATS, Array, accumulator, as_dtype, require_array
 
 DType = np.dtype[Any]
 BOOL, F16, F32, U8 = map(np.dtype, (bool, np.float16, np.float32, np.uint8))
@@ -101,13 +101,13 @@ def _operands(ufunc: Any, **operands: Any) -> tuple[tuple[DType, ...], list[Any]
 
 def _some_array(*operands: Any) -> None:
     if not any(map(is_array, operands)):
-        raise TypeError("at least one operand must be a NumPy, CuPy or torch array or a Tensor")
+        raise TypeError("at least one operand must be an array or a Tensor")
 
 
 def _named_after(ufunc: Any, function: Callable[..., Array]) -> Callable[..., Array]:
     function.__name__ = function.__qualname__ = ufunc.__name__
     function.__doc__ = f"As `numpy.{ufunc.__name__}`."
-    return operation(function)
+    return replayed_operation(function)
 
 
 def _of_one(ufunc: Any, function: Callable[[Any], Any]) -> Callable[..., Array]:
@@ -190,14 +190,14 @@ def rectified(x: Simd) -> Simd:
     return (x < 0).select(0, x)  # unlike simd_max, this keeps NaN
 
 
-@operation
+@replayed_operation
 def sigmoid(x: Array, /, *, out: Array = None) -> Array:
     """`1 / (1 + exp(-x))`. As in torch, integers and bools give f32."""
     require_array(x)
     return _unary(logistic, x.dtype if x.dtype in FLOATS else F32, x, out=out)
 
 
-@operation
+@replayed_operation
 def relu(x: Array, /, *, out: Array = None) -> Array:
     """`maximum(x, 0)`, in the type of `x`."""
     require_array(x)
@@ -206,7 +206,7 @@ def relu(x: Array, /, *, out: Array = None) -> Array:
     return _unary(rectified, x.dtype, x, out=out)
 
 
-@operation
+@replayed_operation
 def where(condition: Any, a: Any, b: Any, /, *, out: Array = None) -> Array:
     """As `numpy.where`."""
     _some_array(condition, a, b)
@@ -215,7 +215,7 @@ def where(condition: Any, a: Any, b: Any, /, *, out: Array = None) -> Array:
     return _where(dtypes[-1], condition if is_array(condition) else np.bool_(condition), *operands, out=out)
 
 
-@operation
+@replayed_operation
 def masked_fill(x: Array, mask: Array, value: Any, *, out: Array = None) -> Array:
     """`x`, with `value` where the mask is true. The result has the type of `x`."""
     require_array(x)
@@ -235,7 +235,7 @@ def assign(target: Array, value: Any) -> None:
     _assign(target, value.reshape(value.shape[extra:]) if extra else value, out=target)
 
 
-@operation
+@replayed_operation
 def astype(x: Array, /, dtype: Any, *, out: Array = None) -> Array:
     """A converted copy. Floats saturate into integers, with NaN as 0."""
     require_array(x)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import warpsimd as ws
-from warpsimd.kernels.arrays import FLOATS, accumulator, broadcast, require_array, view_as
+from warpsimd.experimental import is_array, replayed_operation
+from warpsimd.kernels.arrays import FLOATS, Array, accumulator, broadcast, require_array, view_as
 from warpsimd.kernels.epilogues import Epilogue, finish_all
-from warpsimd.kernels.exchange import Array, is_array, operation, unwrapped
 from warpsimd.kernels.matmul_choice import multiply
 from warpsimd.kernels.movement import contiguous, produce
 from warpsimd.kernels.pointwise import astype, kind_of, resolve
@@ -86,7 +86,7 @@ def _require_elementwise(epilogue: Epilogue, dtype: np.dtype[Any], *kinds: Any) 
         finish_all(epilogue, dtype, np.empty(0, accumulator(dtype)), *extras)
 
 
-@operation
+@replayed_operation
 def matmul(
     a: Array, b: Array, /, *, epilogue: Epilogue = None, extras: Sequence[Any] = (), out: Array = None
 ) -> Array:
@@ -105,7 +105,7 @@ def matmul(
                 "a product of bools takes no epilogue, bias or activation: convert an operand first"
             )
         return astype(matmul(astype(a, np.int32), astype(b, np.int32)), bool, out=out)
-    extras = [float(x) if isinstance(x, np.generic) and x.dtype in FLOATS else unwrapped(x) for x in extras]
+    extras = [float(x) if isinstance(x, np.generic) and x.dtype in FLOATS else x for x in extras]
     if epilogue is not None:
         if not isinstance(epilogue, Hashable):
             raise TypeError(

@@ -12,18 +12,18 @@ import numpy as np
 
 import warpsimd as ws
 from warpsimd import Simd, View, i32, i64
+from warpsimd.experimental import empty, replayed_operation
 from warpsimd.kernels.arrays import (
     FLOATS,
+    Array,
     accumulator,
     as_axis,
     as_dtype,
     as_numbers,
-    empty,
     power_of_two,
     require_array,
     sum_dtype,
 )
-from warpsimd.kernels.exchange import Array, operation
 from warpsimd.kernels.keys import from_keys, lowest, to_keys
 from warpsimd.kernels.movement import contiguous, produce, reshaped, unravel
 
@@ -224,7 +224,7 @@ def _reduced_shape(x: Array, axes: list[int], keepdims: bool) -> tuple[int, ...]
     )
 
 
-@operation
+@replayed_operation
 def sum(
     x: Array, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, out: Array = None
 ) -> Array:
@@ -238,7 +238,7 @@ def sum(
     )
 
 
-@operation
+@replayed_operation
 def mean(
     x: Array, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, out: Array = None
 ) -> Array:
@@ -280,7 +280,7 @@ def _extreme(name: str) -> Any:
         f"As `numpy.{name}`."
         + " Over several axes, it counts through them in row-major order." * wants_position
     )
-    return operation(reduce)
+    return replayed_operation(reduce)
 
 
 max, min, argmax, argmin = map(_extreme, ("max", "min", "argmax", "argmin"))

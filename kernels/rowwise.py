@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import warpsimd as ws
 from warpsimd import Simd, View, i32
 from warpsimd.kernels import mailbox
-from warpsimd.kernels.arrays import accumulator, library, power_of_two
-from warpsimd.kernels.exchange import Array
+from warpsimd.kernels.arrays import Array, accumulator, library, power_of_two
 from warpsimd.kernels.movement import contiguous
 
 Summary = Sequence[Any]

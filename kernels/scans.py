@@ -4,8 +4,10 @@ from typing import Any
 
 import warpsimd as ws
 from warpsimd import Const, Simd, View, i32
+from warpsimd.experimental import replayed_operation
 from warpsimd.kernels import mailbox
 from warpsimd.kernels.arrays import (
+    Array,
     accumulator,
     as_axis,
     as_dtype,
@@ -14,7 +16,6 @@ from warpsimd.kernels.arrays import (
     require_array,
     sum_dtype,
 )
-from warpsimd.kernels.exchange import Array, operation
 from warpsimd.kernels.movement import along_axis, reshaped
 from warpsimd.kernels.pointwise import astype
 
@@ -72,7 +73,7 @@ def _write(x: Array, out: Array) -> None:
     _long_rows[rows * tiles, warps](as_numbers(x), out, *mail, width)
 
 
-@operation
+@replayed_operation
 def cumsum(x: Array, axis: int | None = None, dtype: Any = None, *, out: Array = None) -> Array:
     """As `numpy.cumsum`. The order of the additions depends on the shape and the type alone."""
     require_array(x)

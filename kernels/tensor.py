@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import warpsimd as ws
+from warpsimd.experimental import ArrayWrapper, as_array, is_array
 from warpsimd.kernels import (
     activations,
     counting,
@@ -17,10 +18,7 @@ from warpsimd.kernels import (
     reductions,
     scans,
 )
-from warpsimd.kernels.arrays import as_axis, as_dtype, library, require_array, view_as
-from warpsimd.kernels.exchange import Array, Wrapper, is_array, unwrapped
-
-_DLPACK_CPU = 1
+from warpsimd.kernels.arrays import Array, as_axis, as_dtype, library, require_array, view_as
 
 
 def _sizes(given: tuple[Any, ...]) -> tuple[int, ...]:
@@ -37,22 +35,20 @@ def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _equality(function: Callable[..., Any]) -> Callable[..., Any]:
     def compare(self: Any, other: Any) -> Any:
-        is_operand = isinstance(other, int | float | np.generic) or is_array(unwrapped(other))
+        is_operand = isinstance(other, int | float | np.generic) or is_array(as_array(other))
         return function(self, other) if is_operand else NotImplemented
 
     return compare
 
 
-class Tensor(Wrapper):
+class Tensor(ArrayWrapper):
     """Views share their storage, and operations make new tensors. `.array` is the NumPy or CuPy array."""
 
     __array_ufunc__ = None  # so that an array on the left leaves its operators to us
 
     def __init__(self, data: Any) -> None:
-        """Shares the memory of an array, or of anything with DLPack. Lists and numbers go through NumPy."""
-        array = unwrapped(data)
-        if not is_array(array) and hasattr(array, "__dlpack__"):
-            array = (np if array.__dlpack_device__()[0] == _DLPACK_CPU else _cupy()).from_dlpack(array)
+        """Shares the memory of any library's array. Lists and numbers go through NumPy."""
+        array = as_array(data, "data")
         super().__init__(array if is_array(array) else np.asarray(array))
         require_array(self.array, "data")
 
@@ -121,7 +117,7 @@ class Tensor(Wrapper):
 
     def __getitem__(self, key: Any) -> "Tensor":
         """A view. One array of integers or bools picks from the leading axes, and makes a copy."""
-        if not is_array(index := unwrapped(key)):
+        if not is_array(index := as_array(key)):
             return Tensor(self._view(key))
         if index.dtype != bool:
             return movement.take(self, index, 0)
@@ -131,7 +127,7 @@ class Tensor(Wrapper):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """The value broadcasts to a view. Under a mask it must be one number."""
-        mask, value = unwrapped(key), unwrapped(value)
+        mask, value = as_array(key), as_array(value)
         if isinstance(value, list | tuple):
             value = Tensor(np.array(value, self.dtype)).to(self.device).array
         if not (is_array(mask) and mask.dtype == bool):

@@ -2,6 +2,7 @@ import pytest
 
 import warpsimd as ws
 from warpsimd import gpu, program
+from warpsimd.arguments import Signature
 from warpsimd.experimental import Card, cards
 from warpsimd.program import Program
 
@@ -21,7 +22,13 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU and CuPy")
+    config.addinivalue_line("markers", "real_gpu: the same, and the simulated one will not do")
     config.addinivalue_line("filterwarnings", "ignore:.* spills .* bytes of registers")
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("real_gpu"):
+        item.add_marker("gpu")
 
 
 def pytest_runtest_setup(item):
@@ -85,3 +92,21 @@ def cupy():
     import cupy
 
     return cupy
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def full_calls(monkeypatch):
+    """Grows with each launch that is checked in full, and not replayed."""
+    calls, bind = [], Signature.bind
+    monkeypatch.setattr(Signature, "bind", lambda *args: calls.append(None) or bind(*args))
+    return calls

@@ -236,3 +236,14 @@ def test_launches_follow_the_current_cupy_stream(cupy):
 @pytest.mark.gpu
 def test_a_named_backend_takes_host_and_device_arrays_together(backend, cupy):
     assert_same_bits(ws.jit(lambda a, b: a + b)(X, cupy.asarray(X)).get(), X + X)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda x: x.reshape(3, 4).T, lambda x: x[::-1], lambda x: x.reshape(2, 6)[:, ::2]]
+)
+def test_an_input_of_any_layout_may_overlap_out(backend, view):
+    for function in ws.elementwise(lambda x: x + 1), ws.jit(lambda x: x + 1):
+        memory, expected = np.arange(13, dtype=np.float32), np.arange(13, dtype=np.float32)
+        view(expected[1:])[...] = view(expected[:12]) + 1
+        function(view(memory[:12]), out=view(memory[1:]))
+        assert_same_bits(memory, expected)

@@ -68,7 +68,7 @@ def test_the_calls_belong_in_a_kernel(cpu_backend):
         ws.jit(lambda x: ws.wait_for_previous_kernel() or x)(X)
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_a_dependent_kernel_waits_for_a_slow_one(cupy):
     weights, (x, out) = cupy.asarray(X), cupy.zeros((2, N), np.float32)
     for delay in range(100_000, 100_005):

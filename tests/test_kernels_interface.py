@@ -27,7 +27,6 @@ ONE_ARRAY = [
     "sum",
     "mean",
 ]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @pytest.mark.parametrize("name", [*ONE_ARRAY, "max", "argmin"])
@@ -145,7 +144,6 @@ def test_lengths_do_not_each_need_a_kernel(monkeypatch, name):
     assert 1 <= len(programs) <= 3  # one for each alignment of the rows
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_tensor_views_share_their_storage(device):
     expected = X.copy()
     t = Tensor(X.copy()).to(device)
@@ -159,7 +157,6 @@ def test_tensor_views_share_their_storage(device):
     assert (t[1, 2].item(), t.device, len(t), t.size) == (expected[1, 2], device, 4, 24)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_tensor_operators_and_methods(device):
     t = Tensor(X).to(device)
     assert_same_bits((2 - t * t / (-t + 1).relu().maximum(1)).numpy(), 2 - X * X / np.maximum(1 - X, 1))
@@ -181,7 +178,6 @@ def test_assigning_a_tensor_to_itself_shifted_is_no_race():
     assert t.numpy().tolist() == [0, *range(999)]
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [F32, BF16, bool], ids=str)
 def test_tensor_assignment(device, dtype):
     expected = normal((4, 6), dtype)
@@ -241,7 +237,6 @@ def test_a_long_chain_never_waits(cupy):
     assert_same_bits(result.numpy(), expected)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_torch_tensors(device):
     torch = pytest.importorskip("torch")
     x = torch.from_numpy(normal((7, 300))).to(device)

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum
 from types import FunctionType, MethodType, NoneType
 from typing import Any, NamedTuple
@@ -78,6 +78,14 @@ class Call(NamedTuple):
         return [argument.value for argument in self.arguments if isinstance(argument, ConstArgument)]
 
 
+# The places of a call that are not annotated as constants, with their names and annotations.
+RunTime = Mapping[int, tuple[str, Declared]]
+
+
+class _Place(int):
+    pass
+
+
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self.name = name
@@ -86,16 +94,20 @@ class Signature:
         self.is_plain = all(parameter.kind == parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
         self.names = [parameter.name for parameter in parameters]
         self.declared = {parameter.name: declared_by(parameter, function) for parameter in parameters}
-        self.const_places = {place for place, x in enumerate(self.declared.values()) if x.is_const}
-        kinds = [parameter.kind for parameter in parameters]
-        ends_in_rest = (
-            kinds[-1:] == [inspect.Parameter.VAR_POSITIONAL] and len(kinds) - 1 not in self.const_places
-        )
-        self._before_rest = len(kinds) - 1 if ends_in_rest else math.inf
+        self._run_time: dict[Hashable, RunTime] = {}
 
-    def takes_in_order(self, count: int) -> bool:
-        """Whether this many positional arguments leave no default, and each has the place of its name."""
-        return count == len(self.names) if self.is_plain else count >= self._before_rest
+    def run_time(self, *form: Any) -> RunTime:
+        """For a call with this many positional arguments, and then these keywords."""
+        if form not in self._run_time:
+            count, *keywords = form
+            places = [_Place(place) for place in range(count + len(keywords))]
+            bound = self._bind_in_full((*places[:count],), dict(zip(keywords, places[count:], strict=True)))
+            self._run_time[form] = {
+                int(value): (name, declared)
+                for name, value, declared in zip(*bound[:3], strict=True)
+                if isinstance(value, _Place) and not declared.is_const
+            }
+        return self._run_time[form]
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         if self.is_plain and not kwargs and len(args) == len(self.names):
@@ -176,6 +188,6 @@ def constant_key(name: str, value: Any) -> tuple[Any, ...]:
         return id(value), value  # its own == might not tell 0.0 from -0.0
     kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
     raise TypeError(
-        f"`{name}` cannot be {kind} here: an argument is a NumPy or CuPy array, a number, or a constant "
+        f"`{name}` cannot be {kind} here: an argument is an array, a number, or a constant "
         "(a function, a type, a string, None, or a tuple of constants and numbers)"
     )

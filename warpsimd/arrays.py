@@ -5,21 +5,37 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpsimd import gpu
+from warpsimd import gpu, recording
 from warpsimd.dtypes import NAMES, U8, Data, DType
 from warpsimd.ir import WIDEST_ACCESS
 from warpsimd.memory import Memory, Outline
 
 
 def is_array(x: object) -> bool:
+    """NumPy's or CuPy's. Those of other libraries are viewed as one of these."""
     cupy = sys.modules.get("cupy")
     return isinstance(x, np.ndarray) or (cupy is not None and isinstance(x, cupy.ndarray))
+
+
+def device_of(x: Any, caller: str) -> int | None:
+    if not is_array(x):
+        raise TypeError(f"{caller}() takes a NumPy or CuPy array, not {type(x).__name__}")
+    return None if isinstance(x, np.ndarray) else x.data.device_id
+
+
+def unsupported_dtype(name: str, dtype: object) -> TypeError:
+    return TypeError(
+        f"`{name}` has dtype {dtype}, but an array holds bool, integers, float16, bfloat16, float32 or "
+        "float64, in native byte order: convert it first"
+    )
 
 
 class Array(NamedTuple):
@@ -36,13 +52,10 @@ class Array(NamedTuple):
     @classmethod
     def of(cls, x: Any, name: str) -> Array:
         if x.dtype not in NAMES:
-            raise TypeError(
-                f"`{name}` has dtype {x.dtype}, but an array holds bool, integers, float16, bfloat16, "
-                "float32 or float64, in native byte order: convert it with astype()"
-            )
+            raise unsupported_dtype(name, x.dtype)
         on_host, size = isinstance(x, np.ndarray), x.dtype.itemsize
         pointer = x.ctypes.data if on_host else x.data.ptr
-        read_only = on_host and not x.flags.writeable
+        read_only = not x.flags.writeable if on_host else gpu.is_read_only(x)
         if on_host and type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
             raise TypeError(f"`{name}` is a masked array: pass its filled() values, or its data and its mask")
         if pointer % size or any(stride % size for stride in x.strides):  # such as a field of packed records
@@ -50,7 +63,9 @@ class Array(NamedTuple):
                 raise ValueError(f"the elements of `{name}` are not aligned to their size: pass a copy")
             return cls.of(x.copy(), name)._replace(read_only=read_only, original=x)
         strides = tuple(stride // size for stride in x.strides)
-        return cls(name, x, pointer, x.dtype, x.shape, strides, None if on_host else x.device.id, read_only)
+        return cls(
+            name, x, pointer, x.dtype, x.shape, strides, None if on_host else x.data.device_id, read_only
+        )
 
     @property
     def alignment(self) -> int:
@@ -85,7 +100,7 @@ class Array(NamedTuple):
         if not self.spans_meet(other):
             return False
         # NumPy only compares addresses here, so it does not matter that they may be the GPU's.
-        a, b = (array._replace(device=None).to_numpy() for array in (self, other))
+        a, b = (array._replace(device=None).view() for array in (self, other))
         return np.may_share_memory(a, b, max_work=10_000)  # type: ignore[arg-type]  # any int is allowed
 
     def require_writable(self) -> None:
@@ -123,15 +138,32 @@ class Array(NamedTuple):
         outline = Outline(self.name, self.shape, self.strides)
         return Memory(np.frombuffer(raw, self.dtype), origin, outline=outline)
 
-    def to_numpy(self) -> Data:
-        """A view of the same host memory, valid while this description is."""
-        memory = self.memory()
-        strides = [stride * self.dtype.itemsize for stride in self.strides]
-        return np.lib.stride_tricks.as_strided(memory.elements[memory.origin :], self.shape, strides)
+    def view(self) -> Any:
+        """A NumPy or CuPy array on the same memory, which keeps the owner alive."""
+        (low, high), strides = self.span(), tuple(stride * self.dtype.itemsize for stride in self.strides)
+        if self.device is not None:
+            memory = gpu.borrowed(low, high - low, self.owner, self.device, self.read_only)
+            return gpu.cupy().ndarray(self.shape, self.dtype, memory + (self.pointer - low), strides)
+        if low == high:  # it may have no address
+            return np.empty(self.shape, self.dtype)
+        interface = {"version": 3, "data": (low, self.read_only), "shape": (high - low,), "typestr": "|u1"}
+        raw = np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner))
+        return np.ndarray(self.shape, self.dtype, raw, self.pointer - low, strides)
+
+    def allocator(self) -> Callable[[], Any]:
+        """Makes CuPy arrays of this layout, which has no gaps."""
+        make, allocate = partial(gpu.cupy().ndarray, self.shape, self.dtype), gpu.cupy().cuda.alloc
+        strides, count = self.owner.strides, self.owner.nbytes
+        return make if self.owner.flags.c_contiguous else lambda: make(allocate(count), strides)
 
 
-def empty(shape: tuple[int, ...], dtype: DType, device: int | None) -> Any:
-    return np.empty(shape, dtype) if device is None else gpu.empty(shape, dtype, device)
+def empty(shape: tuple[int, ...], dtype: DType, device: int | None, zeroed: bool = False) -> Any:
+    if device is None:
+        return (np.zeros if zeroed else np.empty)(shape, dtype)
+    array = gpu.empty(shape, dtype, device, zeroed)
+    if log := recording.current():
+        log.allocated(array, zeroed)
+    return array
 
 
 def _copy_bytes(target: int, target_device: int | None, source: int, device: int | None, count: int) -> None:
@@ -164,6 +196,8 @@ def moved(
     local = list(arguments)
     groups: list[list[int]] = []
     elsewhere = [place for place, array in arrays.items() if always or array.device != device]
+    if elsewhere or device is None:
+        recording.log().obstacle = "it has arrays on the host, or runs there"
     for place in sorted(elsewhere, key=lambda place: (0 in arrays[place].shape, arrays[place].span())):
         if not (groups and any(arrays[place].spans_meet(arrays[i]) for i in groups[-1])):
             groups.append([])
@@ -176,12 +210,25 @@ def moved(
         if place in written:
             if place in elsewhere:
                 _copy_back(local[place], array)
-            array.write_back()
+            else:
+                array.write_back()
 
 
 def _copy_back(copy: Array, array: Array) -> None:
     if array.device is None:  # element by element, since other threads may be using the gaps between them
         (on_host,) = _copied([copy], None)
-        array.to_numpy()[...] = on_host.to_numpy()
+        array.view()[...] = on_host.view()
+        array.write_back()
     elif count := array.span()[1] - array.span()[0]:
         _copy_bytes(array.span()[0], array.device, copy.span()[0], copy.device, count)
+
+
+def duplicate(array: Array) -> Array:
+    """With the same strides."""
+    recording.log().ran_host_code()
+    return _copied([array], array.device)[0]
+
+
+def snapshot(array: Array) -> Callable[[], None]:
+    """Gives what puts the array back as it is now."""
+    return partial(_copy_back, duplicate(array), array)

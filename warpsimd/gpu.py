@@ -1,10 +1,13 @@
 """Everything that touches the GPU, through CuPy. It is imported on first use."""
 
 import ctypes
+import itertools
+import struct
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 from warpsimd.errors import Error
@@ -44,8 +47,15 @@ def synchronize() -> None:
         cupy().cuda.Device().synchronize()
 
 
+# Cards
+
+
 def current_device() -> int:
     return cupy().cuda.runtime.getDevice()
+
+
+def name(device: int) -> str:
+    return cupy().cuda.runtime.getDeviceProperties(device)["name"].decode()
 
 
 def capability(device: int) -> int:
@@ -61,19 +71,87 @@ def shared_limit(device: int) -> int:
     return cupy().cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
 
 
-def _on_device(device: int, function: Callable[..., Any], *args: Any) -> Any:
-    if device == current_device():  # the usual case, on the path of every launch
-        return function(*args)
-    with cupy().cuda.Device(device):
-        return function(*args)
+@contextmanager
+def using(device: int) -> Iterator[None]:
+    cuda = cupy().cuda
+    with cuda.Device(device):
+        if not cuda.driver.ctxGetCurrent():  # in a thread that has not used the GPU yet
+            cuda.runtime.setDevice(device)
+        yield
 
 
-def empty(shape: tuple[int, ...], dtype: Any, device: int) -> Any:
-    return _on_device(device, cupy().ndarray, shape, dtype)
+# Streams, which are known by their handles
 
 
-def zeros(length: int, dtype: Any, device: int) -> Any:
-    return _on_device(device, cupy().zeros, length, dtype)
+def current_stream(device: int) -> int:
+    return cupy().cuda.get_current_stream(device).ptr
+
+
+def _follow(waiter: int, leader: int) -> None:
+    cuda = cupy().cuda
+    event = cuda.Event(disable_timing=True)
+    cuda.runtime.eventRecord(event.ptr, leader)
+    cuda.runtime.streamWaitEvent(waiter, event.ptr)
+
+
+@contextmanager
+def joined(stream: int, device: int) -> Iterator[None]:
+    """Work on another stream comes after what CuPy's current one holds, and before what it gets next."""
+    own = current_stream(device)
+    # A capture cannot depend on work outside it.
+    is_apart = stream != own and not (stream and cupy().cuda.runtime.streamIsCapturing(stream))
+    if is_apart:
+        _follow(stream, own)
+    try:
+        yield
+    finally:
+        if is_apart:
+            _follow(own, stream)
+
+
+def wait(device: int) -> None:
+    with using(device):
+        cupy().cuda.get_current_stream().synchronize()
+
+
+def seconds_for(work: Callable[[], Any]) -> float:
+    """On the current stream. Clearing the L2 cache first keeps the card busy while the host launches."""
+    cuda = cupy().cuda
+    start, end = cuda.Event(), cuda.Event()
+    cupy().zeros(4 * cuda.Device().attributes["L2CacheSize"], "u1")
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return cuda.get_elapsed_time(start, end) / 1e3
+
+
+# Memory
+
+
+def empty(shape: tuple[int, ...], dtype: Any, device: int, zeroed: bool) -> Any:
+    allocate = cupy().zeros if zeroed else cupy().ndarray
+    if device == current_device():
+        return allocate(shape, dtype)
+    with using(device):
+        return allocate(shape, dtype)
+
+
+@cache
+def _read_only_memory() -> type:
+    """CuPy has no flag for that, but every view of an array has the same memory object."""
+    return type("ReadOnlyMemory", (cupy().cuda.UnownedMemory,), {})
+
+
+def is_read_only(array: Any) -> bool:
+    return isinstance(array.data.mem, _read_only_memory())
+
+
+def borrowed(start: int, count: int, owner: Any, device: int, read_only: bool = False) -> Any:
+    """CuPy's pointer to bytes that are another library's."""
+    cuda = cupy().cuda
+    memory = _read_only_memory() if read_only else cuda.UnownedMemory
+    return cuda.MemoryPointer(memory(start, count, owner, device), 0)
 
 
 def copy_bytes(target: int, source: int, count: int, device: int, *, wait: bool) -> None:
@@ -86,38 +164,73 @@ def copy_bytes(target: int, source: int, count: int, device: int, *, wait: bool)
             stream.synchronize()
 
 
+# Kernels
+
+
 class LoadedKernel:
-    def __init__(self, cubin: bytes, entry: str, threads: int, shared_bytes: int, device: int) -> None:
-        self.device, self.threads, self.shared_bytes = device, threads, shared_bytes
-        with cupy().cuda.Device(device):
-            self.module = cupy().cuda.Module()
-            self.module.load(cubin)
-            self.function = self.module.get_function(entry)
-            if shared_bytes:
-                driver = cupy().cuda.driver
-                attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                driver.funcSetAttribute(self.function.ptr, attribute, shared_bytes)
+    def __init__(self, cubin: bytes, entry: str, threads: int, shared_bytes: int, is_dependent: bool) -> None:
+        """On the current device."""
+        self.threads, self.shared_bytes, self.is_dependent = threads, shared_bytes, is_dependent
+        self.module = cupy().cuda.Module()
+        self.module.load(cubin)
+        self.function = self.module.get_function(entry)
+        if shared_bytes:
+            driver = cupy().cuda.driver
+            attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(self.function.ptr, attribute, shared_bytes)
+
+    def launcher(self, blocks: tuple[int, ...]) -> Callable[[int, int, int], None]:
+        """It takes cuLaunchKernel's last three: a stream, the address of the parameters' addresses, and 0."""
+        sizes = *(*blocks, 1, 1)[:3], self.threads, 1, 1, self.shared_bytes
+        if self.is_dependent:
+            return _dependent_launcher(self.function.ptr, sizes)
+        return partial(cupy().cuda.driver.launchKernel, self.function.ptr, *sizes)
+
+
+def _dependent_launcher(function: int, sizes: tuple[int, ...]) -> Callable[[int, int, int], None]:
+    from cuda.bindings import driver  # CuPy has no launch attributes
+
+    attribute, config = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    config.attrs, config.numAttrs = [attribute], 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = sizes[:3]
+    config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes = sizes[3:]
+
+    def launch(stream: int, parameters: int, extra: int) -> None:
+        config.hStream = stream
+        (status,) = driver.cuLaunchKernelEx(config, function, parameters, extra)
+        if status:
+            raise Error(f"the driver refused a dependent launch: {status!r}")
+
+    return launch
 
 
 class PackedLaunch:
     """Keeps the bytes of its parameters, since converting them all anew takes longer than the launch."""
 
-    def __init__(self, kernel: LoadedKernel, blocks: tuple[int, ...], parameters: Sequence[bytes]) -> None:
-        self.kernel, self._cuda, self._lock = kernel, cupy().cuda, threading.Lock()
-        self._values = [ctypes.create_string_buffer(x, len(x)) for x in parameters]
-        self._pointers = (ctypes.c_void_p * len(parameters))(*map(ctypes.addressof, self._values))
-        self._head = kernel.function.ptr, *(*blocks, 1, 1)[:3], kernel.threads, 1, 1, kernel.shared_bytes
+    def __init__(
+        self,
+        kernel: LoadedKernel,
+        blocks: tuple[int, ...],
+        parameters: Sequence[bytes],
+        changing: Mapping[int, str],
+    ) -> None:
+        """`changing` has the place and the `struct` format of each parameter that a run gives anew."""
+        order = [*changing, *(place for place in range(len(parameters)) if place not in changing)]
+        gaps = [-len(x) % 16 for x in parameters]
+        padded = [parameters[place] + bytes(gaps[place]) for place in order]
+        self._buffer = ctypes.create_string_buffer(b"".join(padded))
+        starts = itertools.accumulate(map(len, padded), initial=ctypes.addressof(self._buffer))
+        self._pointers = (ctypes.c_void_p * len(order))(
+            *(x for _, x in sorted(zip(order, starts, strict=False)))
+        )
+        self._address = ctypes.addressof(self._pointers)
+        self._pack = struct.Struct("=" + "".join(f"{x}{gaps[i]}x" for i, x in changing.items())).pack_into
+        self._kernel, self._launch, self._lock = kernel, kernel.launcher(blocks), threading.Lock()
 
-    def run(self, changes: Sequence[tuple[int, bytes]] = ()) -> None:
-        """On CuPy's current stream, after some parameters have got new values."""
-        _on_device(self.kernel.device, self._run, changes)
-
-    def _run(self, changes: Sequence[tuple[int, bytes]]) -> None:
-        cuda = self._cuda
-        if not cuda.driver.ctxGetCurrent():  # in a thread that has not used the GPU yet
-            cuda.runtime.setDevice(self.kernel.device)
+    def run(self, stream: int, changes: Sequence[Any] = ()) -> None:
+        """On the current device."""
         with self._lock:
-            for place, value in changes:
-                self._values[place].raw = value
-            stream = cuda.get_current_stream(self.kernel.device).ptr
-            cuda.driver.launchKernel(*self._head, stream, ctypes.addressof(self._pointers), 0)
+            self._pack(self._buffer, 0, *changes)
+            self._launch(stream, self._address, 0)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from warpsimd import recording
 from warpsimd.arguments import Call, facts
 from warpsimd.arrays import Array, moved
 from warpsimd.backends import choose_target
@@ -16,11 +17,12 @@ from warpsimd.builder import Builder
 from warpsimd.captures import Captures
 from warpsimd.control.flow import PathEnded
 from warpsimd.debug.stepping import Focus, Quiet, current_focus
-from warpsimd.decorated import Decorated, Decorator, remember
+from warpsimd.decorated import Decorated, Decorator
 from warpsimd.errors import CompileError, KernelFault
+from warpsimd.exchange import as_arrays
 from warpsimd.ir import MAX_BLOCKS, MAX_WARPS, Constant, Grid
 from warpsimd.program import Compiled, Program, trace_kernel
-from warpsimd.replay import Replay, fingerprint
+from warpsimd.replay import replayed
 from warpsimd.tracing import Context, current
 from warpsimd.turns import Block
 from warpsimd.views import View
@@ -80,10 +82,11 @@ class Launch:
         self._warps_per_block = warps_per_block
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        layout = None if kwargs else fingerprint(self._kernel._signature, args)
-        key = layout, self._blocks, self._warps_per_block
-        if (replay := self._kernel._replays.get(key)) and replay.run(list(args)):
-            return
+        replays, signature = self._kernel._replays, self._kernel._signature
+        grid, run_time = (self._blocks, self._warps_per_block), signature.run_time(len(args), *kwargs)
+        replayed(replays, grid, signature.names, run_time, self._run, args, kwargs)
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> None:
         call = self._bind(args, kwargs)
         target = choose_target(call.arrays)
         if 0 in self._blocks:
@@ -91,12 +94,12 @@ class Launch:
         if target.backend == "python":
             return self._run_in_python(call)
         program, captures = self._program(call)
-        if (launch := program.run(target, self._blocks, call.arguments)) and layout and call.arrays:
-            remember(self._kernel._replays, key, Replay(launch, call, captures))
+        recording.log().captures.append(captures)
+        program.run(target, self._blocks, call.arguments)
 
     def compile(self, *args: Any, arch: str = "sm_90", **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
-        call = self._bind(args, kwargs)
+        call = self._bind(*as_arrays(self._kernel._signature.names, args, kwargs))
         return self._program(call)[0].compile(call.arguments, arch)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:

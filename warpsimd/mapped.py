@@ -2,30 +2,31 @@
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
+from warpsimd import recording
 from warpsimd.annotations import Declared
 from warpsimd.arguments import Argument, ConstArgument, ScalarArgument, facts
-from warpsimd.arrays import Array, empty, is_array, moved
+from warpsimd.arrays import Array, duplicate, empty, is_array, moved
 from warpsimd.backends import choose_target
 from warpsimd.builder import Builder
 from warpsimd.captures import Captures
 from warpsimd.control.calls import callee
 from warpsimd.control.flow import PathEnded
 from warpsimd.debug.stepping import Focus, Quiet, current_focus
-from warpsimd.decorated import Decorated, Decorator, remember
+from warpsimd.decorated import Decorated, Decorator
 from warpsimd.dtypes import NAMES, Data, DType
 from warpsimd.errors import CompileError, KernelFault
+from warpsimd.exchange import as_arrays
 from warpsimd.ir import MAX_WIDTH, Constant, Function, Type, Value
 from warpsimd.launch import check_grid
 from warpsimd.operands import Operand, unify, wrap
 from warpsimd.program import Compiled
-from warpsimd.replay import Replay, fingerprint
+from warpsimd.replay import replayed
 from warpsimd.rows import Axes, RowFunction
 from warpsimd.tracing import Context, Options, apply, current, require_in_scope
 from warpsimd.verify import verify
@@ -44,17 +45,19 @@ class Mapped(Decorated):
             return callee(self._function)(*args, **kwargs)
         if current():
             raise CompileError(f"inside a kernel, {self._name}() returns values and takes no out=")
-        outs = _named_outs(out)
-        key = None if kwargs else fingerprint(self._signature, args, outs.values())
-        if remembered := self._replays.get(key):
-            (replay, returns_tuple), values = remembered, [*args, *outs.values()]
-            if replay.run(values):
-                return tuple(values[len(args) :]) if returns_tuple else values[-1]
-        return _MappedCall(self, args, kwargs, outs).run(key)
+        run_time = self._signature.run_time(len(args), *kwargs)
+        if out is not None:
+            kwargs["out"] = out
+        return replayed(self._replays, None, self._signature.names, run_time, self._run, args, kwargs)
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _MappedCall(self, args, kwargs).run()
 
     def compile(self, *args: Any, out: Any = None, arch: str = "sm_90", **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
-        return _MappedCall(self, args, kwargs, _named_outs(out)).compile(arch)
+        return _MappedCall(self, *as_arrays(self._signature.names, args, {**kwargs, "out": out})).compile(
+            arch
+        )
 
 
 class Jit(Mapped):
@@ -98,10 +101,8 @@ def _row_shape(array: Array, annotation: Declared, is_elementwise: bool) -> tupl
 
 
 class _MappedCall:
-    def __init__(
-        self, mapped: Mapped, args: tuple[Any, ...], kwargs: dict[str, Any], outs: dict[str, Any]
-    ) -> None:
-        self.mapped = mapped
+    def __init__(self, mapped: Mapped, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.mapped, outs = mapped, _named_outs(kwargs.pop("out", None))
         self.call = mapped._signature.bind(args, kwargs)
         rows: dict[int, tuple[Array, tuple[int, ...]]] = {}
         for place, (x, annotation) in enumerate(zip(self.call.arguments, self.call.declared, strict=True)):
@@ -116,7 +117,6 @@ class _MappedCall:
         self.chunk = self.axes.chunk(self.inputs.values()) if mapped._is_elementwise else None
         self.types = {i: Type(x.dtype, row[0] if row else self.chunk) for i, (x, row) in rows.items()}
         self.user_arrays = self.call.arrays + self.outs
-        self.allocators: list[Callable[[], Any]] = []
         # In place is safe, since a warp loads its row before it stores. Any other overlap would be a race.
         self.needs_copy = {
             place
@@ -137,7 +137,7 @@ class _MappedCall:
         outs: list[Array] = []
         for name, x in named.items():
             if not is_array(x):
-                raise TypeError(f"`{name}` must be a NumPy or CuPy array, not {type(x).__name__}")
+                raise TypeError(f"`{name}` must be an array, not {type(x).__name__}")
             outs.append(Array.of(x, name))
             if x.shape[: len(self.shape)] != self.shape:
                 raise ValueError(f"`{name}` has shape {x.shape}, but the arguments broadcast to {self.shape}")
@@ -155,7 +155,7 @@ class _MappedCall:
                     return sorted(order, key=lambda axis: -abs(x.strides[axis]))
         return order
 
-    def run(self, key: Hashable) -> Any:
+    def run(self) -> Any:
         target = choose_target(self.user_arrays)
         device = next((x.device for x in self.user_arrays if x.device is not None), None)
         focus = current_focus() if target.backend == "python" else None
@@ -165,20 +165,18 @@ class _MappedCall:
             outputs, returns_tuple = self._run_in_python(device)
         else:
             traced, captures = self._trace()
+            recording.log().captures.append(captures)
             warps, returns_tuple = traced.warps(self.axes.sizes), traced.returns_tuple
             check_grid((warps,), None)
             outputs = self._outputs(traced.result_types, device)
             if warps:
                 arguments = self._kernel_arguments(outputs)
-                program, launch = traced.program(arguments), None
+                program = traced.program(arguments)
                 with self._naming_the_index(self._index_in_kernel):
                     if focus:
                         program.emulate((warps,), arguments, Quiet())
                     else:
-                        launch = program.run(target, (warps,), arguments)
-                if launch and key and self.user_arrays and not self.needs_copy:
-                    replay = Replay(launch, self.call, captures, outputs, self.allocators)
-                    remember(self.mapped._replays, key, (replay, returns_tuple))
+                        program.run(target, (warps,), arguments)
         results = [x.owner if x.original is None else x.original for x in outputs]
         if not self.user_arrays:
             results = [wrap(Constant.vector(x) if x.ndim else Constant.scalar(x, x.dtype)) for x in results]
@@ -238,8 +236,8 @@ class _MappedCall:
         shapes = [self.shape + ((x.width,) if x.width and not self.chunk else ()) for x in types]
         if not self.outs:
             pairs = zip(shapes, types, strict=True)
-            self.allocators = [_allocator(shape, self.axes.order, x.dtype, device) for shape, x in pairs]
-            return [Array.of(make(), f"out[{i}]" if i else "out") for i, make in enumerate(self.allocators)]
+            made = [_empty_in_order(shape, self.axes.order, x.dtype, device) for shape, x in pairs]
+            return [Array.of(x, f"out[{i}]" if i else "out") for i, x in enumerate(made)]
         if len(self.outs) != len(types):
             raise ValueError(f"there are {len(types)} results, but out= has {len(self.outs)} arrays")
         for out, shape, type in zip(self.outs, shapes, types, strict=True):
@@ -259,7 +257,7 @@ class _MappedCall:
             elif isinstance(x, Array):
                 spread = self.inputs[place]
                 if place in self.needs_copy:
-                    spread = Array.of(x.owner.copy(), x.name).broadcast_to(spread.shape)
+                    spread = duplicate(spread)
                 arguments.append(self.axes.merge(spread))
         return arguments + [self.axes.merge(x) for x in outputs]
 
@@ -291,7 +289,7 @@ class _MappedCall:
     def _visit(self, focus: Focus) -> None:
         """Only to be watched: the emulator then gives the same bits."""
         with moved(list(self.inputs.values()), None, ()) as inputs:
-            self._call_piece([x.to_numpy() for x in inputs], focus.warp // (self.chunk or 1), focus)
+            self._call_piece([x.view() for x in inputs], focus.warp // (self.chunk or 1), focus)
 
     def _call_piece(
         self, inputs: list[Data], piece: int, focus: Focus | None = None
@@ -317,7 +315,7 @@ class _MappedCall:
     def _run_in_python(self, device: int | None) -> tuple[list[Array], bool]:
         rows = []
         with moved(list(self.inputs.values()), None, ()) as inputs:
-            arrays = [x.to_numpy() for x in inputs]
+            arrays = [x.view() for x in inputs]
             for piece in range(-(-math.prod(self.shape) // (self.chunk or 1))):
                 results, returns_tuple = self._call_piece(arrays, piece)
                 rows.append(results)
@@ -328,18 +326,15 @@ class _MappedCall:
         with moved(outputs, None, range(len(outputs))) as local:
             for output, column in zip(local, zip(*rows, strict=True), strict=True):
                 flat = np.concatenate([result.data[0] for result in column])
-                output.to_numpy()[...] = flat[: math.prod(output.shape)].reshape(output.shape)
+                output.view()[...] = flat[: math.prod(output.shape)].reshape(output.shape)
         return outputs, returns_tuple
 
 
-def _allocator(
-    shape: tuple[int, ...], order: list[int], dtype: DType, device: int | None
-) -> Callable[[], Any]:
-    """Makes arrays whose axes lie in memory in the given order."""
+def _empty_in_order(shape: tuple[int, ...], order: list[int], dtype: DType, device: int | None) -> Any:
+    """An array whose axes lie in memory in the given order."""
     if order == sorted(order):
-        return partial(empty, shape, dtype, device)
-    stored, inverse = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
-    return lambda: empty(stored, dtype, device).transpose(inverse)
+        return empty(shape, dtype, device)
+    return empty(tuple(shape[axis] for axis in order), dtype, device).transpose(np.argsort(order).tolist())
 
 
 def _geometry(array: Array) -> tuple[Any, ...]:

@@ -1,17 +1,16 @@
 """A traced kernel, and running it on the emulator or the GPU."""
 
 import copy
-import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from warpsimd import gpu
+from warpsimd import gpu, recording
 from warpsimd.arguments import (
     MAX_SMALL,
     NO_STRIDE,
@@ -21,7 +20,7 @@ from warpsimd.arguments import (
     ScalarArgument,
     facts,
 )
-from warpsimd.arrays import Array, moved
+from warpsimd.arrays import Array, empty, moved
 from warpsimd.backends import Target, Watcher, watcher
 from warpsimd.codegen.cuda import Source, to_cuda
 from warpsimd.codegen.lower import DEPEND_ON_THE_CARD, Setting, lower
@@ -33,6 +32,7 @@ from warpsimd.errors import KernelFault
 from warpsimd.ir import HOPPER, Bounds, Constant, Function, Op, Type, Value, require_shared_fits
 from warpsimd.meanings import fault_of
 from warpsimd.operands import wrap
+from warpsimd.recording import GpuLaunch
 from warpsimd.scalars import i64
 from warpsimd.tensor_maps import TensorMap, can_be_mapped
 from warpsimd.tracebacks import traceback_to
@@ -54,12 +54,6 @@ class Compiled:
     cubin: bytes = field(repr=False)
     registers: int
     spilled_bytes: int
-
-
-class GpuLaunch(NamedTuple):
-    packed: gpu.PackedLaunch
-    parameters: list[Array | ScalarArgument | TensorMap | int]
-    written: list[str]  # the names of arrays
 
 
 def trace_kernel(
@@ -147,18 +141,16 @@ class Program:
             for place in self.written
             for i, other in enumerate(arguments)
         )
-        setting = Setting(may_alias)
+        setting = Setting(may_alias, makes_dependent=recording.log().makes_dependent)
         if self._depends_on_card:
-            setting = Setting(
-                may_alias, capability, all(can_be_mapped(x) for x in arguments if isinstance(x, Array))
-            )
+            allows_tma = all(can_be_mapped(x) for x in arguments if isinstance(x, Array))
+            setting = setting._replace(capability=capability, allows_tma=allows_tma)
         if setting not in self._variants:
             self._variants[setting] = LoweredProgram(self.function, setting)
         return self._variants[setting]
 
-    def run(self, target: Target, blocks: tuple[int, ...], arguments: Sequence[Any]) -> GpuLaunch | None:
-        """Returns the launch if it can be repeated: on the GPU, unchecked, and on the very arrays given."""
-        launch, tool = None, watcher() or Watcher(target.backend)
+    def run(self, target: Target, blocks: tuple[int, ...], arguments: Sequence[Any]) -> None:
+        tool = watcher() or Watcher(target.backend)
         with self._running(target.device, blocks, arguments) as local:
             flat = _flatten(local)
             if target.backend == "emulator":
@@ -168,10 +160,8 @@ class Program:
                 lowered = self._lowered(local, HOPPER)
                 lowered.emulate(blocks, flat, tool.observer(self.function, blocks, lowered))
             else:
-                written = [arguments[place].name for place in self.written]
-                lowered = self._lowered(local, gpu.capability(target.device))
-                launch = lowered.launch(target.device, blocks, flat, written)
-        return launch if all(map(operator.is_, local, arguments)) else None
+                with gpu.using(target.device):
+                    self._lowered(local, gpu.capability(target.device)).launch(target.device, blocks, flat)
 
     def emulate(
         self, blocks: tuple[int, ...], arguments: Sequence[Any], observer: Observer, only: range | None = None
@@ -185,6 +175,7 @@ class Program:
     ) -> Iterator[list[Any]]:
         for place in self.written:
             arguments[place].require_writable()
+            recording.log().will_write(arguments[place])
         try:
             with moved(arguments, device, self.written) as local:
                 yield local
@@ -233,25 +224,26 @@ class LoweredProgram:
         blocks, flat = self._packed(blocks, flat)
         self._emulator.run(blocks, list(map(_for_emulator, flat)), observer)
 
-    def launch(
-        self, device: int, blocks: tuple[int, ...], flat: list[Any], written: list[str]
-    ) -> GpuLaunch | None:
-        (blocks, flat), source = self._packed(blocks, flat), self.source
+    def launch(self, device: int, blocks: tuple[int, ...], flat: list[Any]) -> None:
+        (blocks, flat), source, function = self._packed(blocks, flat), self.source, self.lowered.function
         if device not in self._loaded:
-            require_shared_fits(self.lowered.function.shared, gpu.shared_limit(device))
+            require_shared_fits(function.shared, gpu.shared_limit(device))
             cubin = self.binary(f"sm_{gpu.capability(device)}").cubin
+            is_dependent = function.dependent and gpu.capability(device) >= HOPPER
             self._loaded[device] = gpu.LoadedKernel(
-                cubin, source.entry, source.threads, source.shared_bytes, device
+                cubin, source.entry, source.threads, source.shared_bytes, is_dependent
             )
         kernel, parameters = self._loaded[device], [flat[place] for place in source.params]
         parameters += [TensorMap(flat[box.param], box) for box in source.boxes]
-        if not source.faults:
-            (launch := gpu.PackedLaunch(kernel, blocks, list(map(as_bytes, parameters)))).run()
-            return GpuLaunch(launch, parameters, written)
-        report = gpu.zeros(max(len(op.operands) for op in source.faults), U64, device)
-        gpu.PackedLaunch(kernel, blocks, list(map(as_bytes, [*parameters, Array.of(report, "")]))).run()
-        _raise_reported(source.faults, report.get())
-        return None
+        if source.faults:
+            report = empty((max(len(op.operands) for op in source.faults),), U64, device, zeroed=True)
+            parameters.append(Array.of(report, ""))
+        encoded = list(map(as_bytes, parameters))
+        gpu.PackedLaunch(kernel, blocks, encoded, {}).run(gpu.current_stream(device))
+        recording.log().launched(GpuLaunch(device, kernel, source.text, blocks, parameters, encoded))
+        if source.faults:
+            recording.log().obstacle = f"it waits for {function.name}, which is checked"
+            _raise_reported(source.faults, report.get())
 
 
 def _raise_reported(faults: Sequence[Op], report: Data) -> None:

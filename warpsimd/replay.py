@@ -1,105 +1,250 @@
-"""Repeats a GPU launch for arguments that differ from an earlier call's only in addresses and numbers.
+"""Repeats a call's work on the GPU for arguments that differ from an earlier call's only in their addresses
+and run-time numbers.
 
-Checking a call and choosing its kernel cost far more than the launch, and depend only on layouts.
+Checking a call and choosing its kernels cost far more than launching them, and depend only on layouts.
 """
 
+import itertools
 import struct
-import sys
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
+from warpsimd import gpu, torch_tensors
 from warpsimd.annotations import Declared
-from warpsimd.arguments import Call, ScalarArgument, Signature, classify, constant_key
-from warpsimd.arrays import Array
-from warpsimd.backends import named_backend
-from warpsimd.captures import Captures
-from warpsimd.dtypes import NAMES
-from warpsimd.ir import WIDEST_ACCESS
-from warpsimd.program import GpuLaunch, as_bytes
-from warpsimd.scalars import CLASSES
+from warpsimd.arguments import RunTime, ScalarArgument, classify
+from warpsimd.arrays import Array, is_array
+from warpsimd.decorated import remember
+from warpsimd.exchange import Exchange, rebuilt
+from warpsimd.fingerprints import NUMBER_TYPES, fingerprint
+from warpsimd.recording import GpuLaunch, Recording
 from warpsimd.tensor_maps import TensorMap
 
-_NUMBERS = {int, float, *(dtype.type for dtype in NAMES), *CLASSES.values()}
+# A call's places are its arguments, then the arrays that it allocates. `given` holds the object at each
+# place, and `values` its address, or the number itself. A step takes both, and a stream.
+Step = Callable[[list[Any], list[Any], int], None]
+
+_SEEN, _NEVER = False, ()  # in place of a replay
 
 
-def fingerprint(signature: Signature, args: Sequence[Any], outs: Iterable[Any] = ()) -> Hashable:
-    """All that the checks and the choice of kernel can see of a call. None if it cannot be replayed."""
-    if not ((cupy := sys.modules.get("cupy")) and signature.takes_in_order(len(args))):
-        return None
-    parts: list[Any] = [named_backend(), len(args)]
-    for place, x in enumerate((*args, *outs)):
-        if type(x) is cupy.ndarray:
-            memory = x.data
-            parts.append((x.dtype, x.shape, x.strides, memory.ptr % WIDEST_ACCESS, memory.device_id))
-        elif type(x) in _NUMBERS and place not in signature.const_places:
-            parts.append(type(x))
-        else:
-            try:
-                parts.append(constant_key("", x))
-            except TypeError:  # a host array, or no valid argument at all
-                return None
-    return tuple(parts)
+def replayed(
+    replays: dict[Hashable, Any],
+    grid: Hashable,
+    names: Sequence[str],
+    run_time: RunTime | None,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    """Calls the function, or repeats it. `run_time` is None if it may use its numbers on the host."""
+    key, given, values = fingerprint(grid, run_time or (), args, kwargs)
+    replay = replays.get(key)
+    if replay and replay.holds(values):
+        return replay.run(given, values)
+
+    exchange = Exchange(names, args, kwargs)
+    if key is None or replay is _NEVER:
+        return exchange.call(function)
+    # While its numbers keep changing it is not recorded, and its launches have replays of their own.
+    if run_time is None and replay is None:
+        remember(replays, key, _SEEN)
+        return exchange.call(function)
+    recorder = _Recorder(exchange, given, run_time or {})
+    result = exchange.call(partial(recorder.call, function))
+    if recorder.replay or run_time is None:
+        remember(replays, key, recorder.replay or _NEVER)
+    return result
 
 
 class Replay:
-    def __init__(
-        self,
-        launch: GpuLaunch,
-        call: Call,
-        captures: Captures,
-        outputs: Sequence[Array] = (),
-        allocators: Sequence[Callable[[], Any]] = (),
-    ) -> None:
-        """`outputs` come after the call's arguments. If the call made them, `allocators` make them again."""
-        self.launch = launch.packed
-        self.captures = captures
-        self.allocators = allocators
-        places = {name: place for place, name in enumerate([*call.names, *(x.name for x in outputs)])}
-
-        self.slots: list[tuple[int, int, Callable[[Any], bytes]]] = []  # parameter, argument, conversion
-        for slot, x in enumerate(launch.parameters):
-            if isinstance(x, Array):
-                self.slots.append((slot, places[x.name], _address))
-            elif isinstance(x, TensorMap):
-                self.slots.append((slot, places[x.array.name], partial(_tensor_map, x.encoder())))
-            elif isinstance(x, ScalarArgument):
-                self.slots.append(
-                    (slot, places[x.name], partial(_number, x.name, call.declared[places[x.name]]))
-                )
+    def __init__(self, recorder: "_Recorder", device: int, result: Callable[[list[Any]], Any]) -> None:
+        self.steps, self.result, self.device = recorder.steps[:], result, device
+        self.captures = [x for x in recorder.captures if x.globals or x.cells or x.codes]
+        self.is_mixed = recorder.exchange.is_mixed
+        self.stream = torch_tensors.current_stream if recorder.uses_torch else gpu.current_stream
+        self.current_context = gpu.cupy().cuda.driver.ctxGetCurrent
+        self.context = recorder.context
 
         # Two arrays must stay as far apart as they were, or else go on being clear of each other.
-        given = [*call.arrays, *(() if allocators else outputs)]
         self.distances = [
-            (places[a.name], places[b.name], b.pointer - a.pointer, a.overlapping_distances(b))
-            for a in given
-            for b in given
-            if a is not b and a.name in launch.written
+            (i, j, b.pointer - a.pointer, a.overlapping_distances(b))
+            for (i, a), (j, b) in itertools.combinations(recorder.arguments.items(), 2)
+            if {i, j} & recorder.written or ({i, j} & recorder.found_by_address and a.spans_meet(b))
         ]
 
-    def run(self, values: list[Any]) -> bool:
-        """Launches if it still can. New outputs are appended to `values`."""
+    def holds(self, values: list[Any]) -> bool:
         for a, b, recorded, overlapping in self.distances:
-            distance = values[b].data.ptr - values[a].data.ptr
+            distance = values[b] - values[a]
             if distance != recorded and (distance in overlapping or recorded in overlapping):
                 return False
-        if self.captures.rebound():
-            return False
-        for allocate in self.allocators:
-            values.append(allocate())
-        self.launch.run([(slot, convert(values[place])) for slot, place, convert in self.slots])
+        for captures in self.captures:  # noqa: SIM110 (a generator costs more than the rest)
+            if captures.rebound():
+                return False
         return True
 
+    def run(self, given: list[Any], values: list[Any], is_ready: bool = False) -> Any:
+        stream = self.stream(self.device)
+        if is_ready or (self.current_context() == self.context and not self.is_mixed):
+            for step in self.steps:
+                step(given, values, stream)
+            return self.result(given)
+        with gpu.using(self.device), ExitStack() as stack:
+            if self.is_mixed:
+                stack.enter_context(gpu.joined(stream, self.device))
+            return self.run(given, values, is_ready=True)
 
-def _address(array: Any) -> bytes:
-    return struct.pack("Q", array.data.ptr)
+
+class _Allocation:
+    def __init__(self, like: Array, zeroed: bool, uses_torch: bool) -> None:
+        self.span, self.zeroed, self.uses_torch = range(*like.span()), zeroed, uses_torch
+        self.lay_out(like)
+
+    def lay_out(self, like: Array) -> None:
+        self.make = torch_tensors.allocator(like) if self.uses_torch else like.allocator()
+
+    def __call__(self, given: list[Any], values: list[Any], stream: int) -> None:
+        given.append(array := self.make())
+        values.append(array.data_ptr() if self.uses_torch else array.data.ptr)
+        if self.zeroed:
+            gpu.cupy().cuda.runtime.memsetAsync(values[-1], 0, len(self.span), stream)
 
 
-def _tensor_map(encode: Callable[[int], bytes], array: Any) -> bytes:
-    return encode(array.data.ptr)
+class _Recorder(Recording):
+    def __init__(self, exchange: Exchange, given: list[Any], run_time: RunTime) -> None:
+        super().__init__()
+        self.exchange, self.given = exchange, given
+        self.named = {name: (place, declared) for place, (name, declared) in run_time.items()}
+        self.arguments: dict[int, Array] = {}
+        self.allocations: dict[int, _Allocation] = {}  # those that are still alive
+        self.places = itertools.count(len(given))
+        self.written: set[int] = set()
+        self.found_by_address: set[int] = set()
+        self.steps: list[Step] = []
+        self.context = 0
+        self.replay: Replay | None = None
+        self._deaths: list[weakref.finalize[Any, Any]] = []
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with self.active():
+                self._ready()
+                result = function(*args, **kwargs)
+        finally:
+            for death in self._deaths:
+                death.detach()
+        rebuild = self._recipe(result)
+        if self.device is not None and not self.obstacle:
+            self.replay = Replay(self, self.device, rebuild)
+        return result
+
+    def _ready(self) -> None:
+        self.uses_torch = self.exchange.torch_device is not None
+        for place, x in enumerate(map(self.exchange.view, self.given)):
+            if is_array(x):
+                try:
+                    self.arguments[place] = Array.of(x, "")
+                except (TypeError, ValueError) as error:  # the function will say so, with the name
+                    self.obstacle = str(error)
+
+    def ran_host_code(self) -> None:
+        self.obstacle = "it runs code on the host"
+
+    def allocated(self, array: Any, zeroed: bool) -> None:
+        place = next(self.places)
+        self.allocations[place] = _Allocation(Array.of(array, ""), zeroed, self.uses_torch)
+        self.steps.append(self.allocations[place])
+        self._deaths.append(weakref.finalize(array, self._freed, place))
+
+    def _freed(self, place: int) -> None:
+        del self.allocations[place]
+        self.steps.append(lambda given, values, stream: given.__setitem__(place, None))
+
+    def _locate(self, array: Array) -> tuple[int, int]:
+        """Its place, and its offset from the address there."""
+        for place, allocation in list(self.allocations.items()):  # a collection may free one meanwhile
+            if array.pointer in allocation.span:
+                return place, array.pointer - allocation.span.start
+        place, _ = self.named.get(array.name, (-1, None))
+        if place in self.arguments and self.arguments[place].pointer == array.pointer:
+            return place, 0
+        low, high = array.span()
+        for place, argument in self.arguments.items():
+            if argument.span()[0] <= low < high <= argument.span()[1]:
+                self.found_by_address.add(place)
+                return place, array.pointer - argument.pointer
+        self.obstacle = "it uses an array that it was not given and did not allocate"
+        return 0, 0
+
+    def will_write(self, array: Array) -> None:
+        self.written.update(place for place, x in self.arguments.items() if x.spans_meet(array))
+
+    def launched(self, launch: GpuLaunch) -> None:
+        super().launched(launch)
+        self.context = gpu.cupy().cuda.driver.ctxGetCurrent()
+        formats: dict[int, str] = {}
+        sources: list[tuple[int, Callable[[Any], Any]]] = []
+        for slot, x in enumerate(launch.parameters):
+            array = x.array if isinstance(x, TensorMap) else x
+            if isinstance(array, Array) and 0 not in array.shape:  # an empty one is never reached
+                place, offset = self._locate(array)
+                sources.append((place, offset.__add__ if x is array else partial(_map, x.encoder(), offset)))
+            elif isinstance(x, ScalarArgument) and x.name in self.named:
+                place, declared = self.named[x.name]
+                if (kind := type(self.given[place])) not in NUMBER_TYPES:  # then its value is in the key
+                    continue
+                sources.append((place, _encoder(x.name, declared, kind)))
+            else:
+                continue
+            formats[slot] = "Q" if isinstance(x, Array) else f"{len(launch.encoded[slot])}s"
+        run = gpu.PackedLaunch(launch.kernel, launch.blocks, launch.encoded, formats).run
+        self.steps.append(
+            lambda given, values, stream: run(stream, [convert(values[place]) for place, convert in sources])
+        )
+
+    def _recipe(self, result: Any) -> Callable[[list[Any]], Any]:
+        """How to pick a result like this one out of the places."""
+        if isinstance(result, tuple):
+            parts, like = list(map(self._recipe, result)), rebuilt(result, (None for _ in result))
+            return lambda given: rebuilt(like, (part(given) for part in parts))
+        for place, argument in reversed(self.arguments.items()):
+            if argument.owner is result:
+                return itemgetter(place)
+        if is_array(result) and (new := self._claim(Array.of(result, ""))):
+            wrap = self.exchange.make
+            if wrap in (None, torch_tensors.as_tensor):
+                return itemgetter(new)
+            if wrap is not None and not self.uses_torch:
+                return lambda given: wrap(given[new])
+        if result is not None:
+            self.obstacle = "its result is neither an argument nor the whole of a new array"
+        return lambda given: None
+
+    def _claim(self, result: Array) -> int | None:
+        """The place of the allocation that a result fills, which then takes the result's layout."""
+        for place, allocation in list(self.allocations.items()):
+            whole = allocation.span.start, allocation.span.stop, len(allocation.span)
+            if (result.pointer, result.span()[1], result.owner.nbytes) == whole:
+                self.allocations.pop(place).lay_out(result)
+                return place
+        return None
 
 
-def _number(name: str, declared: Declared, value: Any) -> bytes:
-    if type(value) is float and not declared.type:
-        return struct.pack("d", value)
-    return as_bytes(classify(name, value, declared))
+def _map(encode: Callable[[int], bytes], offset: int, address: int) -> bytes:
+    return encode(address + offset)
+
+
+def _encoder(name: str, declared: Declared, kind: type) -> Callable[[Any], bytes]:
+    def checked(value: Any) -> bytes:
+        scalar = classify(name, value, declared)
+        assert isinstance(scalar, ScalarArgument)
+        return scalar.number.tobytes()
+
+    if declared.type or kind not in (int, float):
+        return checked
+    if kind is float:
+        return struct.Struct("d").pack
+    pack = struct.Struct("q").pack
+    return lambda value: pack(value) if value.bit_length() < 64 else checked(value)

@@ -10,6 +10,7 @@ from warpsimd import gpu
 from warpsimd.backends import Watcher
 from warpsimd.debug.rehearsal import map_leaves, rehearse
 from warpsimd.dtypes import FLOATS, NAMES, Data, unsigned
+from warpsimd.exchange import as_array
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,7 +35,7 @@ def _outcome(backend: str, function: Callable[..., Any], args: Any, kwargs: Any)
     results: dict[str, Data] = {}
 
     def keep(name: str, x: Any) -> None:
-        if x is not None:
+        if (x := as_array(x, name)) is not None:
             results[name] = x.get() if hasattr(x, "__cuda_array_interface__") else np.asarray(x)
 
     map_leaves(

@@ -5,11 +5,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from warpsimd import gpu
 from warpsimd.arrays import Array, is_array, moved
 from warpsimd.backends import Watcher, watching
 from warpsimd.dtypes import Data
+from warpsimd.exchange import as_array, maker_like
 from warpsimd.launch import Launch
 
 
@@ -43,28 +43,18 @@ def rehearse(
     given, arrays = [*zip(_names(function, len(args)), args, strict=True), *kwargs.items()], list[Array]()
 
     def collect(name: str, x: Any) -> None:
-        if is_array(x):
-            arrays.append(Array.of(x, name))
-        elif hasattr(x, "__dlpack__"):
-            raise TypeError(
-                f"`{name}` is a {type(x).__name__}, which cannot be copied here: pass a NumPy or CuPy array"
-            )
+        if is_array(view := as_array(x, name)):
+            arrays.append(Array.of(view, name))
+
+    def replace(name: str, x: Any) -> Any:
+        return make(copies[name]) if (make := maker_like(x)) else copies.get(name, x)
 
     for name, x in given:
         map_leaves(collect, name, x)
+    if any(x.device is not None for x in arrays):
+        gpu.synchronize()  # they may be waiting for work on any stream
     with moved(arrays, None, (), always=True) as local:
-        copies = {
-            x.name: np.ndarray(
-                x.shape,
-                x.dtype,
-                x.owner,
-                x.pointer - x.owner.ctypes.data,
-                [s * x.dtype.itemsize for s in x.strides],
-            )
-            for x in local
-        }
-    for array in arrays:
-        copies[array.name].flags.writeable = not array.read_only
-    values = [map_leaves(lambda name, x: copies.get(name, x), *pair) for pair in given]
+        copies = {x.name: x.view() for x in local}
+    values = [map_leaves(replace, *pair) for pair in given]
     with watching(tool):
         return function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))), copies

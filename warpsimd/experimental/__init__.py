@@ -1,12 +1,15 @@
-"""Tensor cores and asynchronous copies. These names may still change."""
+"""Tensor cores, asynchronous copies, and the base of libraries of operations. These names may change."""
 
+from warpsimd.arrays import is_array
+from warpsimd.exchange import ArrayWrapper, as_array
 from warpsimd.experimental.cards import Card, card
 from warpsimd.experimental.copies import copy_async, copy_wait
 from warpsimd.experimental.mbarriers import mbarrier
+from warpsimd.experimental.operations import empty, operation, replayed_operation
 from warpsimd.experimental.products import Accumulator, mma, wgmma, wgmma_wait
 from warpsimd.experimental.tiles import shared
 
 __all__ = [
-    "Accumulator", "Card", "card", "copy_async", "copy_wait", "mbarrier", "mma", "shared", "wgmma",
-    "wgmma_wait",
+    "Accumulator", "ArrayWrapper", "Card", "as_array", "card", "copy_async", "copy_wait", "empty", "is_array",
+    "mbarrier", "mma", "operation", "replayed_operation", "shared", "wgmma", "wgmma_wait",
 ]  # fmt: skip

@@ -3,11 +3,10 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from warpsimd import gpu
-from warpsimd.arrays import is_array
+from warpsimd.arrays import device_of
 from warpsimd.backends import named_backend
+from warpsimd.exchange import as_array
 from warpsimd.ir import HOPPER, MAX_SHARED_BYTES
 
 
@@ -22,12 +21,10 @@ H100 = Card(HOPPER, 132, MAX_SHARED_BYTES)
 
 def card(array: Any) -> Card:
     """The GPU that a kernel on this array would run on. The CPU backends stand in for an H100."""
-    if not is_array(array):
-        raise TypeError(f"card() takes a NumPy or CuPy array, not {type(array).__name__}")
-    on_host = isinstance(array, np.ndarray)
-    if (named_backend() or ("emulator" if on_host else "cuda")) != "cuda":
+    device = device_of(as_array(array), "card")
+    if (named_backend() or ("emulator" if device is None else "cuda")) != "cuda":
         return H100
-    return _of_device(gpu.current_device() if on_host else array.data.device_id)
+    return _of_device(gpu.current_device() if device is None else device)
 
 
 @cache

@@ -1,0 +1,130 @@
+"""Lends other libraries' arrays to a call as NumPy or CuPy arrays, and hands its results back."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from warpsimd import dlpack, gpu, recording, torch_tensors
+from warpsimd.arrays import Array, is_array
+from warpsimd.torch_tensors import is_tensor
+
+
+class ArrayWrapper:
+    """The base of one's own array type. A call takes its `array`, and wraps the results in its class."""
+
+    array: Any
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+
+def is_foreign(x: Any) -> bool:
+    """Whether it is an array of a library whose streams are unknown."""
+    if is_array(x) or is_tensor(x) or isinstance(x, ArrayWrapper | np.generic) or callable(x):
+        return False
+    return hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__")
+
+
+def as_array(x: Any, name: str = "x") -> Any:
+    """A NumPy or CuPy array on the memory of any library's array. Anything else is left as it is."""
+    if isinstance(x, ArrayWrapper):
+        return x.array
+    if is_tensor(x):
+        return torch_tensors.described(x, name).view()
+    if not is_foreign(x):
+        return x
+    if (jax := sys.modules.get("jax")) and isinstance(x, jax.core.Tracer):
+        raise TypeError(
+            f"`{name}` is being traced by JAX: call this outside jax.jit, or by jax.pure_callback"
+        )
+    if hasattr(x, "__dlpack__"):
+        array = dlpack.described(x, name)
+        is_immutable = bool(jax and isinstance(x, jax.Array))  # it sets no flag
+    else:
+        array = Array.of(gpu.cupy().asarray(x), name)  # which waits for the producer's stream
+        is_immutable = x.__cuda_array_interface__["data"][1]
+    return array._replace(read_only=array.read_only or is_immutable).view()
+
+
+def maker_like(x: Any) -> Callable[[Any], Any] | None:
+    """What turns a NumPy or CuPy array into one of this kind, if calls give such arrays back."""
+    return type(x) if isinstance(x, ArrayWrapper) else torch_tensors.as_tensor if is_tensor(x) else None
+
+
+def rebuilt(like: Any, items: Iterator[Any]) -> Any:
+    """A list, a tuple or a named tuple."""
+    return getattr(like, "_make", type(like))(items)
+
+
+class Exchange:
+    def __init__(self, names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """`names` are those of the function's parameters."""
+        self.args, self.kwargs = args, kwargs
+        positions = (names[i] if i < len(names) else f"argument {i}" for i in range(len(args)))
+        named = [
+            pair
+            for name, x in (*zip(positions, args, strict=True), *kwargs.items())
+            for pair in (
+                [(f"{name}[{i}]", y) for i, y in enumerate(x)] if isinstance(x, tuple | list) else [(name, x)]
+            )
+        ]
+        self.given = [x for _, x in named]
+        self.lent = [(name, x) for name, x in named if maker_like(x) or is_foreign(x)]
+        self.make = next(filter(None, (maker_like(x) for _, x in self.lent)), None)
+        self.views: dict[int, Any] = {}  # by the identity of what was given
+
+        tensors = [x for _, x in self.lent if is_tensor(x) and x.is_cuda]
+        self.torch_device: int | None = tensors[0].get_device() if tensors else None
+        own = (x.array if isinstance(x, ArrayWrapper) else x for x in self.given)
+        self.is_mixed = bool(tensors) and any(is_array(x) and not isinstance(x, np.ndarray) for x in own)
+
+    @contextmanager
+    def _on_the_right_stream(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if (device := self.torch_device) is not None:
+                recording.log().uses_torch = True
+                stack.enter_context(gpu.using(device))
+                if self.is_mixed:
+                    stack.enter_context(gpu.joined(torch_tensors.current_stream(device), device))
+                stack.enter_context(torch_tensors.in_charge(device))
+            yield
+
+    def call(self, function: Callable[..., Any]) -> Any:
+        if not self.lent:
+            return function(*self.args, **self.kwargs)
+        with self._on_the_right_stream():
+            args, kwargs = self.viewed()
+            result = function(*args, **kwargs)
+            # Their owners could otherwise read the results, or reuse the memory, before the kernels have run.
+            foreign = [self.views[id(x)] for _, x in self.lent if is_foreign(x)]
+            for device in {x.data.device_id for x in foreign if not isinstance(x, np.ndarray)}:
+                recording.log().obstacle = "it waits for the GPU, as an array is neither CuPy's nor torch's"
+                gpu.wait(device)
+            return self._handed_back(result)
+
+    def viewed(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        self.views = {id(x): as_array(x, name) for name, x in self.lent}
+        return tuple(map(self.view, self.args)), {name: self.view(x) for name, x in self.kwargs.items()}
+
+    def view(self, x: Any) -> Any:
+        if isinstance(x, tuple | list) and any(id(y) in self.views for y in x):
+            return rebuilt(x, map(self.view, x))
+        return self.views.get(id(x), x)
+
+    def _handed_back(self, result: Any) -> Any:
+        if isinstance(result, tuple | list):
+            return rebuilt(result, map(self._handed_back, result))
+        for x in reversed(self.given):  # so that `out` is found ahead of an input on the same array
+            if self.view(x) is result:
+                return x
+        return self.make(result) if self.make and is_array(result) else result
+
+
+def as_arrays(
+    names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """For those who only look at a call's layouts."""
+    return Exchange(names, args, kwargs).viewed()

@@ -1,0 +1,55 @@
+"""Host functions that take every library's arrays, as the ones in `warpsimd.kernels` do."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from warpsimd import arrays, recording
+from warpsimd.captures import Captures
+from warpsimd.exchange import Exchange
+from warpsimd.replay import replayed
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def empty(like: Any, shape: Sequence[int], dtype: Any, zeroed: bool = False) -> Any:
+    """A new array on the device of `like`, which is NumPy's or CuPy's."""
+    return arrays.empty(tuple(shape), np.dtype(dtype), arrays.device_of(like, "empty"), zeroed)
+
+
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    return inspect.getfullargspec(function).args
+
+
+def operation(function: _Function) -> _Function:
+    """The function sees NumPy or CuPy arrays, and runs on the stream of the arrays that it was given."""
+    names = _positional_names(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        recording.log().ran_host_code()
+        return Exchange(names, args, kwargs).call(function)
+
+    return cast(_Function, call)
+
+
+def replayed_operation(function: _Function) -> _Function:
+    """As `operation`, for a function that only checks and views its arrays, calls `empty`, and launches.
+
+    On the GPU it is not called for layouts and numbers that it has seen twice: its launches are repeated.
+    """
+    names, replays = _positional_names(function), dict[Hashable, Any]()
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        if log := recording.current():
+            log.captures.append(Captures([function]))
+        return function(*args, **kwargs)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return replayed(replays, None, names, None, watched, args, kwargs)
+
+    return cast(_Function, call)

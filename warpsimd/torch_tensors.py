@@ -1,0 +1,88 @@
+"""torch's tensors, stream and memory. Whoever has a tensor has imported torch already."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from warpsimd import gpu
+from warpsimd.arrays import Array, unsupported_dtype
+from warpsimd.dtypes import NAMES, DType
+
+
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+@cache
+def _torch_dtype(dtype: DType) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
+@cache
+def _dtypes() -> dict[Any, DType]:
+    return {_torch_dtype(dtype): dtype for dtype in NAMES}
+
+
+def described(x: Any, name: str) -> Array:
+    """DLPack would refuse a tensor that requires a gradient, and takes longer than a launch."""
+    if x.dtype not in _dtypes():
+        raise unsupported_dtype(name, x.dtype)
+    if not (x.is_cuda or x.is_cpu):
+        raise TypeError(f"`{name}` is on {x.device}, neither on the host nor on an NVIDIA GPU: move it")
+    if x.is_neg():  # its memory holds the opposites of its values
+        raise TypeError(f"`{name}` is a negated view: call resolve_neg() first")
+    try:
+        pointer, strides, shape = x.data_ptr(), x.stride(), tuple(x.shape)
+    except RuntimeError:
+        pointer, shape = 0, ()
+    if not (pointer or 0 in shape):
+        raise TypeError(
+            f"`{name}` has no strided memory of its own: make a sparse or nested tensor dense, and for "
+            "torch.compile or torch.func wrap the call with warpsimd.torch.custom_op"
+        )
+    return Array(name, x, pointer, _dtypes()[x.dtype], shape, strides, x.get_device() if x.is_cuda else None)
+
+
+def as_tensor(x: Any) -> Any:
+    """A NumPy or CuPy array, with no copy. What torch allocated goes back to being its own."""
+    torch, dtype = sys.modules["torch"], _torch_dtype(x.dtype)
+    owner: Any = None if isinstance(x, np.ndarray) else getattr(x.data.mem, "_owner", None)
+    if not is_tensor(owner):
+        return torch.from_dlpack(x.view(f"i{x.itemsize}")).view(dtype)  # NumPy's DLPack lacks bf16
+    array, storage = Array.of(x, ""), owner.untyped_storage()
+    offset = (array.pointer - storage.data_ptr()) // x.itemsize if x.size else 0
+    return torch.empty(0, dtype=dtype, device=owner.device).set_(storage, offset, x.shape, array.strides)
+
+
+def allocator(like: Array) -> Callable[[], Any]:
+    torch = sys.modules["torch"]
+    options = {"dtype": _torch_dtype(like.dtype), "device": torch.device("cuda", like.device)}
+    return partial(torch.empty_strided, like.shape, like.strides, **options)
+
+
+def current_stream(device: int) -> int:
+    # As torch's own compiled code reads it: `current_stream()` costs as much as a launch.
+    return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)
+
+
+def followed_by_cupy(device: int) -> Any:
+    """torch's current stream, as one that CuPy can enter."""
+    stream, cuda = sys.modules["torch"].cuda.current_stream(device), gpu.cupy().cuda
+    return cuda.Stream.from_external(stream) if stream.cuda_stream else cuda.Stream.null
+
+
+@contextmanager
+def in_charge(device: int) -> Iterator[None]:
+    """CuPy takes torch's stream, and its memory too, so that torch's graphs own all that they use."""
+    torch = sys.modules["torch"]
+
+    def allocate(count: int) -> Any:
+        owner = torch.empty(count, dtype=torch.uint8, device=torch.device("cuda", device))
+        return gpu.borrowed(owner.data_ptr(), count, owner, device)
+
+    with followed_by_cupy(device), gpu.cupy().cuda.using_allocator(allocate):
+        yield
