@@ -1,0 +1,85 @@
+"""Points CuPy's wrappers of CUDA at the simulated card. Its compiled modules look them up when imported."""
+
+import ctypes
+import inspect
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from warpsimd.program import LoweredProgram
+from warpsimd.tensor_maps import MAP_BYTES
+
+C_TYPES = {
+    "int": ctypes.c_int,
+    "unsigned int": ctypes.c_uint,
+    "intptr_t": ctypes.c_ssize_t,
+    "size_t": ctypes.c_size_t,
+    "float": ctypes.c_float,
+}
+_alive = []
+_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+
+
+def _guarded(card, method):
+    """An exception cannot cross a C callback, so it is kept for the end of the test."""
+
+    def call(*args):
+        with card.lock:
+            try:
+                return method(*args)
+            except Exception as error:
+                card.errors.append(error)
+                return 0
+
+    return call
+
+
+def _exported(function, signature):
+    """As Cython exports it. It passes a flag of its own, and any optional arguments, last."""
+    result, parameters = signature.removesuffix(")").split("(")
+    parameters = parameters.partition("int __pyx_skip_dispatch")[0].replace("void", "")
+    types = [C_TYPES.get(x.strip(), ctypes.py_object) for x in (result, *parameters.split(",")) if x.strip()]
+    _alive.extend([callback := ctypes.PYFUNCTYPE(*types)(function), name := signature.encode()])
+    return _capsule(ctypes.cast(callback, ctypes.c_void_p), name, None)
+
+
+def install(card):
+    assert "cupy" not in sys.modules
+    from cuda.bindings import driver as bindings
+    from cupy_backends.cuda.api import driver, runtime
+
+    for name, method in inspect.getmembers(card, inspect.ismethod):
+        for module in runtime, driver:
+            if name in module.__pyx_capi__:
+                setattr(module, name, function := _guarded(card, method))
+                module.__pyx_capi__[name] = _exported(function, repr(module.__pyx_capi__[name]).split('"')[1])
+
+    def launch_with_attributes(config, function, parameters, extra):
+        (attribute,) = config.attrs
+        assert attribute.id.name.endswith("PROGRAMMATIC_STREAM_SERIALIZATION")
+        sizes = [getattr(config, f"{part}Dim{axis}") for part in ("grid", "block") for axis in "XYZ"]
+        rest = config.sharedMemBytes, int(config.hStream), parameters, extra
+        driver.launchKernel(
+            function, *sizes, *rest, bool(attribute.value.programmaticStreamSerializationAllowed)
+        )
+        return (0,)
+
+    def encode_tensor_map(dtype, rank, address, *rest):
+        encoded = ctypes.create_string_buffer(b"%*d" % (MAP_BYTES, address))
+        return 0, SimpleNamespace(getPtr=lambda: encoded)
+
+    bindings.cuLaunchKernelEx, bindings.cuTensorMapEncodeTiled = launch_with_attributes, encode_tensor_map
+    compiled = LoweredProgram.binary
+
+    def binary(program, arch):
+        card.compiled[(result := compiled(program, arch)).cubin] = program
+        return result
+
+    LoweredProgram.binary = binary
+
+    import cupy
+
+    cupy.cuda.compiler._compile_module_with_cache = lambda *_, **__: pytest.skip("it runs a kernel of CuPy's")

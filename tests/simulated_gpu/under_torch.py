@@ -1,0 +1,95 @@
+"""Makes torch's CPU tensors pass for CUDA ones. Their ops run at once, after what their stream holds."""
+
+import threading
+from contextlib import contextmanager
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+LAYOUT_ONLY = {"__get__", "data_ptr", "stride", "is_neg", "untyped_storage", "set_", "size", "dim"}
+
+
+def _index(device, card):
+    """None unless it names a GPU."""
+    if isinstance(device, str | torch.device) and (device := torch.device(device)).type == "cuda":
+        return card.getDevice() if device.index is None else device.index
+
+
+class CudaTensors(TorchFunctionMode):
+    def __init__(self, card):
+        super().__init__()
+        self.card = card
+
+    def device_of(self, x):
+        is_strided = isinstance(x, torch.Tensor) and x.layout == torch.strided
+        return getattr(x.untyped_storage(), "simulated_device", None) if is_strided else None
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.__name__, dict(kwargs or {})
+        devices = [x for x in map(self.device_of, tree_leaves((args, kwargs))) if x is not None]
+        device = devices[0] if devices else None
+        if devices:
+            answers = {"is_cuda": True, "is_cpu": False, "device": torch.device("cuda", device)}
+            if name == "get_device" or (name == "__get__" and function.__self__.__name__ in answers):
+                return device if name == "get_device" else answers[function.__self__.__name__]
+            if name not in LAYOUT_ONLY:
+                self.card.streamSynchronize(torch.cuda.current_stream().cuda_stream)
+        if name in ("cuda", "cpu") or (name == "to" and isinstance(args[1], str | torch.device)):
+            function, args, device = (
+                torch.clone,
+                args[:1],
+                _index(args[1] if name == "to" else name, self.card),
+            )
+        elif "device" in kwargs:
+            device = _index(kwargs.pop("device"), self.card)
+        result = function(*args, **kwargs)
+        for x in tree_leaves(result):
+            if device is not None and isinstance(x, torch.Tensor) and self.device_of(x) is None:
+                (storage := x.untyped_storage()).simulated_device = device
+                self.card.adopt(storage.data_ptr(), storage.nbytes(), storage, device)
+        return result
+
+
+def install(card):
+    thread = threading.local()
+
+    class Stream:
+        def __init__(self, device=None, handle=None):
+            self.cuda_stream = card.streamCreateWithPriority(1, 0) if handle is None else handle
+
+        def __cuda_stream__(self):
+            return 0, self.cuda_stream
+
+        def synchronize(self):
+            card.streamSynchronize(self.cuda_stream)
+
+    class CUDAGraph:
+        def replay(self):
+            card.graphLaunch(self.handle, current_stream().cuda_stream)
+
+    def current_stream(device=None):
+        return getattr(thread, "stream", None) or Stream(handle=0)
+
+    @contextmanager
+    def entered(stream):
+        before, thread.stream = current_stream(), stream
+        try:
+            yield
+        finally:
+            thread.stream = before
+
+    @contextmanager
+    def graph(captured, stream=None, capture_error_mode="global"):
+        card.deviceSynchronize()
+        with entered(stream := stream or Stream()):
+            card.streamBeginCapture(stream.cuda_stream)
+            try:
+                yield
+            finally:
+                captured.handle = card.streamEndCapture(stream.cuda_stream)
+
+    vars(torch.cuda).update(Stream=Stream, CUDAGraph=CUDAGraph, current_stream=current_stream, graph=graph)
+    vars(torch.cuda).update(stream=entered, synchronize=card.deviceSynchronize, _sleep=lambda cycles: None)
+    torch._C._cuda_getCurrentRawStream = lambda device: current_stream().cuda_stream
+    return CudaTensors(card)
