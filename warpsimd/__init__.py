@@ -29,6 +29,7 @@ from warpsimd.dependencies import start_next_kernel, wait_for_previous_kernel
 from warpsimd.errors import CompileError, Error, KernelFault
 from warpsimd.folds import reduce, scan
 from warpsimd.gpu import has_gpu, synchronize
+from warpsimd.graphs import graph
 from warpsimd.ids import block_id, num_blocks, num_warps, warp_id, warp_in_block, warps_per_block
 from warpsimd.launch import kernel
 from warpsimd.mapped import elementwise, jit
@@ -36,67 +37,18 @@ from warpsimd.scalars import bf16, f16, f32, f64, i8, i16, i32, i64, u8, u16, u3
 from warpsimd.simd import Mask, Simd
 from warpsimd.sorting import sort
 from warpsimd.swizzles import concat_swizzle
+from warpsimd.tuning import autotune
 from warpsimd.untyped import cdiv
 from warpsimd.views import View
 
 __all__ = [
-    "CompileError",
-    "Const",
-    "Error",
-    "KernelFault",
-    "Mask",
-    "Simd",
-    "View",
-    "atomic_add",
-    "atomic_and",
-    "atomic_cas",
-    "atomic_exchange",
-    "atomic_load",
-    "atomic_max",
-    "atomic_min",
-    "atomic_or",
-    "atomic_store",
-    "atomic_xor",
-    "backend",
-    "barrier",
-    "bf16",
-    "block_id",
-    "cdiv",
-    "compare",
-    "concat_swizzle",
-    "elementwise",
-    "explain",
-    "f16",
-    "f32",
-    "f64",
-    "focus",
-    "has_gpu",
-    "i8",
-    "i16",
-    "i32",
-    "i64",
-    "jit",
-    "kernel",
-    "num_blocks",
-    "num_warps",
-    "range",
-    "reduce",
-    "sanitize",
-    "scan",
-    "scatter_run",
-    "shared",
-    "show",
-    "sort",
-    "start_next_kernel",
-    "synchronize",
-    "u8",
-    "u16",
-    "u32",
-    "u64",
-    "wait_for_previous_kernel",
-    "warp_id",
-    "warp_in_block",
-    "warps_per_block",
+    "CompileError", "Const", "Error", "KernelFault", "Mask", "Simd", "View", "atomic_add", "atomic_and",
+    "atomic_cas", "atomic_exchange", "atomic_load", "atomic_max", "atomic_min", "atomic_or", "atomic_store",
+    "atomic_xor", "autotune", "backend", "barrier", "bf16", "block_id", "cdiv", "compare", "concat_swizzle",
+    "elementwise", "explain", "f16", "f32", "f64", "focus", "graph", "has_gpu", "i8", "i16", "i32", "i64",
+    "jit", "kernel", "num_blocks", "num_warps", "range", "reduce", "sanitize", "scan", "scatter_run",
+    "shared", "show", "sort", "start_next_kernel", "synchronize", "u8", "u16", "u32", "u64",
+    "wait_for_previous_kernel", "warp_id", "warp_in_block", "warps_per_block",
 ]  # fmt: skip
 
 

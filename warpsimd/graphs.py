@@ -1,0 +1,144 @@
+"""`ws.graph`: a function's work on the GPU, captured once and replayed as a CUDA graph."""
+
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, overload
+
+from warpsimd import gpu, recording, torch_tensors
+from warpsimd.arrays import Array, is_array
+from warpsimd.captures import Captures
+from warpsimd.decorated import MANY_RETRACES, remember
+from warpsimd.exchange import as_array
+from warpsimd.fingerprints import fingerprint
+from warpsimd.recording import GpuLaunch, Recording
+
+
+class _Run(Recording):
+    """`earlier` is the plain run that a capture follows."""
+
+    def __init__(self, makes_dependent: bool, earlier: "_Run | None" = None) -> None:
+        super().__init__()
+        self.makes_dependent = makes_dependent
+        self.addresses: set[int] = set()
+        self.lasting: list[Array] = []  # what both runs use, and so neither made
+        self._earlier = earlier.addresses if earlier else set()
+
+    def launched(self, launch: GpuLaunch) -> None:
+        super().launched(launch)
+        arrays = [x for x in launch.parameters if isinstance(x, Array)]
+        self.addresses.update(x.pointer for x in arrays)
+        self.lasting += [x for x in arrays if x.pointer in self._earlier]
+
+
+class _Captured(NamedTuple):
+    launch: Callable[[], None]
+    result: Any
+    captures: list[Captures]
+    kept_alive: Any
+
+
+class Graph:
+    def __init__(self, function: Callable[..., Any], dependent: bool) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function to capture, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._dependent = function, dependent
+        self._known: dict[Hashable, _Run | _Captured] = {}
+        self._misses = 0
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        layouts, given, values = fingerprint(None, (), args, kwargs)
+        known = self._known.get(key := (layouts, *values))
+        if isinstance(known, _Run) and not known.obstacle:
+            remember(self._known, key, known := self._capture(known, given, args, kwargs))
+        if isinstance(known, _Captured) and not any(map(Captures.rebound, known.captures)):
+            self._misses = 0
+            known.launch()
+            return known.result
+        if isinstance(known, _Run) or recording.current():  # then it is part of another graph
+            return self._function(*args, **kwargs)
+        return self._run_plainly(args, kwargs)
+
+    def _run_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """This compiles and loads every kernel, which a capture is no place for."""
+        with _Run(self._dependent).active() as run:
+            result = self._function(*args, **kwargs)
+        if run.device is not None:
+            layouts, _, values = fingerprint(None, (), args, kwargs)  # CuPy may have only now been imported
+            if layouts is None:
+                run.obstacle = run.obstacle or "an argument is not a GPU array, a number or a constant"
+            else:
+                remember(self._known, (layouts, *values), run)
+            self._misses += 1
+            if self._misses == MANY_RETRACES and not run.obstacle:
+                self._warn("its arrays' addresses, its numbers or its variables keep changing")
+            elif run.obstacle:
+                self._warn(run.obstacle)
+        return result
+
+    def _warn(self, reason: str) -> None:
+        name = getattr(self._function, "__name__", type(self._function).__name__)
+        warnings.warn(f"{name} does not run as a graph: {reason}", stacklevel=4)
+
+    def _capture(self, earlier: _Run, given: list[Any], args: Any, kwargs: Any) -> _Captured:
+        assert earlier.device is not None
+        run, pool = _Run(self._dependent, earlier), gpu.cupy().cuda.MemoryPool()
+        capture = _capture_with_torch if earlier.uses_torch else _capture_with_cupy
+        # What the function allocates must not go back to a pool that others draw on.
+        with gpu.using(earlier.device), gpu.cupy().cuda.using_allocator(pool.malloc), run.active():
+            launch, result = capture(functools.partial(self._function, *args, **kwargs), earlier.device)
+        # The key has the arguments' addresses, so it is no harm if they are freed.
+        arguments = [Array.of(x, "") for x in map(as_array, given) if is_array(x)]
+        reached = [x for x in run.lasting if not any(map(x.spans_meet, arguments))]
+        captures = [Captures([self._function, *filter(callable, given)]), *run.captures]
+        return _Captured(
+            launch, result, [x for x in captures if x.globals or x.cells or x.codes], (pool, reached)
+        )
+
+
+def _capture_with_cupy(work: Callable[[], Any], device: int) -> tuple[Callable[[], None], Any]:
+    cuda = gpu.cupy().cuda
+    with cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        try:
+            result = work()
+        finally:
+            captured = stream.end_capture()
+
+    def launch() -> None:
+        if gpu.current_device() == device:
+            return captured.launch()
+        with gpu.using(device):
+            captured.launch()
+
+    return launch, result
+
+
+def _capture_with_torch(work: Callable[[], Any], device: int) -> tuple[Callable[[], None], Any]:
+    """torch must know, to set its memory and its random numbers aside."""
+    cuda = sys.modules["torch"].cuda
+    captured = cuda.CUDAGraph()
+    # In the other modes, CuPy's pool could not grow.
+    capture = cuda.graph(captured, stream=cuda.Stream(device), capture_error_mode="relaxed")
+    with capture, torch_tensors.followed_by_cupy(device):
+        result = work()
+    return captured.replay, result
+
+
+@overload
+def graph(function: Callable[..., Any], *, dependent: bool = ...) -> Graph: ...
+
+
+@overload
+def graph(*, dependent: bool = ...) -> Callable[[Callable[..., Any]], Graph]: ...
+
+
+def graph(function: Any = ..., *, dependent: bool = False) -> Any:
+    """The first call on some arrays runs the function, the second captures it, and later ones replay that.
+
+    Each replay overwrites the results of the last. With `dependent=True`, every kernel in it is dependent.
+    """
+    decorate = functools.partial(Graph, dependent=bool(dependent))
+    return decorate if function is ... else decorate(function)

@@ -1,0 +1,200 @@
+"""`ws.autotune`: picks a function's constants by timing it on the GPU."""
+
+import functools
+import itertools
+import statistics
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from warpsimd import gpu, recording, torch_tensors
+from warpsimd.arguments import constant_key
+from warpsimd.arrays import Array, is_array, snapshot
+from warpsimd.backends import choose_target
+from warpsimd.codegen import disk_cache
+from warpsimd.debug.rehearsal import map_leaves
+from warpsimd.decorated import remember
+from warpsimd.errors import CompileError
+from warpsimd.exchange import as_array
+from warpsimd.launch import Kernel
+from warpsimd.recording import GpuLaunch, Recording
+
+Config = dict[str, Any]
+ROUNDS = 9
+
+
+class _Trial(Recording):
+    """Runs a function, and can undo what that does to its arrays, and to any other that its kernels write."""
+
+    def __init__(self, run: Callable[[], Any], arrays: list[Array]) -> None:
+        super().__init__()
+        self.run, self.launches = run, list[tuple[str, tuple[int, ...]]]()
+        self._covered: list[range] = []
+        self._restorers: list[Callable[[], None]] = []
+        self._devices = {x.device for x in arrays}
+        self._synchronize()
+        for array in arrays:
+            self.will_write(array)
+        self._synchronize()
+
+    def _synchronize(self) -> None:
+        """The function may use any stream."""
+        for device in {*self._devices, self.device}:
+            if device is not None:
+                with gpu.using(device):
+                    gpu.synchronize()
+
+    def will_write(self, array: Array) -> None:
+        low, high = array.span()
+        if not (array.read_only or any(x.start <= low and high <= x.stop for x in self._covered)):
+            with recording.paused():
+                self._restorers.append(snapshot(array))
+            self._covered += [range(low, high)] * (array.device is not None)  # a host snapshot skips the gaps
+
+    def launched(self, launch: GpuLaunch) -> None:
+        super().launched(launch)
+        self.launches.append((launch.source, launch.blocks))
+
+    def undo(self) -> None:
+        self._synchronize()
+        for restore in reversed(self._restorers):
+            restore()
+        self._synchronize()
+
+    def seconds(self) -> float:
+        assert self.device is not None
+        times = []
+        with gpu.using(self.device), ExitStack() as stack:
+            if self.uses_torch:
+                stack.enter_context(torch_tensors.in_charge(self.device))
+            for _ in range(ROUNDS):
+                self.undo()  # so that a kernel's counters start as they should
+                times.append(gpu.seconds_for(self.run))
+        return statistics.median(times)
+
+
+@contextmanager
+def _tried(run: Callable[[], Any], arrays: list[Array]) -> Iterator[_Trial]:
+    trial = _Trial(run, arrays)
+    try:
+        with trial.active():
+            run()
+        yield trial
+    finally:
+        trial.undo()
+
+
+def _size_class(x: Any) -> Hashable:
+    if isinstance(x, tuple | list):
+        return tuple(map(_size_class, x))
+    if hasattr(x, "shape") and not isinstance(x, type):
+        return x.dtype, *[max(size - 1, 0).bit_length() for size in x.shape]
+    if type(x) is int:
+        return max(x - 1, 0).bit_length()
+    return x if isinstance(x, bool | str | type | None) else type(x)
+
+
+class Tuned:
+    def __init__(self, function: Any, configs: list[Config], key: Callable[..., Hashable] | None) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function to tune, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._configs, self._key = function, configs, key
+        self._choices: dict[Hashable, Config] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **{**self.choice(*args, **kwargs), **kwargs})
+
+    def __getitem__(self, grid: Any) -> "Tuned":
+        """For a kernel. The grid may be a function of the config, which can hold constants for it alone."""
+        if not isinstance(kernel := self._function, Kernel):
+            raise TypeError("only a tuned ws.kernel takes a grid")
+        own, tuned = kernel._signature.declared.keys(), self._configs[0].keys()
+
+        def launch(*args: Any, **kwargs: Any) -> None:
+            config = {name: kwargs[name] if name in own else kwargs.pop(name) for name in tuned}
+            kernel[grid(config) if callable(grid) else grid](*args, **kwargs)
+
+        launch.__name__ = kernel._name
+        with_grid = object.__new__(Tuned)
+        vars(with_grid).update(vars(self), _function=launch)
+        return with_grid
+
+    def choice(self, /, *args: Any, **kwargs: Any) -> Config:
+        """The constants that a call with these arguments gets. It is tuned now if it has not been."""
+        given = {name: kwargs.pop(name) for name in self._configs[0] if name in kwargs}
+        if len(given) == len(self._configs[0]):
+            return given
+        sizes = self._key(*args, **kwargs) if self._key else _size_class((*args, *kwargs.items()))
+        key = sizes, *[(name, constant_key(name, x)) for name, x in given.items()]
+        if (config := self._choices.get(key)) is None:
+            arrays = _arrays_in(args, kwargs)
+            configs = [config | given for config in self._configs]
+            if choose_target(arrays).backend != "cuda":  # the emulator's times say nothing of a GPU's
+                return configs[0]
+            with recording.paused():
+                config = self._fastest(
+                    configs, functools.partial(self._function, *args, **kwargs), arrays, key
+                )
+            remember(self._choices, key, config)
+        return dict(config)
+
+    def _fastest(
+        self, configs: list[Config], call: Callable[..., Any], arrays: list[Array], key: Hashable
+    ) -> Config:
+        runs, errors = [functools.partial(call, **config) for config in configs], []
+        launches: dict[int, Any] = {}
+        for place, run in enumerate(runs):
+            try:
+                with _tried(run, arrays) as trial:
+                    if trial.device is None:
+                        return configs[place]
+                    launches[place] = gpu.name(trial.device), trial.launches
+            except CompileError as error:  # such as too much shared memory for this card
+                errors.append(error)
+        if not launches:
+            raise errors[0]
+
+        def seconds(place: int) -> float:
+            with _tried(runs[place], arrays) as trial:
+                return trial.seconds()
+
+        # Keyed by the code that was timed, a choice on disk cannot outlive a change to it.
+        (best,) = disk_cache.fetch(
+            repr((launches, key)), ["choice"], lambda: [b"%d" % min(launches, key=seconds)]
+        )
+        return configs[int(best)]
+
+
+def _arrays_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:
+    arrays: list[Array] = []
+
+    def collect(name: str, x: Any) -> None:
+        if is_array(view := as_array(x, name)):
+            arrays.append(Array.of(view, name))
+
+    for name, x in ("args", args), *kwargs.items():
+        map_leaves(collect, name, x)
+    return arrays
+
+
+def autotune(
+    configs: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]],
+    *,
+    key: Callable[..., Hashable] | None = None,
+) -> Callable[[Any], Tuned]:
+    """Gives a function the fastest of some keyword arguments, chosen once for each `key(*args, **kwargs)`.
+
+    `configs` is a list of dicts, or a dict of lists, which stands for all their combinations.
+    """
+    try:
+        if isinstance(configs, Mapping):
+            configs = [dict(zip(configs, row, strict=True)) for row in itertools.product(*configs.values())]
+        listed = [dict(config) for config in configs]
+    except (TypeError, ValueError):
+        raise TypeError(f"autotune() takes a list of dicts or a dict of lists, not {configs!r}") from None
+    if not (listed and listed[0]) or any(config.keys() != listed[0].keys() for config in listed):
+        raise ValueError(f"autotune() needs at least one config, and the same names in each, not {listed}")
+    if not (key is None or callable(key)):
+        raise TypeError(f"`key` is a function of a call's arguments, not {key!r}")
+    return functools.partial(Tuned, configs=listed, key=key)
