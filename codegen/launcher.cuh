@@ -1,0 +1,101 @@
+// The host's side. MOST_AXES is the greatest rank, and arrays of a lower one get axes of size 1.
+struct Axis { int64_t size = 1, stride = 0; };
+struct Array { const void* data; int64_t itemsize; Axis axes[MOST_AXES]; };
+
+inline bool within(int64_t x, int64_t low, int64_t high) { return low <= x && x <= high; }
+
+inline bool is_aligned(const void* data, int bytes) { return uintptr_t(data) % bytes == 0; }
+
+// A product that would overflow fails every limit.
+inline int64_t times(int64_t a, int64_t b) { return fabs(double(a) * double(b)) < 0x1p62 ? a * b : INT64_MAX; }
+
+inline int64_t cdiv(int64_t a, int64_t b) { return a / b + (a % b > 0); }
+
+inline bool is_empty(const Array& x) {
+  for (Axis axis : x.axes) if (axis.size == 0) return true;
+  return false;
+}
+
+// No size is negative, and any elements have addresses.
+inline bool is_valid(const Array& x) {
+  double bytes = 0;
+  for (Axis axis : x.axes) {
+    if (axis.size < 0) return false;
+    bytes += fabs(double(axis.size - 1) * double(axis.stride) * double(x.itemsize));
+  }
+  return is_empty(x) || (x.data && bytes < 0x1p60);
+}
+
+inline bool is_broadcast(const Array& x) {
+  for (Axis axis : x.axes) if (axis.size > 1 && axis.stride == 0) return !is_empty(x);
+  return false;
+}
+
+inline bool are_same(const Array& a, const Array& b) {
+  return a.data == b.data && a.itemsize == b.itemsize && memcmp(a.axes, b.axes, sizeof a.axes) == 0;
+}
+
+// The bytes that an array reaches, leaving out the axes that step by whole periods.
+struct Span { int64_t start, length; };
+inline Span span(const Array& x, int64_t period) {
+  Span bytes = {int64_t(uintptr_t(x.data)), x.itemsize};
+  for (Axis axis : x.axes) {
+    if (axis.size == 1 || axis.stride * x.itemsize % period == 0) continue;
+    int64_t reach = (axis.size - 1) * axis.stride * x.itemsize;
+    bytes = {bytes.start + (reach < 0 ? reach : 0), bytes.length + llabs(reach)};
+  }
+  return bytes;
+}
+
+inline bool take_turns(const Array& a, const Array& b, int64_t period) {
+  Span first = span(a, period), second = span(b, period);
+  int64_t distance = ((second.start - first.start) % period + period) % period;
+  return first.length <= distance && distance + second.length <= period;
+}
+
+// One lies beyond the other, or they have different columns of one table.
+inline bool are_apart(const Array& a, const Array& b) {
+  if (is_empty(a) || is_empty(b) || take_turns(a, b, INT64_MAX / 2)) return true;
+  for (int i = 0; i < 2 * MOST_AXES; i++) {
+    const Array& x = i % 2 ? a : b;
+    Axis axis = x.axes[i / 2];
+    if (axis.size > 1 && axis.stride && take_turns(a, b, llabs(axis.stride * x.itemsize))) return true;
+  }
+  return false;
+}
+
+// The attribute is safe only with code that waits for the previous kernel, and only sm_90 code does.
+inline cudaError_t allow_early_start(const void* kernel, cudaLaunchConfig_t& config, cudaLaunchAttribute& early) {
+  cudaFuncAttributes built;
+  if (cudaError_t error = cudaFuncGetAttributes(&built, kernel)) return error;
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  config.attrs = &early;
+  config.numAttrs = built.ptxVersion >= 90;
+  return cudaSuccess;
+}
+
+// The runtime finds the driver's encoder, so that a program need not link with -lcuda.
+template <int Rank>
+cudaError_t encode(CUtensorMap& map, const Array& x, CUtensorMapDataType type, const int (&axes)[Rank],
+                   const cuuint32_t (&box)[Rank], CUtensorMapSwizzle swizzle) {
+  void* encoder = nullptr;
+  cudaError_t error = cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encoder, 12000, cudaEnableDefault, nullptr);
+  if (error || !encoder) return error ? error : cudaErrorNotSupported;
+  cuuint64_t sizes[Rank], strides[Rank];
+  cuuint32_t steps[Rank];
+  for (int i = 0; i < Rank; i++) {
+    Axis axis = x.axes[axes[i]];
+    sizes[i] = axis.size ? axis.size : 1, strides[i] = axis.stride * x.itemsize, steps[i] = 1;
+  }
+  void* data = x.data ? (void*)x.data : (void*)16;  // an empty array has no address, and is never reached
+  CUresult refused = ((decltype(&cuTensorMapEncodeTiled))encoder)(
+      &map, type, Rank, data, sizes, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return refused ? cudaErrorInvalidValue : cudaSuccess;
+}
+
+template <class... T> cudaError_t start(const void* kernel, const cudaLaunchConfig_t& config, const T&... values) {
+  void* addresses[] = {(void*)&values..., nullptr};
+  return cudaLaunchKernelExC(&config, kernel, addresses);
+}

@@ -1,0 +1,109 @@
+"""What the C function of a saved kernel takes, and the conditions under which the kernel is right."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from warpsimd.arguments import Argument, ConstArgument, facts
+from warpsimd.arrays import Array
+from warpsimd.codegen.cuda import Source
+from warpsimd.codegen.launcher import Interface, Parameter
+from warpsimd.codegen.lower import Lowered
+from warpsimd.codegen.text import identifier
+from warpsimd.ir import MAX_BLOCKS, MAX_WARPS, Bounds
+from warpsimd.tensor_maps import LONGEST_AXIS, LONGEST_STRIDE
+
+
+class Passed(NamedTuple):
+    """An argument of the kernel, in C."""
+
+    value: str
+    sizes: list[str]
+    strides: list[str]
+
+
+def kernel_interface(lowered: Lowered, source: Source, arguments: Sequence[Argument]) -> Interface:
+    assert lowered.function.grid
+    rank = len(lowered.function.grid.block_id)
+    grid = ["warps"] if lowered.packed_warps else [f"blocks{axis}" for axis in range(rank)]
+    parameters = parameters_of(lowered, arguments)
+    passed = [Passed(x.value, x.sizes, x.strides) for x in parameters]
+    layouts = [*assumed(lowered, arguments, passed), *exclusive(parameters, lowered.may_alias)]
+    for x in parameters:
+        if any(flatten(passed)[box.param] == x.value for box in source.boxes):
+            layouts += [f"{size} <= {LONGEST_AXIS}" for size in x.sizes]
+            layouts += [f"within({y}, 0, {LONGEST_STRIDE // x.dtype.itemsize - 1})" for y in x.strides]
+    shapes = [*valid(parameters), *grid_limits(lowered, grid)]
+    return Interface(grid, parameters, shapes, grid, layouts, flatten(passed))
+
+
+def parameters_of(lowered: Lowered, arguments: Sequence[Argument]) -> list[Parameter]:
+    buffers = (x for x in lowered.function.params if x.type.is_buffer)
+    parameters: dict[str, Parameter] = {}
+    for x in arguments:
+        if isinstance(x, ConstArgument):
+            continue
+        stem = identifier(x.name)
+        while stem in parameters:
+            stem += "_2"
+        if isinstance(x, Array):
+            is_written = next(buffers) in lowered.function.written
+            parameters[stem] = Parameter(stem, x.dtype, len(x.shape), is_written)
+        else:
+            parameters[stem] = Parameter(stem, x.number.dtype, None, False)
+    return [*parameters.values()]
+
+
+def flatten(passed: Sequence[Passed]) -> list[str]:
+    return [text for x in passed for text in (x.value, *x.sizes, *x.strides)]
+
+
+def product(factors: Sequence[str]) -> str:
+    return reduce("times({}, {})".format, [x for x in factors if x != "1"] or ["1"])
+
+
+def valid(parameters: Sequence[Parameter]) -> list[str]:
+    return [f"is_valid({x.array})" for x in parameters if x.rank is not None]
+
+
+def grid_limits(lowered: Lowered, blocks: Sequence[str]) -> list[str]:
+    assert lowered.function.grid
+    if lowered.packed_warps:
+        return [f"within({blocks[0]}, 0, {min(MAX_WARPS, lowered.packed_warps * MAX_BLOCKS[0])})"]
+    warps = product([*blocks, str(lowered.function.grid.warps_per_block)])
+    each = [f"within({size}, 0, {most})" for size, most in zip(blocks, MAX_BLOCKS, strict=False)]
+    return [*each, f"{warps} <= {MAX_WARPS}"]
+
+
+def assumed(lowered: Lowered, arguments: Sequence[Argument], passed: Sequence[Passed]) -> Iterator[str]:
+    """The facts of each array, most of which the kernel's parameters have as bounds."""
+    params = iter(lowered.function.params)
+    for example, x in zip([x for x in arguments if not isinstance(x, ConstArgument)], passed, strict=True):
+        first = next(params)
+        if isinstance(example, Array):
+            yield f"is_aligned({x.value}, {first.alignment})"
+            for number in x.sizes + x.strides:
+                bounds = next(params).bounds
+                if not number.isdigit():
+                    yield _bounded(number, bounds)
+            *_, is_row_major = facts(example)
+            for axis, stride in enumerate(x.strides[:-1] if is_row_major else ()):
+                yield f"{stride} == {product(x.sizes[axis + 1 :])}"
+
+
+def _bounded(number: str, bounds: Bounds) -> str:
+    if bounds.low == bounds.high:
+        return f"{number} == {bounds.low}"
+    multiple = f" && {number} % {bounds.multiple} == 0" if bounds.multiple > 1 else ""
+    return f"within({number}, {bounds.low}, {bounds.high}){multiple}"
+
+
+def exclusive(parameters: Sequence[Parameter], may_alias: bool) -> Iterator[str]:
+    """What a kernel writes has one index, and unless it was compiled for an overlap, one name."""
+    arrays = [x for x in parameters if x.rank is not None]
+    for place, x in enumerate(arrays):
+        if x.is_written:
+            yield f"!is_broadcast({x.array})"
+        for other in () if may_alias else arrays[:place]:
+            if x.is_written or other.is_written:
+                yield f"are_apart({other.array}, {x.array})"

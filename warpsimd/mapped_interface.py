@@ -1,0 +1,72 @@
+"""The C function of a saved `jit` or `elementwise` kernel. It broadcasts and merges as the example did."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, pairwise
+
+from warpsimd.arguments import Argument, ConstArgument
+from warpsimd.arrays import Array
+from warpsimd.codegen.cuda import Source
+from warpsimd.codegen.launcher import Interface, Parameter
+from warpsimd.codegen.lower import Lowered
+from warpsimd.interface import Passed, assumed, exclusive, flatten, grid_limits, parameters_of, product, valid
+from warpsimd.rows import CROWDED_CHUNK, Axes
+
+
+def mapped_interface(
+    given: Sequence[Argument],
+    axes: Axes,
+    chunk: int | None,
+    lowered: Lowered,
+    source: Source,
+    merged: Sequence[Argument],
+) -> Interface:
+    """`given` has the call's arguments and then its results, and `merged` what the kernel got for them."""
+    examples = [x for x in given if not isinstance(x, ConstArgument)]
+    parameters, result = parameters_of(lowered, given), examples[-1]
+    assert isinstance(result, Array)
+    shape = ["1" if result.shape[i] == 1 else parameters[-1].sizes[i] for i in range(len(axes.order))]
+    groups = _groups(axes, shape)
+    sizes = [product([shape[axis] for axis in group]) for group in groups] or ["1"]
+    shapes, layouts, passed = valid(parameters), list[str](), list[Passed]()
+    for x, example, looped in zip(parameters, examples, merged, strict=True):
+        if not (isinstance(example, Array) and isinstance(looped, Array)):
+            passed.append(Passed(x.value, [], []))
+            continue
+        row = [*map(str, looped.shape[len(sizes) :])]
+        wanted, strides = shape + row, ["0"] * len(shape) + [*map(str, looped.strides[len(sizes) :])]
+        for axis in range(-len(example.shape), 0):
+            size = "1" if example.shape[axis] == 1 else wanted[axis]
+            if size != x.sizes[axis]:
+                shapes.append(f"{x.sizes[axis]} == {size}")
+            if size != "1":
+                strides[axis] = x.strides[axis]
+        for outer, inner in (pair for group in groups for pair in pairwise(group)):
+            if strides[outer] != strides[inner]:  # as they are if both are broadcast
+                layouts.append(f"{strides[outer]} == {product([strides[inner], shape[inner]])}")
+        steps = [strides[group[-1]] for group in groups] or ["0"]
+        passed.append(Passed(x.value, sizes + row, steps + strides[len(shape) :]))
+
+    if chunk and chunk < CROWDED_CHUNK:  # a narrow vector holds a whole row
+        layouts.append(f"{sizes[-1]} <= {chunk}")
+    layouts += [*assumed(lowered, merged, passed), *exclusive(parameters, lowered.may_alias)]
+    if lowered.may_alias:
+        layouts += _in_place_at_most(parameters, passed)
+    warps = [product([*sizes[:-1], f"cdiv({sizes[-1]}, {chunk})"] if chunk else sizes)]
+    shapes += grid_limits(lowered, warps)
+    return Interface([], parameters, shapes, warps, [*dict.fromkeys(layouts)], flatten(passed))
+
+
+def _groups(axes: Axes, shape: list[str]) -> list[list[int]]:
+    """The call's axes that make up each merged one."""
+    kept = [axis for axis in axes.order if shape[axis] != "1"]
+    ends = [kept.index(axis) + 1 for axis in axes.innermost]
+    return [kept[start:end] for start, end in pairwise([0, *ends])]
+
+
+def _in_place_at_most(parameters: list[Parameter], passed: list[Passed]) -> Iterator[str]:
+    """A warp loads its row before it stores. Any other overlap would be a race."""
+    arrays = [(x, y.sizes) for x, y in zip(parameters, passed, strict=True) if x.rank is not None]
+    for (x, sizes), (out, out_sizes) in combinations(arrays, 2):
+        if out.is_written:
+            pair, may_be_same = f"({x.array}, {out.array})", not x.is_written and sizes == out_sizes
+            yield f"are_apart{pair}" + f" || are_same{pair}" * may_be_same
