@@ -15,13 +15,14 @@ from warpsimd.arrays import Array, moved
 from warpsimd.backends import choose_target
 from warpsimd.builder import Builder
 from warpsimd.captures import Captures
+from warpsimd.compiled import Compiled
 from warpsimd.control.flow import PathEnded
 from warpsimd.debug.stepping import Focus, Quiet, current_focus
 from warpsimd.decorated import Decorated, Decorator
 from warpsimd.errors import CompileError, KernelFault
 from warpsimd.exchange import as_arrays
 from warpsimd.ir import MAX_BLOCKS, MAX_WARPS, Constant, Grid
-from warpsimd.program import Compiled, Program, trace_kernel
+from warpsimd.program import Program, trace_kernel
 from warpsimd.replay import replayed
 from warpsimd.tracing import Context, current
 from warpsimd.turns import Block

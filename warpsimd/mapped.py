@@ -15,6 +15,7 @@ from warpsimd.arrays import Array, duplicate, empty, is_array, moved
 from warpsimd.backends import choose_target
 from warpsimd.builder import Builder
 from warpsimd.captures import Captures
+from warpsimd.compiled import Compiled
 from warpsimd.control.calls import callee
 from warpsimd.control.flow import PathEnded
 from warpsimd.debug.stepping import Focus, Quiet, current_focus
@@ -24,8 +25,8 @@ from warpsimd.errors import CompileError, KernelFault
 from warpsimd.exchange import as_arrays
 from warpsimd.ir import MAX_WIDTH, Constant, Function, Type, Value
 from warpsimd.launch import check_grid
+from warpsimd.mapped_interface import mapped_interface
 from warpsimd.operands import Operand, unify, wrap
-from warpsimd.program import Compiled
 from warpsimd.replay import replayed
 from warpsimd.rows import Axes, RowFunction
 from warpsimd.tracing import Context, Options, apply, current, require_in_scope
@@ -184,8 +185,10 @@ class _MappedCall:
 
     def compile(self, arch: str) -> Compiled:
         traced, _ = self._trace()
-        arguments = self._kernel_arguments(self._outputs(traced.result_types, None))
-        return traced.program(arguments).compile(arguments, arch)
+        outputs = self._outputs(traced.result_types, None)
+        arguments = self._kernel_arguments(outputs)
+        describe = partial(mapped_interface, [*self.call.arguments, *outputs], self.axes, self.chunk)
+        return traced.program(arguments).compile(arguments, arch, describe)
 
     def _context(self, builder: Builder | None, params: Sequence[Value]) -> Context:
         return Context(builder, None, self.mapped._options, lanewise_only=bool(self.chunk), values={*params})

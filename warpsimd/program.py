@@ -4,7 +4,6 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -25,10 +24,12 @@ from warpsimd.backends import Target, Watcher, watcher
 from warpsimd.codegen.cuda import Source, to_cuda
 from warpsimd.codegen.lower import DEPEND_ON_THE_CARD, Setting, lower
 from warpsimd.codegen.nvrtc import Binary, capability_of, compile_cuda
+from warpsimd.compiled import Compiled
 from warpsimd.corners import Corner
 from warpsimd.dtypes import I64, U64, Data
 from warpsimd.emulator import Emulator, Observer
 from warpsimd.errors import KernelFault
+from warpsimd.interface import kernel_interface
 from warpsimd.ir import HOPPER, Bounds, Constant, Function, Op, Type, Value, require_shared_fits
 from warpsimd.meanings import fault_of
 from warpsimd.operands import wrap
@@ -41,19 +42,6 @@ from warpsimd.verify import verify
 from warpsimd.views import View
 
 MAX_SIZE = 2**62
-
-
-@dataclass(frozen=True)
-class Compiled:
-    """A kernel at each step on its way to the GPU."""
-
-    ir: str = field(repr=False)
-    lowered: str = field(repr=False)
-    cuda: str = field(repr=False)
-    ptx: str = field(repr=False)
-    cubin: bytes = field(repr=False)
-    registers: int
-    spilled_bytes: int
 
 
 def trace_kernel(
@@ -184,11 +172,12 @@ class Program:
             fault.place_in_grid(blocks, self.function.grid.warps_per_block)
             raise copy.copy(fault).with_traceback(traceback_to(fault.args[1], self.function.name)) from None
 
-    def compile(self, arguments: Sequence[Argument], arch: str) -> Compiled:
+    def compile(self, arguments: Sequence[Argument], arch: str, describe: Any = kernel_interface) -> Compiled:
         program = self._lowered(arguments, capability_of(arch))
         cubin, ptx, registers, spilled_bytes = program.binary(arch)
         texts = str(self.function), str(program.lowered.function), program.source.text, ptx
-        return Compiled(*texts, cubin, registers, spilled_bytes)
+        interface = describe(program.lowered, program.source, arguments)
+        return Compiled(*texts, cubin, registers, spilled_bytes, program.lowered, interface, arch)
 
 
 class LoweredProgram:
