@@ -70,7 +70,7 @@ def test_what_compare_refuses():
         (ValueError, "a pair of names", lambda: ws.compare(shifted[1], x, x, backends=["python"])),
         (ValueError, "not one of", lambda: ws.compare(shifted[1], x, x, backends=["python", "gpu"])),
         (ValueError, "read-only|broadcast", lambda: ws.compare(shifted[1], x, np.broadcast_to(x, 3))),
-        (TypeError, "`x` is a Tensor", lambda: ws.compare(kernels.sum, kernels.Tensor(x))),
+        (TypeError, "`x` has dtype complex", lambda: ws.compare(kernels.sum, x.astype(complex))),
     ]:
         with pytest.raises(error, match=message):
             call()
