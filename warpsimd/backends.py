@@ -61,10 +61,14 @@ def backend(name: str) -> Iterator[None]:
         _named.reset(token)
 
 
+# Every launch asks, and `os.environ` raises two exceptions inside for a name that is not set.
+_ENVIRONMENT, _VARIABLE = os.environ._data, os.environ.encodekey("WARPSIMD_BACKEND")  # type: ignore[attr-defined]
+
+
 def named_backend() -> str | None:
     if tool := _watcher.get():
         return tool.backend
-    return _named.get() or os.environ.get("WARPSIMD_BACKEND")
+    return _named.get() or (_VARIABLE in _ENVIRONMENT and os.environ["WARPSIMD_BACKEND"]) or None
 
 
 def choose_target(arrays: Sequence[Array]) -> Target:

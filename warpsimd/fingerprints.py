@@ -25,13 +25,14 @@ def fingerprint(
     """
     if not (cupy := sys.modules.get("cupy")) or recording.current() or watcher():
         return _NONE
-    if named_backend() not in (None, "", "cuda"):
+    if named_backend() not in (None, "cuda"):
         return _NONE
-    cupy_array, given, values = cupy.ndarray, [*args, *kwargs.values()], list[Any]()
+    cupy_array, given = cupy.ndarray, [*args, *kwargs.values()]
+    values: list[Any] = []
     parts: list[Any] = [grid, len(args), *kwargs]
     for x in given:  # every warm call comes here, so this calls no helper
         kind = type(x)
-        if kind is not cupy_array and issubclass(kind, ArrayWrapper):
+        if kind is not cupy_array and isinstance(x, ArrayWrapper):
             parts.append(kind)
             kind = type(x := x.array)
         if kind is cupy_array:
@@ -41,7 +42,7 @@ def fingerprint(
         elif kind in NUMBER_TYPES and len(values) in run_time:
             parts.append(kind)
             value = x
-        elif kind.__module__.startswith("torch") and issubclass(kind, sys.modules["torch"].Tensor):
+        elif (torch := sys.modules.get("torch")) and kind in (torch.Tensor, torch.nn.Parameter):
             if not x.is_cuda or x.is_neg():
                 return _NONE
             try:
