@@ -1,30 +1,104 @@
-"""Keeps compiler outputs between runs. An entry is a zip file, whose checksums expose a damaged one."""
+"""Keeps compiler outputs between runs. An entry is a zip file, whose checksums expose a damaged one.
+
+Listing a large folder takes longer than a compile, so writers add their sizes to a tally, and the folder is
+swept only when that passes the limit or grows old. Nothing is locked: a race can only cost a compile.
+"""
 
 import hashlib
 import os
+import re
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from zipfile import ZipFile
 
+DEFAULT_MB = 1024
+LEFT_BY_A_SWEEP = 0.9  # of the limit, so that a full cache is not swept at every write
+STALE_SECONDS = 3600  # after which a draft's writer is taken for dead, and the tally is counted afresh
+TALLY = "warpsimd-tally.txt"
+# The folder may be shared, so a bare hash is not proof enough that a file is ours.
+_OURS = re.compile(r"warpsimd-[0-9a-f]{64}\.(zip|[0-9a-f]{32}\.tmp)")
+
 
 def fetch(key: str, names: Sequence[str], make: Callable[[], list[bytes]]) -> list[bytes]:
     folder = Path(os.environ.get("WARPSIMD_CACHE_DIR") or os.path.expanduser("~/.cache/warpsimd"))
-    entry = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.zip"
+    entry, limit = folder / f"warpsimd-{hashlib.sha256(key.encode()).hexdigest()}.zip", _limit()
     # Whatever is wrong with an entry, it is made again.
     with suppress(Exception), ZipFile(entry) as archive:
-        return [archive.read(name) for name in names]
+        outputs = [archive.read(name) for name in names]
+        with suppress(OSError):
+            os.utime(entry)  # marks it as recently used
+        return outputs
 
     outputs = make()
-    draft = entry.with_suffix(f".{uuid.uuid4().hex}.tmp")
     with suppress(OSError):  # a full or read-only folder only costs time
         folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with ZipFile(draft, "w") as archive:
-                for name, content in zip(names, outputs, strict=True):
-                    archive.writestr(name, content)
-            draft.replace(entry)  # atomic, so no other process sees half an entry
-        finally:
-            draft.unlink(missing_ok=True)
+        size = _write(entry, dict(zip(names, outputs, strict=True)))
+        if not _still_fits(folder, size, limit):
+            _sweep(folder, limit)
     return outputs
+
+
+def _limit() -> float:
+    megabytes = os.environ.get("WARPSIMD_CACHE_MB") or str(DEFAULT_MB)
+    if not re.fullmatch(r"\d+(\.\d+)?", megabytes):
+        raise ValueError(
+            f"WARPSIMD_CACHE_MB is {megabytes!r}, but it takes a number of megabytes, such as {DEFAULT_MB}, "
+            "or 0 to keep nothing"
+        )
+    return float(megabytes) * 2**20
+
+
+def _write(entry: Path, contents: dict[str, bytes]) -> int:
+    draft = entry.with_suffix(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with ZipFile(draft, "w") as archive:
+            for name, content in contents.items():
+                archive.writestr(name, content)
+        size = draft.stat().st_size
+        draft.replace(entry)  # atomic, so no other process sees half an entry
+    finally:
+        draft.unlink(missing_ok=True)
+    return size
+
+
+def _add_to_tally(folder: Path, line: str) -> None:
+    with (folder / TALLY).open("a") as tally:
+        tally.write(f"{line}\n")
+
+
+def _still_fits(folder: Path, added: int, limit: float) -> bool:
+    """A tally that is damaged, or is not the work of one recent sweep, vouches for nothing."""
+    try:
+        _add_to_tally(folder, str(added))
+        text = (folder / TALLY).read_text()
+        (swept_at,) = re.findall(r" at (\d+)", text)
+        total = sum(map(int, text.replace(f" at {swept_at}", "").split()))
+        return total <= limit and abs(time.time() - int(swept_at)) < STALE_SECONDS
+    except (OSError, ValueError):
+        return False
+
+
+def _sweep(folder: Path, limit: float) -> None:
+    """Removes abandoned drafts, and the entries that have gone unused for longest."""
+    with suppress(OSError):  # first, so that an entry written meanwhile is counted twice, not missed
+        (folder / TALLY).unlink()
+    entries, now = [], time.time()
+    for file in list(os.scandir(folder)):
+        with suppress(OSError):  # another process has removed it, or another user owns it
+            if _OURS.fullmatch(file.name) and file.is_file(follow_symlinks=False):
+                status = file.stat()
+                if file.name.endswith(".zip"):
+                    entries.append((status.st_mtime_ns, status.st_size, file.path))
+                elif now - status.st_mtime > STALE_SECONDS:
+                    os.unlink(file)
+    total = sum(size for _, size, _ in entries)
+    for _, size, path in sorted(entries):
+        if total <= limit * LEFT_BY_A_SWEEP:
+            break
+        with suppress(PermissionError):
+            Path(path).unlink(missing_ok=True)
+            total -= size
+    _add_to_tally(folder, f"{total} at {int(now)}")

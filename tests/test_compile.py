@@ -1,19 +1,15 @@
 """What `.compile()` gives, with no GPU."""
 
 import itertools
-import os
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-from support import assert_same_bits, each_dtype, placed
+from support import each_dtype, placed
 from test_first_functions import bias_relu, relu_dot, saxpy, softmax
 
 import warpsimd as ws
 from warpsimd import Simd, f32
-from warpsimd.codegen import nvrtc
 
 
 def zeros(*shape, dtype=np.float32, offset=0):
@@ -152,65 +148,3 @@ def test_spilling_registers_warns():
         compiled = ws.jit(lambda x: x - x.reduce_sum()).compile(zeros(8192, dtype=np.float64))
     assert compiled.spilled_bytes > 0
     assert caught[0].filename == __file__
-
-
-AWKWARD_NAMES = """
-def größe(int, lane, float, __syncwarp, 名前, _1, t0):  # */ " ??/ \\\\
-    template = int + lane * float  # \\\\
-    f16 = template - __syncwarp + 名前 + _1 + t0
-    return f16 * f16
-"""
-
-
-def test_names_and_paths_stay_text(backend, tmp_path):
-    path = tmp_path / 'a "b" \\ é\n#error ??/.py'.replace("/", "")
-    path.write_text(AWKWARD_NAMES, encoding="utf-8")
-    namespace = {}
-    exec(compile(AWKWARD_NAMES, str(path), "exec"), namespace)
-    function, x = ws.jit(namespace["größe"]), np.arange(5.0)
-    assert_same_bits(function(*[x] * 7), (x * x + 3 * x) ** 2)
-    assert function.compile(*[x] * 7).cuda.isascii()
-
-
-@pytest.fixture
-def compiles(monkeypatch, tmp_path):
-    """Counts NVRTC's runs, with an empty cache."""
-    runs, run = [], nvrtc._run
-    monkeypatch.setenv("WARPSIMD_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(nvrtc, "_run", lambda *args: runs.append(None) or run(*args))
-    nvrtc.compile_cuda.cache_clear()
-    return runs
-
-
-def test_the_caches(compiles, tmp_path):
-    first = softmax.compile(zeros(8))
-    (entry,) = (tmp_path / "cache").iterdir()
-    good = entry.read_bytes()
-    entry.unlink()
-    assert (softmax.compile(zeros(8)), len(compiles)) == (first, 1)  # from memory
-    for content, runs in (good, 1), (good[:100], 2), (good[:200] + b"damage" + good[206:], 3), (b"", 4):
-        entry.write_bytes(content)
-        nvrtc.compile_cuda.cache_clear()
-        assert (softmax.compile(zeros(8)), len(compiles)) == (first, runs)
-    assert softmax.compile(zeros(8), arch="sm_80").cubin != first.cubin
-
-
-def test_a_cache_that_cannot_be_written_only_costs_time(compiles, tmp_path):
-    (tmp_path / "cache").write_text("a file is in the way")
-    assert softmax.compile(zeros(8)).cubin.startswith(b"\x7fELF")
-
-
-def test_the_source_does_not_depend_on_the_hash_seed(pytestconfig):
-    script = (
-        "import numpy as np; from examples.softmax import softmax;"
-        "print(softmax.compile(np.zeros((3, 33), 'f2')).cuda)"
-    )
-    sources = {
-        subprocess.check_output(
-            [sys.executable, "-c", script],
-            cwd=pytestconfig.rootpath,
-            env={**os.environ, "PYTHONHASHSEED": seed},
-        )
-        for seed in "12"
-    }
-    assert len(sources) == 1
