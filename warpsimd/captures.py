@@ -4,9 +4,9 @@ import dis
 import os
 import sys
 from collections import ChainMap, UserDict, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from numbers import Number
 from types import (
     CellType,
@@ -17,8 +17,9 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, TypeVar
 
+_Result = TypeVar("_Result")
 _UNBOUND = object()
 _LIBRARIES = ("_pytest", "cupy", "jax", "numpy", "torch", "warpsimd")
 _STANDARD_LIBRARY = os.path.dirname(dis.__file__)
@@ -40,11 +41,17 @@ _CONTENTS: dict[type, Any] = {
 }
 
 
+class Wrapper:
+    """Shows a search only its `__wrapped__`. The rest is bookkeeping, which other threads may be changing."""
+
+
 class Captures:
     """The variables that some functions, and every helper that they can reach, refer to."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
         search = Search(roots)
+        self.assigned = search.assigned
+        self.rebound_while_tracing: str | None = None
         self.globals = [(scope, name, scope.get(name, _UNBOUND)) for scope, name in search.globals.values()]
         self.cells = [
             (cell, name, _contents(cell))
@@ -52,6 +59,10 @@ class Captures:
             for cell, name in zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
         ]
         self.codes = [(f, f.__code__) for f in search.functions]  # IPython's autoreload swaps these
+
+    def ignore_own_assignments(self) -> None:
+        self.globals = [entry for entry in self.globals if entry[1] not in self.assigned]
+        self.cells = [entry for entry in self.cells if entry[1] not in self.assigned]
 
     def rebound(self) -> str | None:
         """The name of a variable that has changed, if any has."""
@@ -64,7 +75,16 @@ class Captures:
         for function, code in self.codes:
             if function.__code__ is not code:
                 return function.__name__
-        return None
+        return self.rebound_while_tracing
+
+
+def watched(roots: list[Any], trace: Callable[[], _Result]) -> tuple[_Result, Captures]:
+    """If another thread rebinds a variable meanwhile, nobody knows which value was read, so it is stale."""
+    before = Captures(roots)
+    before.ignore_own_assignments()
+    result, after = trace(), Captures(roots)
+    after.rebound_while_tracing = before.rebound()
+    return result, after
 
 
 class Search:
@@ -77,6 +97,7 @@ class Search:
         self.globals: dict[tuple[int, str], tuple[dict[str, Any], str]] = {}
         self.functions: list[FunctionType] = []
         self.mentioned = {"__wrapped__"}
+        self.assigned: set[str] = set()
         self.unmentioned = defaultdict[str, list[Any]](list)
         self.objects: dict[int, Any] = {}
         pending, seen = list(roots), self.objects
@@ -93,7 +114,7 @@ class Search:
         is_class = issubclass(type(x), type)
         yield from x.__mro__ if is_class else [type(x)]
         for base in _CONTENTS.keys() & type(x).__mro__:
-            yield from _CONTENTS[base](x)
+            yield from list(_CONTENTS[base](x))  # in one step, since another thread may change it
         if type(x) is FunctionType and not is_library(x.__globals__):
             yield from self._variables(x)
         for name, member in members(x):
@@ -107,15 +128,15 @@ class Search:
     def _variables(self, function: FunctionType) -> Iterator[Any]:
         scope = function.__globals__
         self.functions.append(function)
-        for op in _instructions(function.__code__):
-            if not isinstance(name := op.argval, str):
-                continue
+        for opname, name in _uses_of_names(function.__code__):
+            if opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF", "STORE_ATTR"):
+                self.assigned.add(name)
             self.mentioned.add(name)
             yield from self.unmentioned.pop(name, ())
-            if op.opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"):
+            if opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"):
                 self.globals[id(scope), name] = scope, name
                 yield scope.get(name)
-            elif op.opname == "IMPORT_NAME":
+            elif opname == "IMPORT_NAME":
                 yield from map(sys.modules.get, (name, f"{scope.get('__package__')}.{name}".rstrip(".")))
 
 
@@ -136,6 +157,8 @@ def members(x: Any) -> list[tuple[str, Any]]:
         return [] if is_library(_namespace(sys.modules.get(x.__module__))) else list(vars(x).items())
     if issubclass(type(x), ModuleType) and is_library(_namespace(x)):
         return []
+    if issubclass(type(x), Wrapper):
+        return [("__wrapped__", _namespace(x).get("__wrapped__"))]
     found = list(dict.items(_namespace(x)))
     for base in type(x).__mro__:
         for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
@@ -145,11 +168,10 @@ def members(x: Any) -> list[tuple[str, Any]]:
     return found
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+@lru_cache(maxsize=1024)
+def _uses_of_names(code: CodeType) -> list[tuple[str, str]]:
+    uses = [(op.opname, op.argval) for op in dis.get_instructions(code) if isinstance(op.argval, str)]
+    return uses + [use for x in code.co_consts if isinstance(x, CodeType) for use in _uses_of_names(x)]
 
 
 def _contents(cell: CellType) -> Any:

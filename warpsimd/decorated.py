@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, Generic, Self, TypeVar, overload
 
 from warpsimd.arguments import Call, Signature
-from warpsimd.captures import Captures
+from warpsimd.captures import Captures, Wrapper, watched
 from warpsimd.errors import Where, user_frame
 from warpsimd.tracing import Options
 
@@ -24,7 +24,7 @@ def remember(cache: dict[Hashable, Any], key: Hashable, entry: Any) -> None:
         cache.pop(oldest, None)
 
 
-class Decorated:
+class Decorated(Wrapper):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         if not callable(function):
             raise TypeError(f"expected a function to decorate, not {type(function).__name__}")
@@ -56,7 +56,7 @@ class Decorated:
                 )
                 warnings.warn_explicit(message, UserWarning, *self._where)
         if entry is None:
-            entry = trace(), Captures([self._function, *call.constants])
+            entry = watched([self._function, *call.constants], trace)
             remember(self._traces, key, entry)
         return entry
 

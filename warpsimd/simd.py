@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from functools import cache, reduce
+from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self
 
 import numpy as np
@@ -36,10 +36,15 @@ else:
     T, N = TypeVar("T"), TypeVar("N")
 
 
-@cache
+_classes: dict[Type, Any] = {}
+
+
 def vector_class(vector: Type) -> Any:
-    base = Mask if vector.dtype == BOOL else Simd
-    return type(str(vector), (base,), {"_type": vector, "LEN": vector.width, "__module__": "warpsimd"})
+    if vector not in _classes:
+        base = Mask if vector.dtype == BOOL else Simd
+        made = type(str(vector), (base,), {"_type": vector, "LEN": vector.width, "__module__": "warpsimd"})
+        _classes.setdefault(vector, made)  # of two threads that make it at once, the first wins
+    return _classes[vector]
 
 
 class Vector(Swizzles):

@@ -4,6 +4,7 @@ import ast
 import linecache
 from types import TracebackType
 
+from warpsimd.control.source import parse
 from warpsimd.errors import Where
 
 
@@ -12,7 +13,7 @@ def traceback_to(where: Where, name: str) -> TracebackType | None:
     traceback = None
     for function, place in reversed(getattr(where, "stack", None) or [(name, where)]):
         line = linecache.getline(place.file, place.line).rstrip()
-        statement = ast.parse("raise LookupError")
+        statement = parse("raise LookupError")
         for node in ast.walk(statement):  # over the whole line, so that no part of it is underlined
             vars(node).update(
                 lineno=place.line,

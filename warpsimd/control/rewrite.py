@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from warpsimd.control.source import RUNTIME, Definition, NoSource
+from warpsimd.control.source import RUNTIME, Definition, NoSource, parse
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _JUMP, _ITEM = "__jump__", "__item__"
@@ -31,7 +31,7 @@ def rewritten_code(definition: Definition, original: CodeType) -> CodeType:
     if any(isinstance(x, ast.TryStar) for x in _own_nodes(body)):
         raise NoSource("it uses except*")
     rewriter = _Rewriter(node.args, body, original)
-    function: Any = ast.parse("def function(): pass").body[0]
+    function: Any = parse("def function(): pass").body[0]
     unbound = [
         ast.AnnAssign(_name(x, ast.Store()), _name("object"), simple=1) for x in sorted(rewriter.locals)
     ]
@@ -120,7 +120,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def closure(self, body: list[ast.stmt], *parameters: str) -> ast.FunctionDef:
         self.closures += 1
-        function: Any = ast.parse(f"def __body{self.closures}__(): pass").body[0]
+        function: Any = parse(f"def __body{self.closures}__(): pass").body[0]
         declared = [ast.Nonlocal(self.variables), ast.Global(sorted(self.globals))]
         function.args, function.body = _parameters(*parameters), [x for x in declared if x.names]  # type: ignore[attr-defined]
         function.body += self.statements(body)

@@ -8,6 +8,7 @@ import dis
 import inspect
 import linecache
 import sys
+import threading
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -17,6 +18,13 @@ from typing import NamedTuple
 RUNTIME = "__warpsimd__"  # the free variable through which rewritten code reaches its hooks
 
 _NAMING = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+_parsing = threading.RLock()
+
+
+def parse(text: str) -> ast.Module:
+    """Some releases of Python keep one depth counter for all threads, and raise if two parse at once."""
+    with _parsing:
+        return ast.parse(text)
 
 
 class NoSource(Exception):
@@ -36,7 +44,7 @@ class Definition(NamedTuple):
         if isinstance(inner, ast.FunctionDef):
             vars(inner).update(name="__inner__", decorator_list=[], type_params=[])
         variables = ", ".join([RUNTIME, *original.co_freevars])
-        module = ast.parse(f"def outer({variables}):\n class ___{self.owner.lstrip('_')}: pass")
+        module = parse(f"def outer({variables}):\n class ___{self.owner.lstrip('_')}: pass")
         owner = module.body[0].body[0]  # type: ignore[attr-defined]
         owner.body = [inner if isinstance(inner, ast.stmt) else ast.Expr(inner)]
         module.body[:0] = self.imports
@@ -90,7 +98,7 @@ def _definitions(text: str) -> dict[int, list[Definition]]:
             search(child, node.name if isinstance(node, ast.ClassDef) else owner, is_global and not is_inside)
 
     with suppress(SyntaxError):
-        search(ast.parse(text), "", True)
+        search(parse(text), "", True)
     return found
 
 

@@ -6,7 +6,8 @@ import itertools
 import operator
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from types import (
     BuiltinMethodType,
     CellType,
@@ -32,14 +33,14 @@ _WRAPPERS = {MethodType, BuiltinMethodType, partial, MappingProxyType} | {
 }
 
 
+@dataclass(frozen=True)
 class Attribute:
     """The key of an attribute's slot, which no index or key of the same object equals."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    name: str
 
 
-_attribute = cache(Attribute)
+_attribute = lru_cache(maxsize=4096)(Attribute)
 
 
 class Contents(NamedTuple):
