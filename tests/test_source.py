@@ -75,6 +75,15 @@ def test_a_file_edited_since_its_import_is_never_compiled(tmp_path, old, new):
         module.clamp(X)
 
 
+@pytest.mark.parametrize(("old", "new"), [("-x", "~x"), ("> 0", "< 0"), ("n is", "n in")])
+def test_an_edited_assert_or_operator_is_noticed_too(tmp_path, old, new):
+    text = "def f(x, n):\n    assert x[0] > 0\n    return -x if x[0] > 1 or n is None else x\n"
+    (path := tmp_path / "edited.py").write_text(text.replace(old, new))
+    exec(compile(text, str(path), "exec"), names := {})
+    with pytest.raises(ws.CompileError, match=r"no longer matches.*reload"):
+        ws.jit(names["f"])(X, None)
+
+
 def test_lambdas_on_one_line_are_told_apart():
     up, down = (lambda x, n: x + 1 if n else x), (lambda x, n: x - 1 if n else x)
     assert (ws.jit(up)(X, 1) - ws.jit(down)(X, 1) == 2).all()

@@ -16,6 +16,7 @@ from warpsimd import Mask, Simd, i32, kernels
 from warpsimd.backends import named_backend
 from warpsimd.codegen import nvrtc
 from warpsimd.control import calls, source
+from warpsimd.control.state import contents
 
 THREADS = 6
 CPU_BACKENDS = ["python", "emulator", "lowered"]
@@ -28,6 +29,7 @@ def frequent_switches():
     sys.setswitchinterval(1e-6)
     calls._rewritten.clear()
     source._definitions.cache_clear()
+    source._definition_in.cache_clear()
     yield
     sys.setswitchinterval(usual)
 
@@ -170,17 +172,10 @@ def test_a_type_is_one_class():
 
 
 def test_an_attribute_is_one_slot():
-    def work(i):
-        for count in range(8):
-            names = tuple(f"field_{count}_{j}" for j in range(200))
-
-            def function(x, names=names):
-                state = SimpleNamespace(**dict.fromkeys(names, x))
-                return -x if x.reduce_sum() > 0 else getattr(state, names[0])
-
-            assert_same_bits(ws.jit(function)(X), np.int32([X[0], X[1], -X[2]]))
-
-    at_once(work)
+    """Otherwise the two sides of a branch would seem to leave an object with different attributes."""
+    holder = SimpleNamespace(**{f"field_{i}": i for i in range(20_000)})
+    seen = at_once(lambda i: contents(holder))
+    assert all(x.same(seen[0]) for x in seen)
 
 
 def test_a_helper_may_be_first_called_while_another_thread_traces_it():

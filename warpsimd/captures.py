@@ -29,8 +29,8 @@ _CONTENTS: dict[type, Any] = {
     **{container: container.__iter__ for container in (tuple, list, set, frozenset, deque)},
     dict: dict.values,
     MappingProxyType: MappingProxyType.values,
-    UserDict: lambda x: [_namespace(x)],
-    ChainMap: lambda x: [_namespace(x)],
+    UserDict: lambda x: [namespace(x)],
+    ChainMap: lambda x: [namespace(x)],
     MethodType: lambda x: [x.__func__, x.__self__],
     staticmethod: lambda x: [x.__func__],
     classmethod: lambda x: [x.__func__],
@@ -106,7 +106,7 @@ class Search:
             if id(x) not in seen and not issubclass(type(x), Number | str | bytes | None):
                 seen[id(x)] = x
                 pending += self._referents(x)
-        for scope in (_namespace(x) for x in seen.values() if issubclass(type(x), ModuleType)):
+        for scope in (namespace(x) for x in seen.values() if issubclass(type(x), ModuleType)):
             for name in () if is_library(scope) else self.mentioned & scope.keys():
                 self.globals[id(scope), name] = scope, name  # `config.SCALE` is a global too
 
@@ -148,18 +148,18 @@ def is_library(scope: dict[str, Any]) -> bool:
     return package in _LIBRARIES
 
 
-def _namespace(x: Any) -> dict[str, Any]:
+def namespace(x: Any) -> dict[str, Any]:
     return object.__getattribute__(x, "__dict__") if type(x).__dictoffset__ else {}
 
 
 def members(x: Any) -> list[tuple[str, Any]]:
     if issubclass(type(x), type):
-        return [] if is_library(_namespace(sys.modules.get(x.__module__))) else list(vars(x).items())
-    if issubclass(type(x), ModuleType) and is_library(_namespace(x)):
+        return [] if is_library(namespace(sys.modules.get(x.__module__))) else list(vars(x).items())
+    if issubclass(type(x), ModuleType) and is_library(namespace(x)):
         return []
     if issubclass(type(x), Wrapper):
-        return [("__wrapped__", _namespace(x).get("__wrapped__"))]
-    found = list(dict.items(_namespace(x)))
+        return [("__wrapped__", namespace(x).get("__wrapped__"))]
+    found = list(dict.items(namespace(x)))
     for base in type(x).__mro__:
         for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
             if type(slot) is MemberDescriptorType:

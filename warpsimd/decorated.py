@@ -4,11 +4,13 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar, overload
 
 from warpsimd.arguments import Call, Signature
 from warpsimd.captures import Captures, Wrapper, watched
 from warpsimd.errors import Where, user_frame
+from warpsimd.pickling import Sources, goes_by_name, is_found_by_name, likeness
 from warpsimd.tracing import Options
 
 _Traced = TypeVar("_Traced")
@@ -16,6 +18,9 @@ _Traced = TypeVar("_Traced")
 # A lambda made anew for each call is a new constant each time, and shapes can vary without end.
 MAX_REMEMBERED = 512
 MANY_RETRACES = 20
+
+# A worker unpickles a new copy of a function for each task.
+_traces_of_copies: dict[Hashable, tuple[Any, Captures]] = {}
 
 
 def remember(cache: dict[Hashable, Any], key: Hashable, entry: Any) -> None:
@@ -25,6 +30,9 @@ def remember(cache: dict[Hashable, Any], key: Hashable, entry: Any) -> None:
 
 
 class Decorated(Wrapper):
+    __qualname__: str
+    _is_copy = False
+
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         if not callable(function):
             raise TypeError(f"expected a function to decorate, not {type(function).__name__}")
@@ -56,9 +64,51 @@ class Decorated(Wrapper):
                 )
                 warnings.warn_explicit(message, UserWarning, *self._where)
         if entry is None:
-            entry = watched([self._function, *call.constants], trace)
+            roots = [self._function, *call.constants]
+            entry = watched(roots, lambda: self._shared(roots, key, trace) if self._is_copy else trace())
             remember(self._traces, key, entry)
         return entry
+
+    def _shared(self, roots: list[Any], key: Hashable, trace: Callable[[], _Traced]) -> _Traced:
+        """The trace of an earlier copy that was just like this one, if there is one."""
+        if (like := likeness(self)) is None:
+            return trace()
+        entry = _traces_of_copies.get(key := (like, key))
+        if entry is None or entry[1].rebound():
+            remember(_traces_of_copies, key, entry := watched(roots, trace))
+        return entry[0]
+
+    @functools.cached_property
+    def _carrier(self) -> Callable[[], tuple[Any, ...]]:
+        """Gives the function and, as cloudpickle drops globals that only annotations use, its signature."""
+        contents: tuple[Any, ...] = self._function, None
+        with suppress(TypeError):  # a helper's annotations need not make sense
+            contents = self._function, self._signature if Sources.of(self._function).files else None
+        if not is_found_by_name(self):
+            return functools.partial(tuple, contents)
+
+        # We hold the function's name, so plain pickle could not find it. This can go by name or by value.
+        def carrier() -> tuple[Any, ...]:
+            return contents
+
+        carrier.__module__, carrier.__qualname__ = self.__module__, f"{self.__qualname__}._carrier"
+        return carrier
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if goes_by_name(self):
+            return self.__qualname__
+        # As state, not as arguments, since the function may refer back to this object.
+        state = self._carrier, self._options, self._where, Sources.of(self._function)
+        return _blank, (type(self),), state
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._carrier, options, where, sources = state
+        function, signature = self._carrier()
+        type(self).__init__(self, function, options)
+        self._where, self._is_copy = where, True
+        if signature:
+            self._signature = signature
+        sources.give_to(function)
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         if instance is not None and self._signature.names[:1] == ["self"]:
@@ -69,6 +119,10 @@ class Decorated(Wrapper):
 
     def __repr__(self) -> str:
         return f"<warpsimd.{type(self).__name__.lower()} {self._name} at {self._where}>"
+
+
+def _blank(kind: type[Decorated]) -> Decorated:
+    return object.__new__(kind)
 
 
 _Made = TypeVar("_Made", bound=Decorated)

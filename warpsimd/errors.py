@@ -67,11 +67,12 @@ class Error(Exception):
 
 class _ErrorAtLine(Error):
     def __init__(self, message: str, where: Where | None = None) -> None:
-        super().__init__(message, where or Where.of(user_frame()))
+        super().__init__(message, where := where or Where.of(user_frame()))
+        self._quoted = where.text  # now, since it may be shown in a process that lacks the file
 
     def __str__(self) -> str:
         message, where = self.args
-        return f"{where}: {message}\n    {where.text}".rstrip()
+        return f"{where}: {message}\n    {self._quoted}".rstrip()
 
 
 class CompileError(_ErrorAtLine):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Iterable
 from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self
@@ -42,9 +43,19 @@ _classes: dict[Type, Any] = {}
 def vector_class(vector: Type) -> Any:
     if vector not in _classes:
         base = Mask if vector.dtype == BOOL else Simd
-        made = type(str(vector), (base,), {"_type": vector, "LEN": vector.width, "__module__": "warpsimd"})
+        made = type(str(vector), (base,), {"_type": vector, "LEN": vector.width, "__module__": __name__})
         _classes.setdefault(vector, made)  # of two threads that make it at once, the first wins
     return _classes[vector]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """A class is pickled as its name, such as "Simd[f32, 32]", and is looked up here."""
+        if match := re.fullmatch(r"(?:Simd\[(\w+), |Mask\[)(\d+)\]", name):
+            for dtype in (x for x in NAMES if NAMES[x] == (match[1] or "bool")):
+                return vector_class(Type(dtype, constant_width(int(match[2]))))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 class Vector(Swizzles):

@@ -15,7 +15,7 @@ from warpsimd.captures import is_library
 from warpsimd.control.flow import Flow
 from warpsimd.control.ranges import traced_range
 from warpsimd.control.rewrite import rewritten_code
-from warpsimd.control.source import RUNTIME, NoSource, definition_of
+from warpsimd.control.source import RUNTIME, NoSource, definition_of, received_texts
 from warpsimd.dtypes import F64, FLOATS, I64, U64
 from warpsimd.errors import Where, raised_at, user_frame
 from warpsimd.operands import Operand, Uniform, fault_if, is_run_time, lanewise, wrap
@@ -32,7 +32,7 @@ _PURE = {
 _IMPURE = (open, input)
 _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MOST_REMEMBERED = 4096
-_rewritten: dict[tuple[CodeType, str], CodeType | str] = {}  # or why it is not
+_rewritten: dict[tuple[CodeType, str, tuple[str, ...]], CodeType | str] = {}  # or why it is not
 
 
 def trace(function: Callable[..., Any], captured: Sequence[Any], invoke: Callable[[Any], Any]) -> Any:
@@ -79,7 +79,7 @@ def _is_users(function: FunctionType) -> bool:
 
 def _with_control_flow(function: Any) -> Any:
     original = function.__code__
-    if (code := _rewritten.get(key := (original, original.co_filename))) is None:
+    if (code := _rewritten.get(key := (original, original.co_filename, received_texts(function)))) is None:
         try:
             if original.co_flags & _NOT_PLAIN:
                 raise NoSource("it is a generator: return a list, or write the loop where it is used")

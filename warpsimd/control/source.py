@@ -16,8 +16,11 @@ from types import CodeType, FunctionType
 from typing import NamedTuple
 
 RUNTIME = "__warpsimd__"  # the free variable through which rewritten code reaches its hooks
+RECEIVED = "__warpsimd_sources__"  # the global in which an unpickled function has the texts that came with it
+NO_FILE = "<dynamic-code>"  # what cloudpickle puts in place of a file's name
 
 _NAMING = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+_OPERATORS = ("UNARY_", "IS_OP", "CONTAINS_OP", "CALL_INTRINSIC_1")
 _parsing = threading.RLock()
 
 
@@ -32,6 +35,7 @@ class NoSource(Exception):
 
 
 class Definition(NamedTuple):
+    text: str  # of its whole file
     node: ast.FunctionDef | ast.Lambda
     owner: str  # the class around it, which private names are mangled with
     imports: Sequence[ast.stmt] = ()  # of its module, which change how Python compiles `module.function()`
@@ -61,9 +65,8 @@ def definition_of(function: FunctionType) -> Definition:
     code, has_text = function.__code__, False
     for text in filter(None, _texts(function)):
         has_text = True
-        candidates = _definitions(text).get(code.co_firstlineno, [])
-        if len(matches := [x for x in candidates if _is_source_of(x, code)]) == 1:
-            return matches[0]
+        if definition := _definition_in(text, code, "@pytest_ar" in function.__globals__):
+            return definition
     if has_text and not code.co_filename.startswith("<"):
         raise NoSource("its file no longer matches the code that was imported: reload the module")
     raise NoSource(
@@ -72,13 +75,28 @@ def definition_of(function: FunctionType) -> Definition:
     )
 
 
+def received_texts(function: FunctionType) -> tuple[str, ...]:
+    texts, file = function.__globals__.get(RECEIVED, {}), function.__code__.co_filename
+    return tuple(texts.values()) if file == NO_FILE else (texts.get(file, ""),)
+
+
 def _texts(function: FunctionType) -> Iterator[str]:
     file = function.__code__.co_filename
+    yield from received_texts(function)
+    if file == NO_FILE:
+        file = function.__globals__.get("__file__") or file
     yield "".join(linecache.getlines(file, function.__globals__))
     with suppress(OSError):  # this reads a file afresh, and knows the interactive prompt
         yield "".join(inspect.findsource(function)[0])
     if file == "<string>" and sys.argv[:1] == ["-c"]:
         yield sys.orig_argv[-len(sys.argv)]
+
+
+@lru_cache(maxsize=256)  # a scheduler pickles a function again for each task
+def _definition_in(text: str, code: CodeType, is_from_pytest: bool) -> Definition | None:
+    candidates = _definitions(text).get(code.co_firstlineno, [])
+    matches = [x for x in candidates if _is_source_of(x, code, is_from_pytest)]
+    return matches[0] if len(matches) == 1 else None
 
 
 @lru_cache(maxsize=16)
@@ -92,7 +110,7 @@ def _definitions(text: str) -> dict[int, list[Definition]]:
             imports.extend(ast.Import([ast.alias(name)]) for name in names)
         if isinstance(node, ast.FunctionDef | ast.Lambda):
             first = min(x.lineno for x in [node, *getattr(node, "decorator_list", [])])
-            found.setdefault(first, []).append(Definition(node, owner, imports))
+            found.setdefault(first, []).append(Definition(text, node, owner, imports))
         for child in ast.iter_child_nodes(node):
             is_inside = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
             search(child, node.name if isinstance(node, ast.ClassDef) else owner, is_global and not is_inside)
@@ -102,9 +120,9 @@ def _definitions(text: str) -> dict[int, list[Definition]]:
     return found
 
 
-def _is_source_of(definition: Definition, code: CodeType) -> bool:
+def _is_source_of(definition: Definition, code: CodeType, is_from_pytest: bool) -> bool:
     """pytest rewrites asserts, so they are skipped. A notebook compiles a function apart from the imports."""
-    asserts = [node for node in ast.walk(definition.node) if isinstance(node, ast.Assert)]
+    asserts = [node for node in ast.walk(definition.node) if is_from_pytest and isinstance(node, ast.Assert)]
     skipped = {line for node in asserts for line in range(node.lineno, (node.end_lineno or 0) + 1)}
     expected = set(_landmarks(code, skipped))
     with suppress(SyntaxError):
@@ -126,3 +144,5 @@ def _landmarks(code: CodeType, skipped: set[int]) -> Iterator[Hashable]:
             used = code.co_consts[op.arg or 0] if op.opcode in dis.hasconst else op.argval
             detail = used if isinstance(used, frozenset) else repr(used)
             yield line, column, detail if is_named and "<locals>" not in detail else None
+            if op.opname.startswith(_OPERATORS):
+                yield line, column, op.opname, op.arg

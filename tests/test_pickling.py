@@ -1,0 +1,462 @@
+"""Functions, types, values and errors survive pickling, also into a process that lacks their source."""
+
+import copy
+import functools
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import assert_same_bits, each_dtype
+
+import warpsimd as ws
+from warpsimd import Mask, Simd, decorated, f32, i32, kernels, pickling
+from warpsimd.control import calls
+
+cloudpickle = pytest.importorskip("cloudpickle")
+
+ROOT = Path(__file__).parent.parent
+X = np.int32([[1, 1], [1, 9]])
+FOLDED = np.int32([[1, 1], [-1, -9]])
+SCALE = 2
+
+
+def by_pickle(x):
+    return pickle.loads(pickle.dumps(x))
+
+
+def by_cloudpickle(x):
+    return pickle.loads(cloudpickle.dumps(x))
+
+
+each_way = pytest.mark.parametrize("clone", [by_pickle, by_cloudpickle, copy.deepcopy])
+by_value = pytest.mark.parametrize("clone", [by_cloudpickle, copy.deepcopy])
+
+
+def python(*arguments, given=b""):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    return subprocess.check_output([sys.executable, *map(str, arguments)], input=given, env=environment)
+
+
+def elsewhere(pickled, expression):
+    """The value of an expression of `x` in a new process, or what it raises."""
+    script = f"""
+import pickle, sys, numpy as np, warpsimd as ws
+x, X = pickle.load(sys.stdin.buffer), np.int32({X.tolist()})
+try:
+    result = {expression}
+except ws.Error as error:
+    result = error
+pickle.dump(result, sys.stdout.buffer)
+"""
+    return pickle.loads(python("-c", script, given=pickled))
+
+
+def fold(x, negate=lambda x: -x):
+    return negate(x) if x.reduce_sum() > 5 else x
+
+
+@ws.jit
+def importable_jit(x):
+    return fold(x)
+
+
+@ws.elementwise(fast_math=True)
+def importable_elementwise(x):
+    return x.exp()
+
+
+@ws.kernel
+def importable_kernel(x):
+    fold(Simd[i32, 2].load(x[ws.warp_id()])).store(x[ws.warp_id()])
+
+
+class Scaler:
+    def __init__(self, scale):
+        self.scale, self.apply = scale, ws.jit(self.scaled)
+
+    def scaled(self, x):
+        return fold(x) * self.scale
+
+    @ws.jit
+    def in_a_class(x):
+        return x
+
+
+# Types and values
+
+
+@each_way
+def test_what_has_a_name_stays_the_same_object(clone):
+    types = ws.f32, ws.bf16, Simd, Mask, Simd[f32, 32], Simd[ws.bf16, 3], Mask[8], ws.View, ws.KernelFault
+    functions = importable_jit, importable_elementwise, importable_kernel, Scaler.in_a_class, ws.range
+    for x in *types, *functions, *(getattr(kernels, name) for name in kernels.__all__):
+        assert clone(x) is x
+    assert (clone(ws.Const[int]), clone(ws.Const)) == (ws.Const[int], ws.Const)
+
+
+@pytest.mark.parametrize("pickler", [pickle, cloudpickle])
+def test_a_type_that_the_other_process_has_never_made(pickler):
+    sent = pickler.dumps([Simd[ws.u8, 77], Mask[78], Simd[ws.bf16, 3].iota()])
+    assert elsewhere(sent, "[*x[:2], type(x[2])] == [ws.Simd[ws.u8, 77], ws.Mask[78], ws.Simd[ws.bf16, 3]]")
+
+
+@each_way
+@each_dtype()
+def test_values(clone, dtype):
+    vector = Simd[dtype, 5].iota()
+    for value in vector, vector > 2, vector[3], vector[3] > 2:
+        assert type(clone(value)) is type(value)
+        assert_same_bits(clone(value), value)
+    assert_same_bits(clone(vector) + vector, vector * 2)
+
+
+@each_way
+def test_tensors_and_layers(clone):
+    x, layer = kernels.Tensor(X.astype(np.float32)).T, kernels.Linear(2, 3)
+    expected = layer(x, "relu").array
+    cloned_x, cloned_layer = clone((x, layer))
+    x[0, 0] = layer.weight[0, 0] = 100
+    assert_same_bits(cloned_layer(cloned_x, "relu").array, expected)
+
+
+# Functions
+
+
+@by_value
+@pytest.mark.parametrize("was_called", [False, True])
+def test_closures(backend, clone, was_called):
+    offset = 3
+    rows = ws.jit(lambda x: fold(x) + offset)
+    elements = ws.elementwise(lambda x: x + offset)
+
+    @ws.kernel
+    def in_place(x, width: ws.Const[int]):
+        rows(Simd[i32, width].load(x[ws.warp_id()])).store(x[ws.warp_id()])
+
+    for make in [lambda x: x] * was_called + [clone]:
+        assert_same_bits(make(rows)(X), FOLDED + 3)
+        assert_same_bits(make(elements)(X), X + 3)
+        for launch in make(in_place)[2], make(in_place[2]), make(in_place[1, 2]):
+            launch(x := X.copy(), 2)
+            assert_same_bits(x, FOLDED + 3)
+
+
+@each_way
+def test_importable_functions_under_a_new_decorator(clone):
+    for function in fold, functools.partial(fold), Scaler(1).scaled:
+        assert_same_bits(clone(ws.jit(function))(X), FOLDED)
+    clone(importable_kernel[2])(x := X.copy())
+    assert_same_bits(x, FOLDED)
+
+
+@by_value
+@pytest.mark.parametrize("option", ["fast_math", "checked"])
+def test_options(clone, option):
+    def function(x, n):
+        Simd[f32, 2].load(x[n:]).exp().store(x)
+        x[n] = 0
+
+    def cuda(kernel):
+        return kernel[1].compile(x, 1).cuda
+
+    x, plain, original = np.zeros(4, np.float32), ws.kernel(function), ws.kernel(function, **{option: True})
+    assert cuda(clone(plain)) != cuda(clone(original)) == cuda(original)
+    assert repr(clone(original)) == repr(original)
+    assert clone(ws.kernel(function, dependent=True))._options.dependent
+
+
+@each_way
+def test_an_object_that_holds_its_own_decorated_method(clone):
+    original = Scaler(2)
+    assert_same_bits(original.apply(X), FOLDED * 2)
+    assert_same_bits(clone(original.apply)(X), FOLDED * 2)
+    for scale in 2, 3:
+        cloned = clone(original)
+        cloned.scale = scale
+        assert_same_bits(cloned.apply(X), FOLDED * scale)
+
+
+def test_calling_does_not_change_the_pickle():
+    """Dask names its tasks by it."""
+    function = ws.jit(lambda x: fold(x))
+    before = cloudpickle.dumps(function)
+    function(X)
+    assert cloudpickle.dumps(function) == before
+
+
+def test_plain_pickle_refuses_a_closure_as_it_does_any_other():
+    with pytest.raises((AttributeError, pickle.PicklingError), match=r"local object.*<lambda>"):
+        pickle.dumps(ws.jit(lambda x: x))
+
+
+# Source
+
+SCRIPT = """\
+from __future__ import annotations
+import sys, cloudpickle, warpsimd as ws
+
+ONLY_IN_ANNOTATIONS = ws.i32
+
+def fold(x):
+    if x.reduce_sum() > 5:
+        return -x
+    return x
+
+class Doubler:
+    def __call__(self, x, times):
+        def double(x):
+            return x * 2 if x[1] != 0 else x
+        for _ in range(times):
+            x = double(x)
+        return x
+
+@ws.jit
+def recursive(x, depth: ws.Const):
+    return recursive(x, depth - 1) if depth else fold(x)
+
+@ws.jit
+def function(x, times: ONLY_IN_ANNOTATIONS):
+    assert times < 9, "too many"
+    return Doubler()(recursive(x, 2), times) + times - times
+"""
+SEND = "sys.stdout.buffer.write(cloudpickle.dumps(function));"
+CALL = "x(X, np.int32([1, 2])).tolist()"
+RESULT = [[2, 2], [-4, -36]]
+
+
+def sent_by_a_script(path, text=SCRIPT):
+    path.write_text(text + SEND)
+    return python(path)
+
+
+@pytest.mark.parametrize("afterwards", ["deleted", "edited"])
+def test_the_source_of_a_script_travels(tmp_path, afterwards):
+    sent = sent_by_a_script(path := tmp_path / "script.py")
+    path.unlink() if afterwards == "deleted" else path.write_text(SCRIPT.replace("> 5", "< 5"))
+    assert elsewhere(sent, CALL) == RESULT
+    forwarded = elsewhere(sent, "__import__('cloudpickle').dumps(x)")  # as a scheduler does
+    assert elsewhere(forwarded, CALL) == RESULT
+
+
+def test_a_function_that_is_decorated_only_on_arrival_needs_its_file(tmp_path):
+    sent = sent_by_a_script(tmp_path / "script.py", SCRIPT + "function = lambda x: ws.jit(fold)(x)\n")
+    assert_same_bits(pickle.loads(sent)(X), FOLDED)
+
+
+def test_a_helper_that_is_held_by_the_owner_of_a_method(tmp_path):
+    """The function arrives before its owner is whole."""
+    owner = """
+class Owner:
+    def __init__(self):
+        self.function, self.helper = ws.jit(self.method), fold
+    def method(self, x):
+        return self.helper(x)
+function = Owner()
+"""
+    bare = sent_by_a_script(path := tmp_path / "script.py", SCRIPT + "function = fold\n")
+    sent = sent_by_a_script(path, SCRIPT + owner)
+    path.unlink()
+    calls._rewritten.clear()
+    with pytest.raises(ws.CompileError, match="source cannot be found"):  # which must not be held against it
+        ws.jit(pickle.loads(bare))(X)
+    assert_same_bits(pickle.loads(sent).function(X), FOLDED)
+
+
+def test_the_source_of_python_dash_c_travels():
+    assert elsewhere(python("-c", SCRIPT + SEND), CALL) == RESULT
+
+
+def test_the_source_of_each_notebook_cell_travels(monkeypatch, tmp_path):
+    pytest.importorskip("IPython")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    cells = [*SCRIPT.split("\n\n"), SEND]
+    script = (
+        "from IPython import InteractiveShell\n"
+        f"for cell in {cells}: InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()"
+    )
+    assert elsewhere(python("-c", script), CALL) == RESULT
+
+
+@pytest.fixture
+def module(monkeypatch, tmp_path):
+    """Gives a way to write a module, which other processes cannot import, and to load or reload it."""
+
+    def load(text):
+        (tmp_path / "shipped.py").write_text(text)
+        importlib.invalidate_caches()
+        known = sys.modules.get("shipped")
+        return importlib.reload(known) if known else importlib.import_module("shipped")
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield load
+    del sys.modules["shipped"]
+
+
+def test_a_module_that_is_registered_to_go_by_value(module, tmp_path):
+    shipped = module(SCRIPT)
+    function = ws.jit(lambda x, times: shipped.function(x, times))
+    assert b"def fold" not in cloudpickle.dumps(ws.jit(shipped.function))
+    cloudpickle.register_pickle_by_value(shipped)
+    try:
+        del shipped.sys, shipped.cloudpickle
+        sent = [cloudpickle.dumps(x) for x in (shipped.function, function)]
+    finally:
+        cloudpickle.unregister_pickle_by_value(shipped)
+    (tmp_path / "shipped.py").unlink()
+    assert elsewhere(sent[0], CALL) == RESULT
+    assert elsewhere(sent[1], "x(X, ws.i32(1)).tolist()") == (FOLDED * 2).tolist()
+
+
+def test_two_versions_of_a_script_side_by_side(tmp_path):
+    path = tmp_path / "script.py"
+    sent = [sent_by_a_script(path, text) for text in (SCRIPT, SCRIPT.replace("-x", "~x"))]
+    path.unlink()
+    old, new = map(pickle.loads, sent)
+    assert (old(X, 0).tolist(), new(X, 0).tolist()) == (FOLDED.tolist(), [[1, 1], [-2, -10]])
+
+
+POOL = """
+import multiprocessing, numpy as np, pickle
+if __name__ == "__main__":
+    copy = pickle.loads(pickle.dumps(function))
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print([pool.apply(f, (np.int32([1, 9]), np.int32([2]))).tolist() for f in (function, copy)])
+"""
+
+
+def test_plain_pickle_finds_a_function_of_a_script_as_multiprocessing_needs(tmp_path):
+    (path := tmp_path / "script.py").write_text(SCRIPT + POOL)
+    assert python(path).decode().strip() == str([[[-4, -36]]] * 2)
+
+
+# Errors
+
+
+@each_way
+def test_errors_keep_what_they_say(clone):
+    @ws.kernel
+    def racing(x):
+        x[0] = ws.warp_id()
+
+    with pytest.raises(ws.KernelFault) as race, ws.sanitize():
+        racing[2, 2](np.zeros(1, np.int64))
+    with pytest.raises(ws.CompileError) as mistake:
+        ws.jit(lambda x: x + 0.5)(X)
+    for error in race.value, mistake.value:
+        assert (type(cloned := clone(error)), str(cloned)) == (type(error), str(error))
+        assert vars(cloned) == vars(error)
+    assert race.value.other and race.value.warp_id is not None
+
+
+def test_a_fault_arrives_with_its_line_though_no_process_has_the_file(tmp_path):
+    sent = sent_by_a_script(path := tmp_path / "script.py")
+    path.unlink()
+    assert str(elsewhere(sent, "x(X, np.int32([1, 9]))")).splitlines() == [
+        f"{path}:25: assertion failed: too many",
+        '    assert times < 9, "too many"',
+        "In row [1] of (2,).",
+    ]
+
+
+# Copies share their traces
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    flows, flow = [], calls.Flow
+    monkeypatch.setattr(calls, "Flow", lambda *args: flows.append(None) or flow(*args))
+    monkeypatch.setattr(decorated, "_traces_of_copies", {})
+    return flows
+
+
+def test_equal_copies_are_traced_once(traces, tmp_path):
+    of_script = sent_by_a_script(tmp_path / "script.py")
+    for _ in range(5):
+        assert_same_bits(pickle.loads(of_script)(X, 1), FOLDED * 2)
+        assert_same_bits(by_pickle(ws.jit(fold))(X), FOLDED)
+        assert_same_bits(by_pickle(Scaler(3)).apply(X), FOLDED * 3)
+    assert len(traces) == 3
+
+
+def test_copies_that_capture_different_things_differ(traces):
+    table, offset = [2], 0
+    function = ws.jit(lambda x: x * table[0] + offset)
+    for table[0], offset in (2, 0), (2, 1), (3, 1), (2, 0):
+        assert_same_bits(by_cloudpickle(function)(X), X * table[0] + offset)
+    assert len(traces) == 3
+
+
+def test_rebinding_in_one_copy_leaves_the_others_alone():
+    def set_scale(new):
+        global SCALE
+        SCALE = new
+
+    sent = cloudpickle.dumps((ws.jit(lambda x: x * SCALE), set_scale))
+    (first, set_first), (second, set_second), (third, _) = (pickle.loads(sent) for _ in range(3))
+    assert_same_bits(first(X), X * 2)
+    assert_same_bits(second(X), X * 2)
+    set_first(3)
+    set_second(4)
+    assert [f(X)[0, 0] for f in (first, second, third)] == [3, 4, 2]
+
+
+def test_a_module_that_changes_between_two_copies(module):
+    shipped = module("SCALE = 2\ndef helper(x): return x * SCALE")
+    helper = shipped.helper
+    sent = cloudpickle.dumps(ws.jit(lambda x: helper(x)))
+    assert_same_bits(pickle.loads(sent)(X), X * 2)
+    shipped.SCALE = 3
+    assert_same_bits(pickle.loads(sent)(X), X * 3)
+    module("def helper(x): return x + SCALE")
+    assert_same_bits(pickle.loads(sent)(X), X + 3)
+
+
+@pytest.mark.parametrize("extra", [threading.Lock(), bytes(pickling.LARGEST_RECOGNISED)], ids=type)
+def test_a_copy_that_cannot_be_compared_cheaply_is_traced_alone(traces, extra):
+    for _ in range(2):
+        scaler = by_pickle(Scaler(2))
+        scaler.extra = extra
+        assert_same_bits(scaler.apply(X), FOLDED * 2)
+    assert (len(traces), decorated._traces_of_copies) == (2, {})
+
+
+def test_shared_traces_are_bounded(traces, monkeypatch):
+    monkeypatch.setattr(decorated, "MAX_REMEMBERED", 3)
+    for scale in range(6):
+        assert_same_bits(by_pickle(Scaler(scale)).apply(X), FOLDED * scale)
+    assert len(decorated._traces_of_copies) == 3
+
+
+# Dask
+
+
+def test_a_local_cluster(tmp_path):
+    distributed, da = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
+    function = pickle.loads(sent_by_a_script(path := tmp_path / "script.py"))
+    path.unlink()
+
+    def count_traces():
+        flow, calls.traced = calls.Flow, []
+        calls.Flow = lambda *args: calls.traced.append(None) or flow(*args)
+
+    blocks = da.from_array(np.tile(X, (100, 1)), chunks=(2, 2))
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        client.run(count_traces)
+        result = blocks.map_blocks(function, 2, meta=X[:0]).compute()
+        assert_same_bits(result, np.tile(FOLDED * 4, (100, 1)))
+        assert 1 <= sum(client.run(lambda: len(calls.traced)).values()) <= 2
+        with pytest.raises(
+            ws.KernelFault, match=r'script.py:25: .*\n    assert times < 9, "too many"\nIn row'
+        ):
+            blocks.map_blocks(function, 9, meta=X[:0]).compute()

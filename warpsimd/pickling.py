@@ -1,0 +1,110 @@
+"""What a decorated function needs in another process: its source, and a way to recognise its copies.
+
+cloudpickle sends a function of a script, a notebook or a closure by value, as bytecode with new globals and
+no file name. Control flow is traced from source, so the name and the text go along. The text is kept in those
+globals, since two versions of one script may be alive in a worker.
+"""
+
+import hashlib
+import linecache
+import marshal
+import pickle
+import sys
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from functools import reduce
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from warpsimd.captures import Search, Wrapper, namespace
+from warpsimd.control.source import NO_FILE, RECEIVED, NoSource, definition_of
+
+# In bytes of pickle. A shared trace keeps its first copy alive, with all that it captures.
+LARGEST_RECOGNISED = 2**20
+
+
+def is_found_by_name(x: Any) -> bool:
+    with suppress(AttributeError, KeyError):
+        return reduce(getattr, x.__qualname__.split("."), sys.modules[x.__module__]) is x
+    return False
+
+
+def goes_by_name(x: Any) -> bool:
+    """Whether even cloudpickle leaves it to the other process to import."""
+    if issubclass(type(x), ModuleType):
+        module = namespace(x).get("__name__", "")
+        if sys.modules.get(module) is not x:
+            return False
+    elif issubclass(type(x), FunctionType | type | Wrapper) and is_found_by_name(x):
+        module = x.__module__
+    else:
+        return False
+    cloudpickle = sys.modules.get("cloudpickle")
+    by_value = ["__main__", *(cloudpickle.list_registry_pickle_by_value() if cloudpickle else ())]
+    return not any(f"{module}.".startswith(f"{package}.") for package in by_value)
+
+
+class _SearchByValue(Search):
+    def _referents(self, x: Any) -> Iterator[Any]:
+        return iter(()) if goes_by_name(x) else super()._referents(x)
+
+
+class _ReceivedLines(list[str]):
+    """These may give way to a later version of their file, unlike the lines that this process has read."""
+
+
+class Sources(NamedTuple):
+    """Of a function and the helpers that go by value with it."""
+
+    files: dict[bytes, str]  # by the digest of their code
+    texts: dict[str, str]  # by file
+
+    @classmethod
+    def of(cls, function: Any) -> "Sources":
+        sources = cls({}, {})
+        for reached in _SearchByValue([function]).functions:
+            sources.files[_digest(reached.__code__)] = file = reached.__code__.co_filename
+            with suppress(NoSource):  # which matters only if it has run-time control flow
+                sources.texts[file] = definition_of(reached).text
+        return sources
+
+    def give_to(self, function: Any) -> None:
+        for reached in _SearchByValue([function]).functions:
+            if not _is_of_a_module(reached):
+                reached.__globals__.setdefault(RECEIVED, {}).update(self.texts)
+                if (code := reached.__code__).co_filename == NO_FILE:
+                    reached.__code__ = _in_file(code, self.files.get(_digest(code), NO_FILE))
+        for file, text in self.texts.items():  # so that errors and tracebacks can quote it
+            known = linecache.getlines(file)
+            if file not in ("<string>", NO_FILE) and (not known or type(known) is _ReceivedLines):
+                lines = _ReceivedLines(f"{line}\n" for line in text.split("\n"))
+                linecache.cache[file] = len(text), None, lines, file
+
+
+def _in_file(code: CodeType, file: str) -> CodeType:
+    constants = tuple(_in_file(x, file) if isinstance(x, CodeType) else x for x in code.co_consts)
+    return code.replace(co_filename=file, co_consts=constants)
+
+
+def _digest(code: CodeType) -> bytes:
+    """Later formats of `marshal` depend on which strings happen to be shared."""
+    return hashlib.sha256(marshal.dumps(_in_file(code, ""), 2)).digest()
+
+
+def _is_of_a_module(function: FunctionType) -> bool:
+    scope = function.__globals__
+    return getattr(sys.modules.get(scope.get("__name__", "")), "__dict__", None) is scope
+
+
+def likeness(decorated: Wrapper) -> Hashable:
+    """Equal for copies that hold the same code and data right now. None if that is too hard to tell."""
+    with suppress(Exception):  # it has been given something that cannot be pickled
+        if len(pickled := sys.modules.get("cloudpickle", pickle).dumps(decorated)) <= LARGEST_RECOGNISED:
+            # A pickle only names these, and reloading a module gives the names new meanings.
+            named = frozenset(
+                x
+                for x in Search([decorated]).objects.values()
+                if issubclass(type(x), type | ModuleType) or (type(x) is FunctionType and _is_of_a_module(x))
+            )
+            return hashlib.sha256(pickled).digest(), named
+    return None
