@@ -1,0 +1,128 @@
+"""Every kernel of the library compiles for each generation of card, as that card would choose it."""
+
+import ast
+import importlib
+import inspect
+import pkgutil
+
+import numpy as np
+import pytest
+from tensor_support import BF16, F16, F32, F64
+
+from warpsimd import kernels
+from warpsimd.codegen.nvrtc import has_nvrtc
+from warpsimd.decorated import Decorated
+from warpsimd.experimental import Card, cards
+from warpsimd.ir import require_shared_fits
+from warpsimd.kernels import matmul_hopper
+from warpsimd.program import Program
+
+# A T4, an A100, an H100 and an RTX 5090.
+CARDS = [Card(75, 40, 64 << 10), Card(80, 108, 163 << 10), Card(90, 132, 227 << 10), Card(120, 170, 99 << 10)]
+MODULES = [
+    importlib.import_module(x.name) for x in pkgutil.walk_packages(kernels.__path__, "warpsimd.kernels.")
+]
+KERNELS = {x for module in MODULES for x in vars(module).values() if isinstance(x, Decorated)}
+
+OF_ONE = ["exp", "gelu", "log", "negative", "relu", "sigmoid", "sqrt", "tanh"]
+OF_TWO = ["add", "divide", "gelu_backward", "maximum", "minimum", "multiply", "subtract"]
+COMPARISONS = ["equal", "greater", "greater_equal", "less", "less_equal", "not_equal"]
+ALONG_ROWS = ["argmax", "argmin", "log_softmax", "max", "mean", "min", "rms_norm"]
+
+
+def zeros(dtype, *shape):
+    return np.zeros(shape, dtype)
+
+
+def pointwise(call):
+    x, mask = zeros(BF16, 1000), zeros(bool, 1000)
+    for name in OF_ONE:
+        call(name, x)
+    for name in OF_TWO + COMPARISONS:
+        call(name, x, x)
+    call("where", mask, x, x)
+    call("masked_fill", x, mask, 1)
+    for source, target in (F32, F16), (F64, BF16), (BF16, np.int64):
+        call("astype", zeros(source, 1000), target)
+    call("Tensor", x)[:] = 1
+
+
+def rows(call):
+    for name in ALONG_ROWS:
+        call(name, zeros(F16, 8, 256), *[-1] * (name != "rms_norm"))
+    # f64 takes the most shared memory.
+    for dtype, width in (F64, 31), (F32, 63), (BF16, 4096), (F32, 100_000):
+        x = zeros(dtype, 64, width)
+        for name in "softmax", "sum", "cumsum":
+            call(name, x, -1)
+    call("layer_norm", x, x[0], x[0])
+    call("sum", zeros(F64, 4096, 128), 0)
+    call("argmax", zeros(F64, 4096, 128), 0)
+    call("sort", zeros(F32, 2, 1000))
+    call("argsort", zeros(BF16, 2, 32))
+    call("topk", zeros(F32, 2, 256), 8)
+
+
+def movement(call):
+    x = zeros(F64, 512, 512)
+    call("contiguous", x.T)
+    call("contiguous", zeros(F64, 2, 4096).T)  # its tile has the most padding
+    call("contiguous", x[::2])
+    call("take", x, zeros(np.int32, 10), 0)
+
+
+def counting(call):
+    values = np.arange(100, dtype=np.int32)
+    call("compress", values % 2 == 0, values.astype(F64))
+    for bins in 8192, 8193:
+        call("bincount", values, minlength=bins)
+    call("bincount", values, zeros(F32, 100))
+
+
+def products(call):
+    """The size decides the tile, so these go through many. Only a new choice is compiled."""
+    for dtype in BF16, F32, F64:
+        for size in range(128, 8193, 128):
+            call("matmul", zeros(dtype, size, 128), zeros(dtype, 128, size))
+    call("matmul", zeros(F16, 72, 72).T, zeros(F16, 72, 72).T)
+    call("matmul", zeros(F16, 67, 67), zeros(F16, 67, 67))  # misaligned, so there is no TMA
+    call("matmul", zeros(F32, 7, 8, 8), zeros(F32, 7, 8, 8))
+    call("matmul", zeros(F16, 64, 1024), zeros(F16, 1024))
+    call("matmul", zeros(F32, 1024), zeros(F32, 1024, 32768))
+    call("matmul", zeros(F32, 1, 2**15), zeros(F32, 2**15, 1))
+    call("linear", zeros(BF16, 64, 64), zeros(BF16, 64, 64), zeros(BF16, 64), "gelu")
+    call("Linear", 8, 8)(zeros(F32, 8, 8))
+
+
+@pytest.mark.skipif(not has_nvrtc(), reason="needs NVRTC")
+@pytest.mark.parametrize("card", CARDS, ids=lambda card: f"sm_{card.capability}")
+def test_every_kernel_compiles_and_fits(card, monkeypatch):
+    called, compiled, run = set(), set(), Program.run
+
+    def call(name, *args, **kwargs):
+        called.add(name)
+        return getattr(kernels, name)(*args, **kwargs)
+
+    def compile_for_card(program, target, blocks, arguments):
+        lowered = program._lowered(arguments, card.capability)
+        require_shared_fits(lowered.lowered.function.shared, card.shared_bytes)
+        assert lowered.binary(f"sm_{card.capability}").cubin.startswith(b"\x7fELF")
+        compiled.add(program.function.where)
+        if calls is counting:  # the host reads their results
+            run(program, target, blocks, arguments)
+
+    monkeypatch.setattr(cards, "H100", card)
+    monkeypatch.setattr(Program, "run", compile_for_card)
+    for calls in pointwise, rows, movement, counting, products:
+        calls(call)
+
+    assert called == set(kernels.__all__)
+    missed = {kernel for kernel in KERNELS if kernel._where not in compiled}
+    assert missed == (set() if card.capability == 90 else {matmul_hopper.multiply})
+
+
+def test_no_kernel_hides_in_a_function_or_a_class():
+    """There the test above would not know of it."""
+    nodes = [node for module in MODULES for node in ast.walk(ast.parse(inspect.getsource(module)))]
+    names = [getattr(node, "attr", None) or getattr(node, "id", None) for node in nodes]
+    assert sum(name in ("kernel", "jit", "elementwise") for name in names) == len(KERNELS)
