@@ -1,8 +1,8 @@
 """Sets up .venv with all that is needed, then runs the main example or the tests. It needs only Python."""
 
 import argparse
-import ctypes
 import os
+import runpy
 import subprocess
 import sys
 import venv
@@ -11,25 +11,29 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-COMMANDS = {
-    "example": ["examples/relu_dot.py"],
-    "test": ["-m", "pytest", "-q", "-n", "auto", "--compile-for", "sm_80,sm_90"],
-}
+PYTEST = ["-m", "pytest", "-q", "-n", "auto", "--compile-for", "sm_80,sm_90"]
+COMMANDS = {"example": ["examples/relu_dot.py"], "test": PYTEST, "test-all": PYTEST}
 
 
-def gpu_extra() -> str | None:
-    """The extra that matches this machine's NVIDIA driver, if it has a GPU."""
-    try:
-        driver, version = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1"), ctypes.c_int()
-    except OSError:
-        return None
-    if driver.cuInit(0) or driver.cuDriverGetVersion(ctypes.byref(version)) or version.value < 12000:
-        return None
-    return "cuda13" if version.value >= 13000 else "cuda12"
+def gpu_extras() -> list[str]:
+    """The extra that matches this machine's NVIDIA driver and cards, if it has a GPU."""
+    module = runpy.run_path(str(ROOT / "warpsimd/driver.py"))  # importing the package would need NumPy
+    driver = module["find_driver"]()
+    is_usable = driver and driver.gpus and driver.cuda[0] >= module["OLDEST_CUDA"]
+    return [f"cuda{driver.fitting_cuda()}"] if is_usable else []
+
+
+def extras_for(command: str) -> list[str]:
+    gpu = gpu_extras()
+    return {
+        "example": gpu,
+        "test": [*(gpu or ["nvrtc"]), "dev"],
+        "test-all": [*(gpu or ["nvrtc", "cuda13"]), "dev", "frameworks"],  # some tests use CuPy with no GPU
+    }[command]
 
 
 def install(command: str) -> None:
-    extras = [gpu_extra() or "nvrtc", "dev"] if command == "test" else list(filter(None, [gpu_extra()]))
+    extras = extras_for(command)
     stamp, wanted = VENV / f"installed-for-{command}", f"{extras}\n{(ROOT / 'pyproject.toml').read_text()}"
     if stamp.exists() and stamp.read_text() == wanted:
         return
@@ -42,7 +46,7 @@ def install(command: str) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("command", choices=COMMANDS)
+    parser.add_argument("command", choices=COMMANDS, help="test-all also installs torch, JAX and CuPy")
     parser.add_argument("more", nargs=argparse.REMAINDER, help="passed on to pytest")
     arguments = parser.parse_args()
     install(arguments.command)
