@@ -177,6 +177,7 @@ def test_an_nvrtc_that_will_not_do(cuda, capability, nvrtc, expected, package):
     (problem,) = remedies.problems(driver, CuPy({"cupy": "14.1"}, 14, driver.fitting_cuda()), nvrtc)
     assert expected in problem
     assert package in named_packages([problem])
+    assert ("uninstall -y nvidia-cuda-nvrtc &&" in problem) == (nvrtc == NVRTC_13 and "cu12" in package)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """What keeps the "cuda" backend from working, and the command that mends each thing."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from warpsimd.backends import BACKENDS
@@ -45,8 +45,9 @@ def dotted(version: tuple[int, int]) -> str:
     return ".".join(map(str, version))
 
 
-def _install(packages: list[str], *options: str) -> str:
-    return " ".join(["python -m pip install", *options, *(f'"{package}"' for package in packages)])
+def _install(packages: list[str], *options: str, instead_of: Collection[str] = ()) -> str:
+    removal = f"python -m pip uninstall -y {' '.join(instead_of)} && " if instead_of else ""
+    return removal + " ".join(["python -m pip install", *options, *(f'"{x}"' for x in packages)])
 
 
 def _of_driver(driver: Driver | None) -> Iterator[str]:
@@ -64,9 +65,7 @@ def _of_driver(driver: Driver | None) -> Iterator[str]:
 
 def _of_cupy(driver: Driver, cupy: CuPy) -> Iterator[str]:
     cuda = driver.fitting_cuda()
-    command = _install(CUPY_PACKAGES[cuda])
-    if cupy.packages:  # they all own the same files, so none can stay
-        command = f"python -m pip uninstall -y {' '.join(cupy.packages)} && {command}"
+    command = _install(CUPY_PACKAGES[cuda], instead_of=cupy.packages)  # they all own the same files
     can_reach_a_gpu = driver.gpus and driver.cuda and driver.cuda[0] >= OLDEST_CUDA
 
     if len(cupy.packages) > 1:
@@ -86,7 +85,9 @@ def _of_cupy(driver: Driver, cupy: CuPy) -> Iterator[str]:
 def _of_nvrtc(driver: Driver, cupy: CuPy, nvrtc: Nvrtc | None) -> Iterator[str]:
     cuda = driver.fitting_cuda()
     stays_at_12 = cupy.cuda == 12 and cupy.release >= OLDEST_CUPY and len(cupy.packages) <= 1
-    command = _install(NVRTC_PACKAGES[12 if stays_at_12 else cuda])  # CuPy's own kernels need its version
+    wanted = 12 if stays_at_12 else cuda  # CuPy's own kernels need the NVRTC that it was built for
+    hides_it = nvrtc and nvrtc.version[0] > wanted  # of two, cuda-bindings loads the newer
+    command = _install(NVRTC_PACKAGES[wanted], instead_of=["nvidia-cuda-nvrtc"] if hides_it else [])
     if nvrtc is None:
         yield f'NVRTC is missing, and the "cuda" backend and .compile() need it: {command}'
         return
