@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -180,6 +181,30 @@ def test_an_object_that_holds_its_own_decorated_method(clone):
         cloned = clone(original)
         cloned.scale = scale
         assert_same_bits(cloned.apply(X), FOLDED * scale)
+
+
+@ws.graph
+@ws.autotune({"scale": [2, 3]})
+def importable_chain(x, scale):
+    return kernels.multiply(ws.jit(fold)(x), scale)
+
+
+@each_way
+def test_a_graph_that_has_a_name(clone):
+    assert clone(importable_chain) is importable_chain
+
+
+@by_value
+def test_graphs_and_tuned_functions(clone, backend):
+    @ws.autotune({"width": [2]})
+    @ws.kernel
+    def fold_rows(x, width: ws.Const):
+        fold(Simd[i32, width].load(x[ws.warp_id()])).store(x[ws.warp_id()])
+
+    for function in clone(fold_rows)[2], clone(fold_rows[2]), clone(ws.graph(fold_rows[2])):
+        with warnings.catch_warnings(action="ignore"):  # a graph cannot hold the copies of a host array
+            function(x := X.copy())
+        assert_same_bits(x, FOLDED)
 
 
 def test_calling_does_not_change_the_pickle():

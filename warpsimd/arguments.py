@@ -94,20 +94,16 @@ class Signature:
         self.is_plain = all(parameter.kind == parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
         self.names = [parameter.name for parameter in parameters]
         self.declared = {parameter.name: declared_by(parameter, function) for parameter in parameters}
-        self._run_time: dict[Hashable, RunTime] = {}
 
-    def run_time(self, *form: Any) -> RunTime:
+    def run_time(self, count: int, *keywords: str) -> RunTime:
         """For a call with this many positional arguments, and then these keywords."""
-        if form not in self._run_time:
-            count, *keywords = form
-            places = [_Place(place) for place in range(count + len(keywords))]
-            bound = self._bind_in_full((*places[:count],), dict(zip(keywords, places[count:], strict=True)))
-            self._run_time[form] = {
-                int(value): (name, declared)
-                for name, value, declared in zip(*bound[:3], strict=True)
-                if isinstance(value, _Place) and not declared.is_const
-            }
-        return self._run_time[form]
+        places = [_Place(place) for place in range(count + len(keywords))]
+        bound = self._bind_in_full((*places[:count],), dict(zip(keywords, places[count:], strict=True)))
+        return {
+            int(value): (name, declared)
+            for name, value, declared in zip(*bound[:3], strict=True)
+            if isinstance(value, _Place) and not declared.is_const
+        }
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         if self.is_plain and not kwargs and len(args) == len(self.names):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar, overload
 
-from warpsimd.arguments import Call, Signature
+from warpsimd.arguments import Call, RunTime, Signature
 from warpsimd.captures import Captures, Wrapper, watched
 from warpsimd.errors import Where, user_frame
 from warpsimd.pickling import Sources, goes_by_name, is_found_by_name, likeness
@@ -49,6 +49,10 @@ class Decorated(Wrapper):
     @functools.cached_property
     def _signature(self) -> Signature:
         return Signature(self._function, self._name)
+
+    @functools.cached_property
+    def _run_time(self) -> Callable[..., RunTime]:
+        return functools.cache(self._signature.run_time)
 
     def _traced(self, call: Call, key: Hashable, trace: Callable[[], _Traced]) -> tuple[_Traced, Captures]:
         """The result of `trace`, kept until a variable that the function refers to is rebound."""

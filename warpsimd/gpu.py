@@ -215,8 +215,9 @@ class PackedLaunch:
         blocks: tuple[int, ...],
         parameters: Sequence[bytes],
         changing: Mapping[int, str],
+        pick: Callable[[Any], Sequence[Any]] = tuple,
     ) -> None:
-        """`changing` has the place and the `struct` format of each parameter that a run gives anew."""
+        """`changing` has the place and the `struct` format of each parameter that `pick` finds anew."""
         order = [*changing, *(place for place in range(len(parameters)) if place not in changing)]
         gaps = [-len(x) % 16 for x in parameters]
         padded = [parameters[place] + bytes(gaps[place]) for place in order]
@@ -228,9 +229,10 @@ class PackedLaunch:
         self._address = ctypes.addressof(self._pointers)
         self._pack = struct.Struct("=" + "".join(f"{x}{gaps[i]}x" for i, x in changing.items())).pack_into
         self._kernel, self._launch, self._lock = kernel, kernel.launcher(blocks), threading.Lock()
+        self._pick = pick
 
-    def run(self, stream: int, changes: Sequence[Any] = ()) -> None:
+    def run(self, stream: int, values: Any = (), given: Any = None) -> None:
         """On the current device."""
         with self._lock:
-            self._pack(self._buffer, 0, *changes)
+            self._pack(self._buffer, 0, *self._pick(values))
             self._launch(stream, self._address, 0)

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, overload
 
 from warpsimd import gpu, recording, torch_tensors
 from warpsimd.arrays import Array, is_array
-from warpsimd.captures import Captures
+from warpsimd.captures import Captures, Wrapper
 from warpsimd.decorated import MANY_RETRACES, remember
 from warpsimd.exchange import as_array
 from warpsimd.fingerprints import fingerprint
+from warpsimd.pickling import goes_by_name
 from warpsimd.recording import GpuLaunch, Recording
 
 
@@ -39,7 +40,9 @@ class _Captured(NamedTuple):
     kept_alive: Any
 
 
-class Graph:
+class Graph(Wrapper):
+    __qualname__: str
+
     def __init__(self, function: Callable[..., Any], dependent: bool) -> None:
         if not callable(function):
             raise TypeError(f"expected a function to capture, not {type(function).__name__}")
@@ -60,6 +63,9 @@ class Graph:
         if isinstance(known, _Run) or recording.current():  # then it is part of another graph
             return self._function(*args, **kwargs)
         return self._run_plainly(args, kwargs)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.__qualname__ if goes_by_name(self) else (Graph, (self._function, self._dependent))
 
     def _run_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """This compiles and loads every kernel, which a capture is no place for."""

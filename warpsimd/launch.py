@@ -83,9 +83,9 @@ class Launch:
         self._warps_per_block = warps_per_block
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        replays, signature = self._kernel._replays, self._kernel._signature
-        grid, run_time = (self._blocks, self._warps_per_block), signature.run_time(len(args), *kwargs)
-        replayed(replays, grid, signature.names, run_time, self._run, args, kwargs)
+        kernel, grid = self._kernel, (self._blocks, self._warps_per_block)
+        run_time = kernel._run_time(len(args), *kwargs)
+        replayed(kernel._replays, grid, kernel._signature.names, run_time, self._run, args, kwargs)
 
     def _run(self, /, *args: Any, **kwargs: Any) -> None:
         call = self._bind(args, kwargs)

@@ -47,7 +47,7 @@ class Mapped(Decorated):
             return callee(self._function)(*args, **kwargs)
         if current():
             raise CompileError(f"inside a kernel, {self._name}() returns values and takes no out=")
-        run_time = self._signature.run_time(len(args), *kwargs)
+        run_time = self._run_time(len(args), *kwargs)
         if out is not None:
             kwargs["out"] = out
         return replayed(self._replays, None, self._signature.names, run_time, self._run, args, kwargs)

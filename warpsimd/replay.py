@@ -23,9 +23,10 @@ from warpsimd.fingerprints import NUMBER_TYPES, fingerprint
 from warpsimd.recording import GpuLaunch, Recording
 from warpsimd.tensor_maps import TensorMap
 
-# A call's places are its arguments, then the arrays that it allocates. `given` holds the object at each
-# place, and `values` its address, or the number itself. A step takes both, and a stream.
-Step = Callable[[list[Any], list[Any], int], None]
+# A call's places are its arguments, then the arrays that it allocates. `values` holds the address or the
+# number at each place, and `given` the object. A step takes a stream, and both.
+Step = Callable[[int, list[Any], list[Any]], None]
+Convert = Callable[[Any], Any] | None  # makes a parameter of a value, unless it is one already
 
 _SEEN, _NEVER = False, ()  # in place of a replay
 
@@ -89,7 +90,7 @@ class Replay:
         stream = self.stream(self.device)
         if is_ready or (self.current_context() == self.context and not self.is_mixed):
             for step in self.steps:
-                step(given, values, stream)
+                step(stream, values, given)
             return self.result(given)
         with gpu.using(self.device), ExitStack() as stack:
             if self.is_mixed:
@@ -105,7 +106,7 @@ class _Allocation:
     def lay_out(self, like: Array) -> None:
         self.make = torch_tensors.allocator(like) if self.uses_torch else like.allocator()
 
-    def __call__(self, given: list[Any], values: list[Any], stream: int) -> None:
+    def __call__(self, stream: int, values: list[Any], given: list[Any]) -> None:
         given.append(array := self.make())
         values.append(array.data_ptr() if self.uses_torch else array.data.ptr)
         if self.zeroed:
@@ -160,7 +161,7 @@ class _Recorder(Recording):
 
     def _freed(self, place: int) -> None:
         del self.allocations[place]
-        self.steps.append(lambda given, values, stream: given.__setitem__(place, None))
+        self.steps.append(lambda stream, values, given: given.__setitem__(place, None))
 
     def _locate(self, array: Array) -> tuple[int, int]:
         """Its place, and its offset from the address there."""
@@ -185,24 +186,27 @@ class _Recorder(Recording):
         super().launched(launch)
         self.context = gpu.cupy().cuda.driver.ctxGetCurrent()
         formats: dict[int, str] = {}
-        sources: list[tuple[int, Callable[[Any], Any]]] = []
+        sources: list[tuple[int, Convert]] = []
+        convert: Convert
         for slot, x in enumerate(launch.parameters):
-            array = x.array if isinstance(x, TensorMap) else x
+            array, as_bytes = x.array if isinstance(x, TensorMap) else x, f"{len(launch.encoded[slot])}s"
             if isinstance(array, Array) and 0 not in array.shape:  # an empty one is never reached
                 place, offset = self._locate(array)
-                sources.append((place, offset.__add__ if x is array else partial(_map, x.encoder(), offset)))
+                if x is array:
+                    formats[slot], convert = "Q", offset.__add__ if offset else None
+                else:
+                    formats[slot], convert = as_bytes, partial(_map, x.encoder(), offset)
             elif isinstance(x, ScalarArgument) and x.name in self.named:
                 place, declared = self.named[x.name]
                 if (kind := type(self.given[place])) not in NUMBER_TYPES:  # then its value is in the key
                     continue
-                sources.append((place, _encoder(x.name, declared, kind)))
+                convert = _encoder(x.name, declared, kind)
+                formats[slot] = as_bytes if convert else "d"
             else:
                 continue
-            formats[slot] = "Q" if isinstance(x, Array) else f"{len(launch.encoded[slot])}s"
-        run = gpu.PackedLaunch(launch.kernel, launch.blocks, launch.encoded, formats).run
-        self.steps.append(
-            lambda given, values, stream: run(stream, [convert(values[place]) for place, convert in sources])
-        )
+            sources.append((place, convert))
+        packed = gpu.PackedLaunch(launch.kernel, launch.blocks, launch.encoded, formats, _picker(sources))
+        self.steps.append(packed.run)
 
     def _recipe(self, result: Any) -> Callable[[list[Any]], Any]:
         """How to pick a result like this one out of the places."""
@@ -232,11 +236,17 @@ class _Recorder(Recording):
         return None
 
 
+def _picker(sources: list[tuple[int, Convert]]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(sources) > 1 and not any(convert for _, convert in sources):
+        return itemgetter(*(place for place, _ in sources))  # the usual case, which then runs no Python
+    return lambda values: [convert(values[place]) if convert else values[place] for place, convert in sources]
+
+
 def _map(encode: Callable[[int], bytes], offset: int, address: int) -> bytes:
     return encode(address + offset)
 
 
-def _encoder(name: str, declared: Declared, kind: type) -> Callable[[Any], bytes]:
+def _encoder(name: str, declared: Declared, kind: type) -> Convert:
     def checked(value: Any) -> bytes:
         scalar = classify(name, value, declared)
         assert isinstance(scalar, ScalarArgument)
@@ -245,6 +255,6 @@ def _encoder(name: str, declared: Declared, kind: type) -> Callable[[Any], bytes
     if declared.type or kind not in (int, float):
         return checked
     if kind is float:
-        return struct.Struct("d").pack
+        return None
     pack = struct.Struct("q").pack
     return lambda value: pack(value) if value.bit_length() < 64 else checked(value)

@@ -11,12 +11,14 @@ from warpsimd import gpu, recording, torch_tensors
 from warpsimd.arguments import constant_key
 from warpsimd.arrays import Array, is_array, snapshot
 from warpsimd.backends import choose_target
+from warpsimd.captures import Wrapper
 from warpsimd.codegen import disk_cache
 from warpsimd.debug.rehearsal import map_leaves
 from warpsimd.decorated import remember
 from warpsimd.errors import CompileError
 from warpsimd.exchange import as_array
 from warpsimd.launch import Kernel
+from warpsimd.pickling import goes_by_name
 from warpsimd.recording import GpuLaunch, Recording
 
 Config = dict[str, Any]
@@ -94,7 +96,9 @@ def _size_class(x: Any) -> Hashable:
     return x if isinstance(x, bool | str | type | None) else type(x)
 
 
-class Tuned:
+class Tuned(Wrapper):
+    __qualname__: str
+
     def __init__(self, function: Any, configs: list[Config], key: Callable[..., Hashable] | None) -> None:
         if not callable(function):
             raise TypeError(f"expected a function to tune, not {type(function).__name__}")
@@ -119,6 +123,11 @@ class Tuned:
         with_grid = object.__new__(Tuned)
         vars(with_grid).update(vars(self), _function=launch)
         return with_grid
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Without its choices, as the other process may have another card."""
+        parts = self._function, self._configs, self._key
+        return self.__qualname__ if goes_by_name(self) else (Tuned, parts)
 
     def choice(self, /, *args: Any, **kwargs: Any) -> Config:
         """The constants that a call with these arguments gets. It is tuned now if it has not been."""
