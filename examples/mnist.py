@@ -24,6 +24,7 @@ from warpsimd.kernels import Linear, Tensor, matmul, subtract
 
 SIDE, HIDDEN, CLASSES = 28, 128, 10
 BATCH, RATE, HELD_OUT = 100, 0.6, 1000
+PREDICTED_TOGETHER = 64
 
 
 class Digits(NamedTuple):
@@ -52,8 +53,20 @@ class Network:
     def pixels(self, images: NDArray[np.uint8]) -> Tensor:
         return Tensor(images).to(self.device).reshape(-1, SIDE * SIDE).to(f32) / 255
 
+    def forward(self, x: Tensor) -> Tensor:
+        return self.second(self.first(x, "relu")).softmax()
+
     def predict(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x, "relu")).argmax(axis=1)  # softmax would not change the order
+        """In small batches, as a server would. On the GPU, a batch's three kernels take one launch."""
+        forward = ws.graph(self.forward, dependent=True)
+        # A graph is tied to its arrays, so every batch goes through the same one.
+        batch = Tensor(np.zeros((PREDICTED_TOGETHER, SIDE * SIDE), np.float32)).to(self.device)
+        guesses = Tensor(np.empty(len(x), np.int64)).to(self.device)
+        for start in range(0, len(x), len(batch)):
+            count = min(len(batch), len(x) - start)
+            batch[:count] = x[start : start + count]
+            forward(batch)[:count].argmax(axis=1, out=guesses[start : start + count])
+        return guesses
 
     def step(self, x: Tensor, labels: Tensor, rate: float) -> Tensor:
         """One step down the mean cross-entropy of a batch, which it returns."""
