@@ -30,26 +30,26 @@ def main() -> None:
     versions = sorted({f"{x.name} {x.version}" for x in distributions() if x.name in PACKAGES})
     print(", ".join([f"Python {platform.python_version()}", *versions]))
     if ws.has_gpu():
-        from benchmarks import accuracy, algorithms, counters, gpu_timing, launch_cost, user_functions
+        from benchmarks import accuracy, algorithms, counters, gpu_timing, user_functions
 
         copy_speed = gpu_timing.copy_speed()
         print(f"{gpu_timing.card_name()}: a device copy moves {copy_speed:,.0f} GB/s")
         show([gpu_timing.measure(case) for case in user_functions.CASES if only in case.name])
         show([algorithms.measure(name) for name in algorithms.WORKLOADS if only in name])
-        show([launch_cost.launch_cost()] if only in launch_cost.NAME else [])
         show([accuracy.measure(name) for name in accuracy.REFERENCES if only in accuracy.NAME.format(name)])
         show(counters.measure() if only in counters.NAME and shutil.which("ncu") else [])
         if find_spec("torch") and find_spec("triton"):
-            from benchmarks import matmul, tensor_ops, widths
+            from benchmarks import host_side, matmul, tensor_ops, widths
 
+            show([row for name, rows in host_side.WORKLOADS.items() if only in name for row in rows()])
             show([tensor_ops.measure(case) for case in tensor_ops.CASES if only in f"kernels: {case.name}"])
             if only in widths.NAME:
                 show(widths.as_rows(speeds := widths.measure()))
                 widths.plot(speeds, copy_speed, options.plots / "widths.png")
             show([matmul.measure(case) for case in matmul.CASES if only in f"matmul: {case.name}"])
             if only in matmul.SQUARES:
-                show(rows := matmul.squares())
-                matmul.plot(rows, options.plots / "squares.png")
+                show(squares := matmul.squares())
+                matmul.plot(squares, options.plots / "squares.png")
     else:
         print("There is no GPU, so only the emulator is measured.")
     show([sanitizer.measure(name) for name in sanitizer.WORKLOADS if only in f"sanitizer: {name}"])

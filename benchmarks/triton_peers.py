@@ -17,6 +17,13 @@ def saxpy_kernel(
 
 
 @triton.jit
+def one_block_saxpy_kernel(alpha: tl.tensor, x: tl.tensor, y: tl.tensor, out: tl.tensor) -> None:
+    """For timing a launch: it has no more arguments than ours."""
+    at = tl.arange(0, 1024)
+    tl.store(out + at, alpha * tl.load(x + at) + tl.load(y + at))
+
+
+@triton.jit
 def bias_relu_kernel(
     x: tl.tensor, bias: tl.tensor, out: tl.tensor, n: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:

@@ -1,0 +1,167 @@
+"""What calls cost when their arrays are so small that the host's time matters."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cupy as cp
+import torch
+
+import warpsimd as ws
+from benchmarks import triton_peers
+from examples.bias_relu import bias_relu
+from examples.mnist import Network
+from examples.saxpy import saxpy
+from examples.softmax import softmax
+from warpsimd import kernels
+from warpsimd.kernels import Tensor
+
+ROUNDS, CALLS, PROCESSES = 15, 500, 3
+Row = dict[str, str]
+Call = Callable[[], Any]
+
+
+def _in_turn(contenders: Mapping[str, Call]) -> dict[str, float]:
+    """Seconds per call by the wall clock, up to the GPU's finishing, so the slower of the two counts."""
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(1 + ROUNDS):
+        for name, call in contenders.items():
+            start = time.perf_counter()
+            for _ in range(CALLS):
+                call()
+            ws.synchronize()
+            samples[name].append((time.perf_counter() - start) / CALLS)
+    return {name: statistics.median(times[1:]) for name, times in samples.items()}
+
+
+def _row(name: str, ours: float, peer: str, theirs: float, target: float | None = None) -> Row:
+    ratio = theirs / ours
+    return {
+        "Workload": name,
+        "warpsimd µs": f"{ours * 1e6:,.1f}",
+        "Peer": peer,
+        "Peer µs": f"{theirs * 1e6:,.1f}",
+        "Ratio": f"{ratio:.2f}",
+        "Target": f"{target:.3g} {'met' if ratio >= target else 'MISSED'}" if target else "",
+    }
+
+
+def _require_close(name: str, result: Any, expected: Any) -> None:
+    if not cp.allclose(cp.from_dlpack(result), cp.from_dlpack(expected), rtol=1e-4, atol=1e-7):
+        raise SystemExit(f"{name} gives a wrong result")
+
+
+def warm_launch() -> Iterator[Row]:
+    x, y, out = (cp.random.default_rng(seed).standard_normal(1024, cp.float32) for seed in range(3))
+    a, b, c = map(torch.from_dlpack, (x, y, out))
+    launches: dict[str, Call] = {
+        "CuPy": lambda: saxpy[4](2.0, x, y, out),
+        "torch": lambda: saxpy[4](2.0, a, b, c),
+        "Triton": lambda: triton_peers.one_block_saxpy_kernel[(1,)](2.0, a, b, c),
+    }
+    seconds = _in_turn(launches)
+    for name, launch in launches.items():
+        out.fill(0)
+        launch()
+        _require_close(f"saxpy by {name}", out, 2 * x + y)
+    for library in "CuPy", "torch":
+        yield _row(f"warm `saxpy`, {library} arrays", seconds[library], "Triton", seconds["Triton"], 1)
+
+    square = a.reshape(32, 32)
+    pairs: list[tuple[str, Call, Call]] = [
+        ("`jit` softmax", lambda: softmax(a), lambda: torch.softmax(a, 0)),
+        ("`elementwise` bias_relu", lambda: bias_relu(a, b), lambda: torch.relu(a + b)),
+        ("`kernels.matmul`", lambda: kernels.matmul(square, square), lambda: square @ square),
+    ]
+    for name, ours, theirs in pairs:
+        seconds = _in_turn({"ours": ours, "torch": theirs})
+        _require_close(name, ours(), theirs())
+        yield _row(f"warm {name}, torch arrays", seconds["ours"], "torch", seconds["torch"])
+
+
+# What a new process imports, and then its first call.
+FIRST_CALLS = {
+    "CuPy": ("import cupy as library; from examples.saxpy import saxpy", "saxpy[4]"),
+    "torch": ("import torch as library; from examples.saxpy import saxpy", "saxpy[4]"),
+    "Triton": (
+        "import torch as library; from benchmarks.triton_peers import *",
+        "one_block_saxpy_kernel[1,]",
+    ),
+}
+FIRST_CALL = """
+import time, numpy
+{}
+on_gpu = {{"device": "cuda"}} if library.__name__ == "torch" else {{}}
+x, y, out = (library.asarray(numpy.full(1024, k, "f4"), **on_gpu) for k in (1, 3, 0))
+start = time.perf_counter()
+{}(2.0, x, y, out)
+result = out.tolist()
+print(time.perf_counter() - start)
+assert result == [5] * 1024
+"""
+
+
+def _first_call(contender: str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        caches = dict.fromkeys(("WARPSIMD_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"), folder)
+        command = [sys.executable, "-c", FIRST_CALL.format(*FIRST_CALLS[contender])]
+        return float(subprocess.check_output(command, cwd=Path(__file__).parents[1], env=os.environ | caches))
+
+
+def first_call() -> Iterator[Row]:
+    seconds = {name: statistics.median(_first_call(name) for _ in range(PROCESSES)) for name in FIRST_CALLS}
+    yield _row("first `saxpy`, empty cache", seconds["CuPy"], "Triton", seconds["Triton"], 1 / 0.3)
+    yield _row("the same on torch arrays, which imports CuPy", seconds["torch"], "Triton", seconds["Triton"])
+
+
+def _captured_by_torch(function: Call) -> Call:
+    function()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = function()
+
+    def replay() -> Any:
+        graph.replay()
+        return result
+
+    return replay
+
+
+def mnist_forward() -> Iterator[Row]:
+    network, x = Network("cuda"), Tensor(cp.random.default_rng(0).random((64, 784), cp.float32))
+    layers = network.first, network.second
+    images, w1, b1, w2, b2 = (
+        torch.from_dlpack(y.array) for y in (x, *(y for layer in layers for y in (layer.weight, layer.bias)))
+    )
+
+    def by_torch() -> Any:
+        return torch.softmax(torch.addmm(b2, torch.relu(torch.addmm(b1, images, w1)), w2), -1)
+
+    contenders: dict[str, Call] = {
+        "plain": partial(network.forward, x),
+        "graph": partial(ws.graph(network.forward), x),
+        "dependent": partial(ws.graph(network.forward, dependent=True), x),
+        "torch": by_torch,
+        "torch's graph": _captured_by_torch(by_torch),
+    }
+    seconds = _in_turn(contenders)
+    x.array[...] = 1 - x.array  # so that a result which is merely left over is wrong
+    for name, call in contenders.items():
+        _require_close(f"the forward pass by {name}", call(), by_torch())
+    as_graph = "torch's graph", seconds["torch's graph"]
+    yield _row("MNIST forward, batch 64", seconds["plain"], "torch", seconds["torch"], 1)
+    yield _row("as a graph", seconds["graph"], *as_graph)
+    yield _row("as a graph with `dependent=True`", seconds["dependent"], *as_graph, 1.5)
+
+
+WORKLOADS = {
+    "host side: warm launch": warm_launch,
+    "host side: first call": first_call,
+    "host side: MNIST forward": mnist_forward,
+}
