@@ -25,14 +25,27 @@ def test_each_example_checks_its_own_answer(path, place, capsys, monkeypatch, tm
     assert capsys.readouterr().out
 
 
-PAGES = ("language", "control-flow", "memory", "running", "tensors", "tensor-cores")
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WITH_CODE = [page for page in PAGES if "\n>>> " in page.read_text(encoding="utf-8")]
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{x}.md" for x in PAGES)])
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
 def test_the_code_in_the_docs(page):
-    failed, attempted = doctest.testfile(str(ROOT / page), module_relative=False, encoding="utf-8")
+    if page.stem == "interop":
+        pytest.importorskip("torch")
+    failed, attempted = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
     assert attempted
     assert not failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_in_the_docs(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        assert (target := page.parent / (file or page.name)).exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
 
 
 def test_the_docs_name_everything_public_and_nothing_else():
