@@ -8,7 +8,7 @@ import numpy as np
 from warpsimd.builder import Builder
 from warpsimd.codegen.layout import Fragments, Layout
 from warpsimd.dtypes import BOOL, F32, HALVES, I32, I64, INTEGERS, U32, U64, Data, DType
-from warpsimd.ir import WARP_SIZE, Body, Bounds, Constant, Label, Type, Value
+from warpsimd.ir import ALWAYS, WARP_SIZE, Body, Bounds, Constant, Label, Type, Value
 from warpsimd.simplify import bounds_of
 
 Registers = list[Value]
@@ -110,7 +110,7 @@ class Lanes:
         return self.uniform(self.shuffle(value, Constant.scalar(0, I32)))
 
     def effect(self, name: str, **attrs: Any) -> None:
-        self.builder.emit_all(name, Constant.scalar(True, BOOL), **attrs)
+        self.builder.emit_all(name, ALWAYS, **attrs)
 
     def order(self, instruction: str) -> None:
         self.effect("order", instruction=instruction)

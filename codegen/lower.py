@@ -9,9 +9,9 @@ from warpsimd.codegen import cross_lane, layout, memory, products, staging
 from warpsimd.codegen.addresses import address_tiles, is_tile
 from warpsimd.codegen.copies import Copies
 from warpsimd.codegen.lanes import Lanes, Registers
-from warpsimd.dtypes import BOOL, F64, I32, I64, U32
+from warpsimd.dtypes import F64, I32, I64, U32
 from warpsimd.errors import CompileError
-from warpsimd.ir import AMPERE, HOPPER, WARP_SIZE, Body, Constant, Function, Grid, Op, Type, Value
+from warpsimd.ir import ALWAYS, AMPERE, HOPPER, WARP_SIZE, Body, Constant, Function, Grid, Op, Type, Value
 from warpsimd.ops import OPS, Kind
 from warpsimd.rebuild import Rebuilder
 from warpsimd.verify import verify
@@ -51,9 +51,9 @@ def lower(function: Function, setting: Setting) -> Lowered:
     is_dependent = function.dependent or setting.makes_dependent
     names = {op.name for op in function.body.walk()}
     if is_dependent and not (function.dependent and "wait_for_previous_kernel" in names):
-        lowering.builder.emit_all("wait_for_previous_kernel", Constant.scalar(True, BOOL))
+        lowering.lanes.effect("wait_for_previous_kernel")
         if "start_next_kernel" not in names:
-            lowering.builder.emit_all("start_next_kernel", Constant.scalar(True, BOOL))
+            lowering.lanes.effect("start_next_kernel")
     if function.grid.warps_per_block:
         lowering.rebuild(function.body.ops)
         if function.body.falls_through:
@@ -219,7 +219,7 @@ class _Lowering(Rebuilder):
         if width:
             live = [lanes.spread(lanes.is_live(self.plan[width], i)) for i in range(len(columns))]
         else:
-            live = [lanes.emit("eq", lanes.lane, 0) if op.name == "atomic" else Constant.scalar(True, BOOL)]
+            live = [lanes.emit("eq", lanes.lane, 0) if op.name == "atomic" else ALWAYS]
         columns = [
             (lanes.emit("and", x[0], is_live), *x[1:]) for x, is_live in zip(columns, live, strict=True)
         ]

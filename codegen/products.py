@@ -2,10 +2,9 @@
 
 from warpsimd.codegen.addresses import in_panels, panel_gap
 from warpsimd.codegen.lanes import Lanes, Registers
-from warpsimd.dtypes import BOOL, I64
-from warpsimd.ir import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, Constant, Op, Shared, Value
+from warpsimd.dtypes import I64
+from warpsimd.ir import ALWAYS, MMA_DEPTH, MMA_ROWS, PANEL_BYTES, Op, Shared, Value
 
-_ALWAYS = Constant.scalar(True, BOOL)
 _PANEL = PANEL_BYTES // 2  # in halves
 
 
@@ -31,7 +30,7 @@ def _load_matrices(
         "add", emit("add", start, lanes.cast(own, I64)), corner[0] * strides[0] + corner[1] * strides[1]
     )
     return lanes.builder.emit_all(
-        "load_matrices", _ALWAYS, buffer, offset, count=count, transposed=is_transposed
+        "load_matrices", ALWAYS, buffer, offset, count=count, transposed=is_transposed
     )
 
 
@@ -55,7 +54,7 @@ def by_one_warp(lanes: Lanes, op: Op, operands: list[Value], sums: Registers) ->
             down, across = divmod(first // 4, n // 8)
             fragments = *lefts[down], *rights[2 * across : 2 * across + 2], *sums[first : first + 4]
             sums[first : first + 4] = lanes.builder.emit_all(
-                "mma_step", _ALWAYS, *fragments, dtype=op.attrs["dtype"]
+                "mma_step", ALWAYS, *fragments, dtype=op.attrs["dtype"]
             )
     return sums
 
@@ -71,12 +70,12 @@ def by_warpgroup(lanes: Lanes, op: Op, operands: list[Value], sums: Registers) -
         "dtype": op.attrs["dtype"],
         "panel_gaps": tuple(None if x else gap for x, gap in zip(along_k, gaps, strict=True)),
     }
-    registers = emit_all("wgmma_start", _ALWAYS, *sums)
+    registers = emit_all("wgmma_start", ALWAYS, *sums)
     for k in range(0, op.attrs["shape"][2], MMA_DEPTH):
         a_step, b_step = (
             lanes.emit("add", start, k // _PANEL * gap + k % _PANEL if is_along_k else k * _PANEL)
             for start, gap, is_along_k in zip(starts, gaps, along_k, strict=True)
         )
-        registers = emit_all("wgmma_step", _ALWAYS, a, a_step, b, b_step, quarter, *registers, **attrs)
+        registers = emit_all("wgmma_step", ALWAYS, a, a_step, b, b_step, quarter, *registers, **attrs)
     lanes.order("wgmma.commit_group.sync.aligned")
     return list(registers)

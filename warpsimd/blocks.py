@@ -9,7 +9,7 @@ import numpy as np
 from warpsimd.dtypes import BOOL, DType
 from warpsimd.errors import CompileError, Where, user_frame
 from warpsimd.ids import warp_in_block, warps_per_block
-from warpsimd.ir import Constant, Shared, Type, require_shared_fits
+from warpsimd.ir import ALWAYS, Shared, Type, require_shared_fits
 from warpsimd.lanewise import element_dtype
 from warpsimd.operands import class_of, constant_int
 from warpsimd.scalars import i64
@@ -64,7 +64,7 @@ def barrier() -> None:
     if context.block:
         context.block.barrier(Where.of(user_frame()))
     else:
-        apply_all("barrier", Constant.scalar(True, BOOL))
+        apply_all("barrier", ALWAYS)
 
 
 def across_block(scalars: Sequence[Any]) -> list[Any]:

@@ -1,8 +1,7 @@
 """Programmatic dependent launch: how a kernel overlaps its neighbours on the stream."""
 
-from warpsimd.dtypes import BOOL
 from warpsimd.errors import CompileError
-from warpsimd.ir import Constant
+from warpsimd.ir import ALWAYS
 from warpsimd.tracing import apply_all, current
 
 
@@ -10,7 +9,7 @@ def _signal(name: str) -> None:
     context = current()
     if not (context and context.grid):
         raise CompileError(f"{name}() works only inside a launched ws.kernel")
-    apply_all(name, Constant.scalar(True, BOOL))
+    apply_all(name, ALWAYS)
 
 
 def wait_for_previous_kernel() -> None:

@@ -160,6 +160,9 @@ class Constant(Value):
         return bool(self.data.tobytes() == self.data[0, 0].tobytes() * self.data.size)
 
 
+ALWAYS = Constant.scalar(True, BOOL)
+
+
 @dataclass(eq=False)
 class Op:
     name: str

@@ -8,9 +8,9 @@ import re
 import sys
 from typing import Any
 
-from warpsimd.dtypes import BOOL, F64, FLOATS
+from warpsimd.dtypes import F64, FLOATS
 from warpsimd.errors import user_frame
-from warpsimd.ir import Constant, Value
+from warpsimd.ir import ALWAYS, Constant, Value
 from warpsimd.tracing import apply, apply_all, current, refuse, why_not_rewritten
 
 MOST_SHOWN, SHOWN_AT_EACH_END = 128, 3
@@ -86,4 +86,4 @@ def print_at_run_time(
     text, values = as_template(
         (" " if sep is None else sep).join(map(str, objects)) + ("\n" if end is None else end)
     )
-    apply_all("print", Constant.scalar(True, BOOL), *values, text=text)
+    apply_all("print", ALWAYS, *values, text=text)

@@ -15,7 +15,7 @@ from warpsimd.corners import Corner
 from warpsimd.dtypes import BF16, BOOL, F32, F64, NAMES, Data, DType, unsigned
 from warpsimd.errors import CompileError, user_frame
 from warpsimd.indices import as_index, reach_of, resolve_slice
-from warpsimd.ir import Bounds, Constant, Shared, Type, Value
+from warpsimd.ir import ALWAYS, Bounds, Constant, Shared, Type, Value
 from warpsimd.lanewise import element_dtype
 from warpsimd.operands import Operand, adapt, class_of, fault_if, lanewise, wrap
 from warpsimd.scalars import i64
@@ -121,7 +121,7 @@ class View:
 
     def _index(self, key: Any, enabled: Any = True) -> tuple[View, Any]:
         """The part, and whether its indices were in range. That is a fault only where it is enabled."""
-        offset, sizes, strides, valid = self._offset, [], [], wrap(Constant.scalar(True, BOOL))
+        offset, sizes, strides, valid = self._offset, [], [], wrap(ALWAYS)
         axes = enumerate(zip(self._sizes, self._strides, strict=True))
         picks: list[tuple[Any, float | None]] = []
         for entry in self._one_per_axis(key if isinstance(key, tuple) else (key,)):
@@ -295,7 +295,7 @@ def _reshaped_strides(
     steps = [math.prod(new_sizes[axis + 1 :], start=i64(1)) for axis in range(len(new_sizes))]
     inner, innermost = (sizes[-1], strides[-1]) if sizes else (i64(1), i64(1))
     new_strides, expected = [step * innermost for step in steps], inner * innermost
-    possible = wrap(Constant.scalar(True, BOOL))
+    possible = wrap(ALWAYS)
     for size, stride in zip(sizes[-2::-1], strides[-2::-1], strict=True):
         breaks = (size != 1) & (stride != expected)
         possible &= reduce(operator.or_, (step == inner for step in steps), ~breaks)

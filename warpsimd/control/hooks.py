@@ -15,7 +15,7 @@ from warpsimd.control.source import RUNTIME
 from warpsimd.control.state import contents
 from warpsimd.dtypes import BOOL
 from warpsimd.errors import KernelFault, Where, fault_message, user_frame
-from warpsimd.ir import Body, Constant, Value
+from warpsimd.ir import ALWAYS, Body, Value
 from warpsimd.operands import Operand, Uniform, fault_if, is_run_time, wrap
 from warpsimd.printing import as_template, require_known_text
 from warpsimd.tracing import current, refuse, require_in_scope
@@ -186,7 +186,7 @@ def _fault_if_conditional(error: BaseException) -> bool:
     if not all(scope.is_conditional for scope in scopes):
         raise refuse(_UNSEEN)
     message, values = as_template(fault_message(error))
-    fault_if(Constant.scalar(True, BOOL), message, *values)
+    fault_if(ALWAYS, message, *values)
     return True
 
 

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from warpsimd.dtypes import BOOL
 from warpsimd.errors import CompileError
 from warpsimd.experimental.mbarriers import MBarrier
 from warpsimd.experimental.tiles import Tile, allocation
 from warpsimd.indices import as_index
-from warpsimd.ir import Constant, Value
+from warpsimd.ir import ALWAYS, Value
 from warpsimd.operands import constant_int
 from warpsimd.tracing import apply_all
 from warpsimd.views import View
@@ -38,7 +37,7 @@ def copy_async(destination: View, source: View, full: MBarrier | None = None) ->
 
     place = [array._offset, array._strides[1], array._sizes[1], array._strides[0], array._sizes[0]]
     axes, corner = _corner(array, tile.shape)
-    enabled, *barrier = full._operands() if full else [Constant.scalar(True, BOOL)]
+    enabled, *barrier = full._operands() if full else [ALWAYS]
     apply_all(
         "copy",
         *(enabled, tile.view._buffer, tile.start(), array._buffer),
@@ -75,4 +74,4 @@ def as_pending(pending: Any) -> int:
 
 def copy_wait(pending: int = 0) -> None:
     """Until this warp's copies out of tiles have read them, but for the latest `pending` ones."""
-    apply_all("copy_wait", Constant.scalar(True, BOOL), pending=as_pending(pending))
+    apply_all("copy_wait", ALWAYS, pending=as_pending(pending))

@@ -3,19 +3,28 @@
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from warpsimd.dtypes import BOOL, F32, HALVES, NAMES
+from warpsimd.dtypes import F32, HALVES, NAMES
 from warpsimd.errors import CompileError, Where, user_frame
 from warpsimd.experimental.copies import as_pending
 from warpsimd.experimental.tiles import Tile
 from warpsimd.ids import warp_in_block, warps_per_block
 from warpsimd.indices import as_index
-from warpsimd.ir import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, WARPGROUP, WIDEST_ACCESS, Constant, Type, Value
+from warpsimd.ir import (
+    ALWAYS,
+    MMA_DEPTH,
+    MMA_ROWS,
+    PANEL_BYTES,
+    WARPGROUP,
+    WIDEST_ACCESS,
+    Constant,
+    Type,
+    Value,
+)
 from warpsimd.operands import Operand, wrap
 from warpsimd.tracing import apply, apply_all, current
 from warpsimd.views import View
 
 WIDEST_WGMMA = 256
-_ALWAYS = Constant.scalar(True, BOOL)
 _UNFINISHED = "the tensor cores may still be adding to this accumulator: read it as wgmma_wait(acc)"
 
 
@@ -68,7 +77,7 @@ def _product(a: Tile, b: Tile, starts: list[Value], quarter: Value, sums: Any, t
         raise CompileError(f"a warp's {m}x{n} sums are a Simd[f32, {m * n}], not {shown}")
     operands = a.view._buffer, starts[0], b.view._buffer, starts[1], quarter, sums._value
     attrs = {"dtype": a.dtype, "shape": (m, n, k), "a_strides": a.strides, "b_strides": b.strides}
-    return wrap(apply("mma", _ALWAYS, *operands, **attrs, together=together))
+    return wrap(apply("mma", ALWAYS, *operands, **attrs, together=together))
 
 
 def _start_of_aligned_rows(tile: Tile) -> Value:
@@ -109,7 +118,7 @@ def wgmma(a: View, b: View, acc: Accumulator) -> Accumulator:
     if (context := current()) and context.block:
         context.block.meet_warpgroup(Where.of(user_frame()), [wrap(x).item() for x in starts])
     else:
-        apply_all("meet_warpgroup", _ALWAYS, quarter._value, *starts)
+        apply_all("meet_warpgroup", ALWAYS, quarter._value, *starts)
     return Accumulator(_product(left, right, starts, quarter._value, acc._sums, together=True))
 
 
@@ -121,6 +130,6 @@ def wgmma_wait(acc: Accumulator | None = None, *, pending: int = 0) -> Any:
     if acc is not None and (not isinstance(acc, Accumulator) or as_pending(pending)):
         raise CompileError("wgmma_wait takes either an Accumulator or a number of pending calls")
     if acc is None:
-        apply_all("wgmma_wait", _ALWAYS, pending=as_pending(pending))
+        apply_all("wgmma_wait", ALWAYS, pending=as_pending(pending))
         return None
-    return wrap(apply("wgmma_wait", _ALWAYS, acc._sums._value, pending=0))
+    return wrap(apply("wgmma_wait", ALWAYS, acc._sums._value, pending=0))
