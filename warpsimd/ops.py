@@ -71,11 +71,13 @@ def common_type(*types: Type) -> Type:
 def _lanewise(
     arity: int, domain: frozenset[DType], meaning: Callable[..., Any], result: DType | None = None
 ) -> Definition:
+    """All operands have one dtype from `domain`. So has the result, unless `result` names another."""
+    wanted = "numbers" if domain >= NUMBERS else "floats" if domain <= FLOATS else "integers"
+
     def rule(*types: Type, **_: str) -> Type:
         _require(len(types) == arity, "wrong number of operands")
         common = common_type(*types)
         if common.dtype not in domain:
-            wanted = "floats" if domain == FLOATS else "numbers" if domain == NUMBERS else "integers"
             raise CompileError(f"this operation takes {wanted}, not {common}: convert it with .cast(T)")
         return common if result is None else Type(result, common.width)
 
@@ -181,8 +183,8 @@ def _atomic(enabled: Type, buffer: Type, offset: Type, *values: Type, fold: str,
     return _access(enabled, buffer, [offset], values)
 
 
-def _print(enabled: Type, *values: Type, text: str) -> None:
-    _require(enabled == Type(BOOL) and not _common_width(*values), "this op happens once per warp")
+def _once_per_warp(enabled: Type, *operands: Type, **_: Any) -> None:
+    _require(enabled == Type(BOOL) and not _common_width(*operands), "this op happens once per warp")
 
 
 def _fault(enabled: Type, *details: Type, message: str, is_located: bool = False) -> None:
@@ -190,13 +192,9 @@ def _fault(enabled: Type, *details: Type, message: str, is_located: bool = False
     _common_width(enabled, *details)
 
 
-def _uniform(enabled: Type, *operands: Type, **_: Any) -> None:
-    _print(enabled, *operands, text="")
-
-
 def _sums(enabled: Type, *operands: Type, **_: Any) -> tuple[Type, ...]:
     """The operands that are f32 come last, and are what the op gives back."""
-    _uniform(enabled)
+    _once_per_warp(enabled)
     return tuple(Type(F32, x.width or WARP_SIZE) for x in operands if x.dtype == F32 and not x.is_buffer)
 
 
@@ -222,7 +220,7 @@ def _effect(
     return Definition(Kind.EFFECT, rule, meaning, holds)
 
 
-_synchronises = _effect(_uniform, lambda *_, **__: None)
+_synchronises = _effect(_once_per_warp, lambda *_, **__: None)
 
 BITS = INTEGERS | {BOOL}
 
@@ -268,7 +266,7 @@ OPS: dict[str, Definition] = {
     "bitmask": Definition(Kind.CROSS_LANE, _bitmask, meanings.bitmask),
     # Raises on the CPU backends where it is enabled. The other operands fill in the message.
     "fault": _effect(_fault, meanings.fault),
-    "print": _effect(_print, meanings.print_once_per_warp),
+    "print": _effect(_once_per_warp, meanings.print_once_per_warp),
     # Offsets count elements of the type that is accessed, which need not be the buffer's. Several values
     # are an aligned run of neighbours. Of lanes that scatter to one place the highest wins, unless `unique`.
     # With `per_word`, a gather gives u32 words but its offsets count the smaller elements in them.
@@ -279,10 +277,10 @@ OPS: dict[str, Definition] = {
     "wait_for_previous_kernel": _synchronises,  # on the CPU, launches never overlap
     "start_next_kernel": _synchronises,
     "match_any": Definition(Kind.CROSS_LANE, _match_any, meanings.match_any),
-    "mbarrier_init": _effect(_uniform, tile_memory.mbarrier_init),
-    "mbarrier_arrive": _effect(_uniform, tile_memory.mbarrier_arrive),
-    "mbarrier_wait": _effect(_uniform, tile_memory.mbarrier_wait, tile_memory.phase_goes_on),
-    "meet_warpgroup": _effect(_uniform, tensor_cores.meet_warpgroup, tensor_cores.warpgroup_is_short),
+    "mbarrier_init": _effect(_once_per_warp, tile_memory.mbarrier_init),
+    "mbarrier_arrive": _effect(_once_per_warp, tile_memory.mbarrier_arrive),
+    "mbarrier_wait": _effect(_once_per_warp, tile_memory.mbarrier_wait, tile_memory.phase_goes_on),
+    "meet_warpgroup": _effect(_once_per_warp, tensor_cores.meet_warpgroup, tensor_cores.warpgroup_is_short),
     "wgmma_wait": Definition(Kind.EFFECT, _sums, lambda enabled, *sums, pending: sums),
     # Lowering replaces these. Element i < count of a load or store is at offset + i * stride. With `columns`
     # that is one row of a tile, and a stride and a count of rows follow.
@@ -293,7 +291,7 @@ OPS: dict[str, Definition] = {
     "compress": Definition(Kind.CROSS_LANE, _compress, meanings.compress),
     "load": Definition(Kind.READ, _load, memory.load),
     "store": _effect(_load, memory.store),
-    "copy": _effect(_uniform, tile_memory.copy),
+    "copy": _effect(_once_per_warp, tile_memory.copy),
     "copy_wait": _synchronises,
     "mma": Definition(Kind.EFFECT, _sums, tensor_cores.mma),  # an effect, since waits count the calls
     # Lowering makes these.
@@ -304,7 +302,7 @@ OPS: dict[str, Definition] = {
     "reduce_warp": Definition(Kind.CROSS_LANE, _reduce_warp, meanings.reduce),
     "sync_warp": _synchronises,
     "fence": _synchronises,
-    "copy_box": _effect(_uniform, tile_memory.copy_box),
+    "copy_box": _effect(_once_per_warp, tile_memory.copy_box),
     "copy_run": _effect(_copy_run, tile_memory.copy_run),
     "mbarrier_await_runs": _synchronises,  # holds up the phase until this warp's runs have landed
     "load_matrices": Definition(Kind.READ, _load_matrices, tensor_cores.load_matrices),
