@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from warpsimd.arithmetic import element_dtype
 from warpsimd.dtypes import BOOL, DType
 from warpsimd.errors import CompileError, Where, user_frame
 from warpsimd.ids import warp_in_block, warps_per_block
 from warpsimd.ir import ALWAYS, Shared, Type, require_shared_fits
-from warpsimd.lanewise import element_dtype
 from warpsimd.operands import class_of, constant_int
 from warpsimd.scalars import i64
 from warpsimd.tracing import Context, apply_all, current, refuse

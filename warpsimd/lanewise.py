@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from warpsimd.arithmetic import compare, comparison, element_dtype
+from warpsimd.arithmetic import comparison, element_dtype
 from warpsimd.dtypes import BOOL, DType, unsigned
 from warpsimd.errors import CompileError
 from warpsimd.float_methods import FloatMethods
@@ -10,8 +10,6 @@ from warpsimd.integer_methods import IntegerMethods
 from warpsimd.ir import Type
 from warpsimd.operands import Operand, adapt, lanewise, operator_pair, unify, wrap
 from warpsimd.tracing import apply
-
-__all__ = ["Logical", "Numeric", "compare", "comparison", "element_dtype", "from_bits"]
 
 
 class Numeric(IntegerMethods, FloatMethods):

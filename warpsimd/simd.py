@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self
 import numpy as np
 
 from warpsimd import access
+from warpsimd.arithmetic import element_dtype
 from warpsimd.blocks import across_block
 from warpsimd.dtypes import BOOL, I32, NAMES, U32, U64, Data, unsigned
 from warpsimd.errors import CompileError
 from warpsimd.folds import Folds
 from warpsimd.indices import as_index
 from warpsimd.ir import WARP_SIZE, Constant, Type
-from warpsimd.lanewise import Logical, element_dtype, from_bits
+from warpsimd.lanewise import Logical, from_bits
 from warpsimd.operands import adapt, class_of, constant_width, wrap
 from warpsimd.printing import placeholder, vector_text
 from warpsimd.scalars import i64, u64

@@ -4,10 +4,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from warpsimd.arithmetic import compare, comparison
 from warpsimd.dtypes import BOOL, F64, I64, limits
 from warpsimd.errors import CompileError
 from warpsimd.ir import Constant
-from warpsimd.lanewise import Numeric, compare, comparison
+from warpsimd.lanewise import Numeric
 from warpsimd.operands import (
     Operator,
     Uniform,

@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from warpsimd.arithmetic import element_dtype
 from warpsimd.arrays import Array
 from warpsimd.corners import Corner
 from warpsimd.dtypes import BF16, BOOL, F32, F64, NAMES, Data, DType, unsigned
 from warpsimd.errors import CompileError, user_frame
 from warpsimd.indices import as_index, reach_of, resolve_slice
 from warpsimd.ir import ALWAYS, Bounds, Constant, Shared, Type, Value
-from warpsimd.lanewise import element_dtype
 from warpsimd.operands import Operand, adapt, class_of, fault_if, lanewise, wrap
 from warpsimd.scalars import i64
 from warpsimd.tracing import apply_all, current, refuse
