@@ -8,15 +8,14 @@ import numpy as np
 from warpsimd.builder import Builder
 from warpsimd.codegen.layout import Fragments, Layout
 from warpsimd.dtypes import BOOL, F32, HALVES, I32, I64, INTEGERS, U32, U64, Data, DType
-from warpsimd.ir import ALWAYS, WARP_SIZE, Body, Bounds, Constant, Label, Type, Value
+from warpsimd.ir import ALWAYS, COMPARISONS, WARP_SIZE, Body, Bounds, Constant, Label, Type, Value
 from warpsimd.simplify import bounds_of
 
 Registers = list[Value]
 
 # These take f16 and bf16 as they are. The GPU computes the other lanewise ops in f32.
 _KEEPS_HALVES = ("select", "bitcast", "fma")
-_COMPARISONS = ("eq", "ne", "lt", "le")
-_NARROWS = (*_COMPARISONS, "add", "sub", "mul", "div_trunc", "rem_trunc", "min", "max", "and", "select")
+_NARROWS = (*COMPARISONS, "add", "sub", "mul", "div_trunc", "rem_trunc", "min", "max", "and", "select")
 
 
 class Lanes:
@@ -49,10 +48,10 @@ class Lanes:
         if name not in _NARROWS or not wide or not all(x.bounds.fit(I32) for x in wide):
             return self.emit(name, *operands, **attrs)
         narrow = [self.cast(x, I32) if x in wide else x for x in operands]
-        if name not in _COMPARISONS and not bounds_of(name, operands, attrs, I64).fit(I32):
+        if name not in COMPARISONS and not bounds_of(name, operands, attrs, I64).fit(I32):
             return self.emit(name, *(self.cast(x, I64) for x in narrow))  # a product is then one instruction
         result = self.builder.emit(name, *narrow)
-        return result if name in _COMPARISONS else self.cast(result, I64)
+        return result if name in COMPARISONS else self.cast(result, I64)
 
     def cast(self, value: Value, dtype: DType) -> Value:
         if dtype == I32 and value in self._narrow:

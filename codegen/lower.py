@@ -11,6 +11,7 @@ from warpsimd.codegen.copies import Copies
 from warpsimd.codegen.lanes import Lanes, Registers
 from warpsimd.dtypes import F64, I32, I64, U32
 from warpsimd.errors import CompileError
+from warpsimd.footprints import BUFFERS
 from warpsimd.ir import ALWAYS, AMPERE, HOPPER, WARP_SIZE, Body, Constant, Function, Grid, Op, Type, Value
 from warpsimd.ops import OPS, Kind
 from warpsimd.rebuild import Rebuilder
@@ -170,7 +171,7 @@ class _Lowering(Rebuilder):
             return [self._cross_lane(op)]
         if kind is not Kind.LANEWISE and op.name != "fault":
             self.tile_copies.before(op)
-        if op.name in memory.ACCESSES:
+        if op.name in BUFFERS:
             self.ordering.before(op)
         elif op.name == "barrier":
             self.tile_copies.fence(*self.function.shared)

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from warpsimd.codegen.lanes import Lanes, Registers
 from warpsimd.codegen.layout import Layout, run_of
 from warpsimd.dtypes import I32, I64, U32, U64
-from warpsimd.ir import Constant, Op, Shared, Value
+from warpsimd.footprints import BUFFERS
+from warpsimd.ir import ACQUIRING, RELEASING, Constant, Op, Shared, Value
 from warpsimd.packing import Packing
 
 PER_LANE = {"load": "gather", "store": "scatter"}
-ACCESSES = ("load", "store", "gather", "scatter", "atomic", "copy", "mma")
 
 
 class Placement:
@@ -97,11 +97,11 @@ def atomic(lanes: Lanes, op: Op, registers: Iterable[Sequence[Value]]) -> Regist
     """Relaxed atomics between fences. Synchronising the warp extends their order to all its lanes."""
     order, fold = op.attrs["order"], op.attrs["fold"]
     scope = "cta" if isinstance(op.operands[1], Shared) else "gpu"
-    if order in ("release", "acq_rel", "seq_cst"):
+    if order in RELEASING:
         lanes.effect("sync_warp")
         lanes.effect("fence", order="sc" if order == "seq_cst" else "acq_rel", scope=scope)
     results = [lanes.builder.emit("atomic", *operands, fold=fold) for operands in registers]
-    if order in ("acquire", "acq_rel", "seq_cst"):
+    if order in ACQUIRING:
         lanes.effect("fence", order="acq_rel", scope=scope)
         lanes.effect("sync_warp")
     return results
@@ -116,7 +116,7 @@ class Ordering:
         self.pending = frozenset[tuple[Value | None, bool]]()  # since the last time: what, and if written
 
     def _accesses(self, op: Op) -> set[tuple[Value | None, bool]]:
-        buffers = [x for x in op.operands[:4] if x.type.is_buffer and op.name in ACCESSES]
+        buffers = [op.operands[place] for place in BUFFERS.get(op.name, ())]
         return {
             (None if self.may_alias and not isinstance(x, Shared) else x, x is op.target) for x in buffers
         }

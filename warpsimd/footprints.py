@@ -11,6 +11,12 @@ from warpsimd.ir import WIDEST_ACCESS
 from warpsimd.meanings import Fault
 from warpsimd.memory import Memory
 
+# The ops that touch elements before lowering, and the places of those buffers among their operands.
+BUFFERS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("load", "store", "gather", "scatter", "atomic"), (1,)),
+    **dict.fromkeys(("copy", "mma"), (1, 3)),
+}
+
 
 class Footprint(NamedTuple):
     operand: int  # the buffer's place

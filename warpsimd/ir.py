@@ -36,6 +36,8 @@ WARPGROUP = 4  # warps that run a wgmma together
 MMA_ROWS = MMA_DEPTH = 16  # of one step of a warp on the tensor cores
 AMPERE, HOPPER = 80, 90  # compute capabilities
 CONTROL_FLOW = ("if", "loop", "block", "exit")
+COMPARISONS = ("eq", "ne", "lt", "le")
+ACQUIRING, RELEASING = ("acquire", "acq_rel", "seq_cst"), ("release", "acq_rel", "seq_cst")  # atomics' orders
 
 
 class Type(NamedTuple):

@@ -12,13 +12,12 @@ from warpsimd.dtypes import BF16, F16, F32, F64, FLOATS, Data, unsigned
 from warpsimd.emulator import Observer
 from warpsimd.errors import KernelFault, Where
 from warpsimd.footprints import footprints
-from warpsimd.ir import Constant, Op, Shared
+from warpsimd.ir import COMPARISONS, Constant, Op, Shared
 from warpsimd.ops import OPS, Kind
 
 MOST_MAKERS, _TAG_BITS = 62, 63  # bf16 has six bits for them, and 0 and 63 are common in other NaNs
 # A quiet NaN, with a pattern in the bits to spare, so that one from elsewhere is not taken for ours.
 _MARKS = {F16: 0x7F40, BF16: 0x7FC0, F32: 0x7FD5_5A40, F64: 0x7FFA_AAAA_AAAA_5A40}
-_COMPARISONS = ("eq", "ne", "lt", "le")
 _COMPUTES = ("reduce", "mma")  # besides the lanewise ops
 
 
@@ -70,7 +69,7 @@ class NanFinder(Observer):
         for place, (value, x) in enumerate(zip(op.operands, operands, strict=True)):
             if isinstance(value, Constant) and op.name != "atomic" and _is_float(x) and (x != x).any():
                 operands[place] = self._constant(op, x)
-            elif op.name in _COMPARISONS and _is_float(x) and (x != x).any():
+            elif op.name in COMPARISONS and _is_float(x) and (x != x).any():
                 self.compared = op.where, x
         may_store_nan = op.name == "copy" or any(
             _is_float(x) and (x != x).any() for x in operands[3:] if op.target

@@ -8,11 +8,10 @@ from warpsimd.debug.clocks import Agent, Agents, Clocks, Release, joined
 from warpsimd.dtypes import Data, unsigned
 from warpsimd.errors import KernelFault, Where
 from warpsimd.footprints import Footprint
-from warpsimd.ir import Function, Op, Shared
+from warpsimd.ir import ACQUIRING, RELEASING, Function, Op, Shared
 from warpsimd.tile_memory import BARRIER_OF_COPY
 
 SYNCHRONISING = ("mbarrier_arrive", "mbarrier_wait", "copy", "copy_wait", "mma", "wgmma_wait")
-_ACQUIRING, _RELEASING = ("acquire", "acq_rel", "seq_cst"), ("release", "acq_rel", "seq_cst")
 _EARLY = (
     "this wait could return two phases early: it sees only a parity, and nothing tells this warp that the "
     "phase before the one that it waits for has ended"
@@ -29,7 +28,7 @@ class Ordering:
         }
         atomics = [op for op in ops if op.name == "atomic"]
         self.looked_at = {op for op in atomics if op.results[0] in used}
-        self.has_orders = bool(self.looked_at) and any(op.attrs["order"] in _ACQUIRING for op in atomics)
+        self.has_orders = bool(self.looked_at) and any(op.attrs["order"] in ACQUIRING for op in atomics)
         self.has_only_barriers = not self.has_orders and self.agents.count == self.agents.warps
         self.released: dict[int, Release] = {}  # by the address of an element of an array
 
@@ -88,8 +87,8 @@ class Ordering:
         This gives the rows that have released, whose clocks must then tick.
         """
         clocks, fold, order = self.clocks, op.attrs["fold"], op.attrs["order"]
-        acquires = order in _ACQUIRING and fold != "store"
-        releases = np.full((1, 1), order in _RELEASING and fold != "load")
+        acquires = order in ACQUIRING and fold != "store"
+        releases = np.full((1, 1), order in RELEASING and fold != "load")
         if fold == "cas":
             releases = releases & (old.view(unsigned(old.dtype)) == operands[4].view(unsigned(old.dtype)))
         releases = (

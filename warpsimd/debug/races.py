@@ -13,13 +13,9 @@ from warpsimd.debug.shadows import Access, Cells, Shadow, Stretches
 from warpsimd.dtypes import Data
 from warpsimd.emulator import Observer
 from warpsimd.errors import Error, KernelFault, describe_warp
-from warpsimd.footprints import Footprint, footprints
+from warpsimd.footprints import BUFFERS, Footprint, footprints
 from warpsimd.ir import Function, Op, Shared, Value
 
-_BUFFERS = dict.fromkeys(("load", "store", "gather", "scatter", "atomic"), (1,)) | {
-    "copy": (1, 3),
-    "mma": (1, 3),
-}
 _REMEDIES = {
     Agent.WARP: "Put a ws.barrier() between them, or make both atomic.",
     Agent.COPY_IN: "The copy may not have landed: wait for the phase of its mbarrier first.",
@@ -72,7 +68,7 @@ class RaceFinder(Observer):
         self.name, self.grid = function.name, (blocks, function.grid.warps_per_block)
         self.ordering = Ordering(function)
         self.agents, self.regions = self.ordering.agents, dict[Value, _Region]()
-        self.accesses = [op for op in function.body.walk() if op.name in _BUFFERS]
+        self.accesses = [op for op in function.body.walk() if op.name in BUFFERS]
         self.lines = {where: i for i, where in enumerate(dict.fromkeys(op.where for op in self.accesses))}
         if (
             len(self.lines) > shadows.MOST_LINES
@@ -98,7 +94,7 @@ class RaceFinder(Observer):
             )
             region.cell = math.gcd(region.cell, origin)
         for op in self.accesses if fresh else ():
-            for place in _BUFFERS[op.name]:
+            for place in BUFFERS[op.name]:
                 region = self.regions[op.operands[place]]
                 region.kinds, region.cell = region.kinds | {_kind(op, place)}, min(region.cell, _grain(op))
         for buffer in fresh:
@@ -115,7 +111,7 @@ class RaceFinder(Observer):
         self.ordering.end_batch()
 
     def run(self, op: Op, operands: list[Any], active: Data) -> tuple[Any, ...]:
-        is_watched = any(self.regions[op.operands[place]].shadow for place in _BUFFERS.get(op.name, ()))
+        is_watched = any(self.regions[op.operands[place]].shadow for place in BUFFERS.get(op.name, ()))
         if not (is_watched or op.name in (*SYNCHRONISING, "atomic")):
             return super().run(op, operands, active)
         operands = [operands[0] & active, *operands[1:]]
