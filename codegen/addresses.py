@@ -13,7 +13,7 @@ from warpsimd.errors import Where
 from warpsimd.ir import PANEL_BYTES, WARP_SIZE, WIDEST_ACCESS, Body, Bounds, Constant, Op, Shared, Value
 from warpsimd.rebuild import Rebuilder
 
-_PER_LANE = ("gather", "scatter", "atomic", "copy_run", "load_matrices")
+_TAKE_AN_OFFSET = ("gather", "scatter", "atomic", "copy_run", "load_matrices")  # after their first buffer
 
 
 def is_tile(buffer: Value) -> bool:
@@ -57,7 +57,7 @@ class _Rewriter(Rebuilder):
 
     def rebuild_op(self, op: Op) -> Sequence[Sequence[Value]]:
         operands = list(self.flat(op.operands))
-        if op.name in _PER_LANE and is_tile(operands[1]):
+        if op.name in _TAKE_AN_OFFSET and is_tile(operands[1]):
             offset = self._address(op)
             operands[2] = self.lanes.spread(offset) if operands[2].type.width else offset
         elif op.results and op.results[0].type.dtype in SIGNED and (split := self._split_result(op)):

@@ -86,7 +86,7 @@ class _Lowering(Rebuilder):
             function.grid if function.grid.warps_per_block else Grid.unknown(1, self.plan.warps_per_block)
         )
         self.lanes = Lanes(self.builder, self.plan.lanes)
-        self.ordering = memory.Ordering(self.lanes, setting.may_alias)
+        self.syncs = memory.WarpSyncs(self.lanes, setting.may_alias)
         ops, allows_tma = list(function.body.walk()), setting.allows_tma and not setting.may_alias
         self.tile_copies = Copies(self.lanes, ops, setting.capability, allows_tma)
         self.staging = staging.Staging(self.lanes, self.grid)
@@ -130,17 +130,17 @@ class _Lowering(Rebuilder):
 
     def rebuild_control_flow(self, op: Op) -> None:
         if op.name == "loop":
-            self.ordering.assume(op.bodies[0].walk())
+            self.syncs.assume(op.bodies[0].walk())
         elif op.name == "exit" and op.attrs["label"] is None:
             self.tile_copies.wait()
         super().rebuild_control_flow(op)
-        self.ordering.assume(Body([op]).walk())
+        self.syncs.assume(Body([op]).walk())
         self.tile_copies.before(op)
 
     def rebuild_nested(self, body: Body) -> Body:
-        before, self.tile_copies.is_fenced = self.ordering.pending, False
+        before, self.tile_copies.is_fenced = self.syncs.pending, False
         copy = super().rebuild_nested(body)
-        self.ordering.pending = before
+        self.syncs.pending = before
         return copy
 
     def _registers(self, value: Value, width: int | None = None) -> Registers:
@@ -172,10 +172,10 @@ class _Lowering(Rebuilder):
         if kind is not Kind.LANEWISE and op.name != "fault":
             self.tile_copies.before(op)
         if op.name in BUFFERS:
-            self.ordering.before(op)
+            self.syncs.before(op)
         elif op.name == "barrier":
             self.tile_copies.fence(*self.function.shared)
-            self.ordering.clear()
+            self.syncs.clear()
         if op.name in ("copy", "copy_wait", "mma", "wgmma_wait"):
             return self._on_tiles(op)
         if op.name in memory.PER_LANE:

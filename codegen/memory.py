@@ -107,7 +107,7 @@ def atomic(lanes: Lanes, op: Op, registers: Iterable[Sequence[Value]]) -> Regist
     return results
 
 
-class Ordering:
+class WarpSyncs:
     """Lanes may run apart, so the warp is synchronised between accesses that could touch one element."""
 
     def __init__(self, lanes: Lanes, may_alias: bool) -> None:

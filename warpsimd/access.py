@@ -80,7 +80,7 @@ def _place(
 def load(view: View, type: Type, fill: Any, mask: Any, shape: Any, unchecked: bool) -> Any:
     enabled = as_mask(mask)
     place, attrs = _place(view, type, enabled, shape, unchecked)
-    return view._read("load", enabled, *place, _fill(fill, type), **attrs)[0]
+    return view._apply("load", enabled, *place, _fill(fill, type), **attrs)[0]
 
 
 def store(view: View, value: Value, mask: Any, shape: Any, unchecked: bool) -> None:
@@ -174,7 +174,7 @@ def gather(
     def read(length: int) -> list[Value]:
         wanted = [fills] if length == 1 else list(map(wrap, packing.pack([fills._value] * length)))
         attrs = {} if length == 1 else packing.attrs
-        pieces = (view._read("gather", *elements.at(i), *wanted, **attrs) for i in range(0, count, length))
+        pieces = (view._apply("gather", *elements.at(i), *wanted, **attrs) for i in range(0, count, length))
         found = [x._value for piece in pieces for x in piece]
         return packing.pack(found) if length == 1 else found
 

@@ -43,7 +43,7 @@ def _atomic(
         if element.ndim:
             raise CompileError(f"an atomic takes an index for each of the {view.ndim} axes of `{view._name}`")
         enabled, offset = enabled & valid, element._offset
-    access = view._read if fold == "load" else view._write
+    access = view._apply if fold == "load" else view._write
     (old,) = access("atomic", enabled, offset, *values, fold=fold, order=order)
     if (context := current()) and context.block:
         context.block.after_atomic((id(view._buffer), *(x._value.data.tobytes() for x in (offset, *values))))

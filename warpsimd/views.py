@@ -107,7 +107,7 @@ class View:
         view, valid = self._index(key)
         if view.ndim:
             return view
-        return view._read("load", valid, view._offset, i64(0), i64(1), wrap(adapt(False, self._element)))[0]
+        return view._apply("load", valid, view._offset, i64(0), i64(1), wrap(adapt(False, self._element)))[0]
 
     def __setitem__(self, key: Any, scalar: Any) -> None:
         view, valid = self._index(key)
@@ -221,8 +221,8 @@ class View:
                 f"access it as {held} and use .cast(T)"
             )
 
-    def _read(self, name: str, enabled: Any, *operands: Any, **attrs: Any) -> list[Any]:
-        """Applies an op to the buffer."""
+    def _apply(self, name: str, enabled: Any, *operands: Any, **attrs: Any) -> list[Any]:
+        """An op on the buffer. One that may change an array goes through `_write`."""
         self._take_name()
         values = (operand._value for operand in operands)
         return list(map(wrap, apply_all(name, enabled._value, self._buffer, *values, **attrs)))
@@ -230,7 +230,7 @@ class View:
     def _write(self, name: str, enabled: Any, *operands: Any, **attrs: Any) -> list[Any]:
         if self._array:
             self._array.require_writable()
-        results = self._read(name, enabled, *operands, **attrs)
+        results = self._apply(name, enabled, *operands, **attrs)
         if self._array and not current():  # a launch does this once, at its end
             self._array.write_back()
         return results

@@ -61,6 +61,6 @@ def mbarrier(arrivals: int, count: int | None = None) -> MBarrier:
     dtype, sizes = shared_layout(U64, [] if count is None else [count])
     words = allocate(dtype, [*sizes, 1], name="mbarrier")
     is_first = as_index(warp_in_block()) == 0
-    words._read("mbarrier_init", is_first, count=math.prod(sizes), arrivals=arrivals)
+    words._apply("mbarrier_init", is_first, count=math.prod(sizes), arrivals=arrivals)
     barrier()
     return MBarrier(words, arrivals)
