@@ -12,7 +12,7 @@ import numpy as np
 from warpsimd.codegen.addresses import is_tile
 from warpsimd.codegen.instructions import INSTRUCTIONS, Texts
 from warpsimd.codegen.lower import Lowered
-from warpsimd.codegen.spelling import from_bits, literal, spell
+from warpsimd.codegen.spelling import from_bits, is_one_call, literal, spell
 from warpsimd.codegen.text import comment, file_name, identifier, printf_calls
 from warpsimd.dtypes import BOOL, F32, FLOATS, INTEGERS, NAMES, bit_width, unsigned
 from warpsimd.errors import Where
@@ -181,15 +181,16 @@ class _Printer:
 
     def compute(self, op: Op) -> None:
         template = spell(op)
-        is_call = template.endswith(")")
+        is_call = is_one_call(template)
         text = template.format(*map(self.text if is_call else self.operand, op.operands))
         if not op.results:
             return self.line(f"{text};", op.where)
         (result,) = op.results
         dtype = result.type.dtype
+        is_converted = is_call and template.startswith(f"{NAMES[dtype]}(")
         if len(text) > LONGEST_INLINED or not self.can_inline(op):
             self.line(f"{NAMES[dtype]} {self.declare(result)} = {text};", op.where)
-        elif dtype.itemsize < 4 and dtype != BOOL and not template.startswith(f"{NAMES[dtype]}("):
+        elif dtype.itemsize < 4 and dtype != BOOL and not is_converted:
             self.expressions[result] = _Expression(f"{NAMES[dtype]}({text})")  # C promoted it to int
         else:
             self.expressions[result] = _Expression(text, needs_parentheses=not is_call)

@@ -1,6 +1,9 @@
 """How each per-lane op is written in CUDA C: a format string in which {0}, {1}, ... are the operands."""
 
+import re
 from collections.abc import Callable
+from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -188,3 +191,12 @@ SPELLINGS: dict[str, Spelling] = {
 def spell(op: Op) -> str:
     spelling = SPELLINGS[op.name]
     return spelling if isinstance(spelling, str) else spelling(op)
+
+
+@cache
+def is_one_call(spelling: str) -> bool:
+    """With each operand a whole argument, so that neither they nor the result need parentheses."""
+    call = re.fullmatch(r"\w+(?:<\w+>)?\((.*)\)", spelling)
+    if not call or min(accumulate((x == "(") - (x == ")") for x in call[1]), default=0) < 0:
+        return False
+    return "{" not in re.sub(r"(\(|, )\{\d\}(?=[,)])", "", spelling)

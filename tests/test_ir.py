@@ -6,7 +6,7 @@ import pytest
 
 from warpsimd.builder import Builder
 from warpsimd.codegen.cuda import STATEMENTS
-from warpsimd.codegen.spelling import SPELLINGS
+from warpsimd.codegen.spelling import SPELLINGS, is_one_call
 from warpsimd.dtypes import BOOL, F32, I8, I32, I64, U8, U64, limits
 from warpsimd.emulator import Emulator
 from warpsimd.errors import KernelFault, Where
@@ -24,6 +24,12 @@ def test_every_op_has_a_type_rule_a_meaning_and_one_way_to_cuda(name):
         assert callable(OPS[name].rule)
         assert callable(OPS[name].meaning)
     assert [name in table for table in (SPELLINGS, STATEMENTS, LOWERED_AWAY)].count(True) == 1
+
+
+def test_only_one_whole_call_goes_without_parentheses():
+    calls = ["f()", "f({0}, {1}, 32)", "u8(f({0}) - 24)", "f<i8>({0})", "f(g({0}), g({1}))"]
+    others = ["{0}", "{0} * f({1})", "f({0}) + f({1})", "-f({0})", "f({0} * 2)", "f(-{0})", "f({0}, 2 * {1})"]
+    assert list(filter(is_one_call, calls + others)) == calls
 
 
 def test_an_op_that_lowering_should_replace_cannot_be_left():
