@@ -252,9 +252,7 @@ class _Printer:
         dtype = np.dtype(f"u{4 // per_word}") if per_word else payload.type.dtype
         pointer = pointer if dtype == buffer.type.dtype else f"(({NAMES[dtype]}*){pointer})"
         sum = self.sums.get(offset)
-        if (
-            is_tile(buffer) and sum and isinstance(sum.operands[1], Constant)
-        ):  # so that the constant stays one
+        if is_tile(buffer) and sum and isinstance(sum.operands[1], Constant):  # so that it stays a constant
             pointer, offset = f"({pointer} + {self.operand(sum.operands[0])})", sum.operands[1]
         return f"{'*(u32*)&' if per_word else ''}{pointer}[{self.text(offset)}]"
 

@@ -163,10 +163,8 @@ class _Lowering(Rebuilder):
         return cross_lane.swizzle(self.lanes, source, [registers], target, tuple(range(source.width)))
 
     def rebuild_op(self, op: Op) -> Sequence[Sequence[Value]]:
-        width, kind = (
-            max(value.type.width or 0 for value in op.operands + op.results) or None,
-            OPS[op.name].kind,
-        )
+        width = max(value.type.width or 0 for value in op.operands + op.results) or None
+        kind = OPS[op.name].kind
         if kind is Kind.CROSS_LANE:
             return [self._cross_lane(op)]
         if kind is not Kind.LANEWISE and op.name != "fault":

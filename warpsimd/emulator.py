@@ -222,13 +222,9 @@ class _Batch:
         waiting, self.at_barrier = self.at_barrier, {}
         for place, group in waiting.items():
             for other, rivals in waiting.items():
-                if (
-                    steps[other].where != steps[place].where
-                    and (split := whole_blocks(rivals) & group.active).any()
-                ):
-                    raise different_barriers(steps[place].where, steps[other].where).at(
-                        self.warp_ids[split.argmax()]
-                    )
+                here, there = steps[place].where, steps[other].where
+                if here != there and (split := whole_blocks(rivals) & group.active).any():
+                    raise different_barriers(here, there).at(self.warp_ids[split.argmax()])
             held = np.logical_or.reduce(
                 [np.zeros_like(group.active), *map(whole_blocks, self.resting.values())]
             )

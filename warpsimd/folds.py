@@ -206,8 +206,6 @@ class Folds(Numeric):
     reduce_or = _reduction("or", "reduce_or", "The bits that any element has.")
     reduce_xor = _reduction("xor", "reduce_xor", "The bits that an odd number of elements have.")
     reduce_argmin, reduce_argmax = _position_of("min"), _position_of("max")
-    scan_sum, scan_min, scan_max = (
-        _running("add", "scan_sum"),
-        _running("min", "scan_min"),
-        _running("max", "scan_max"),
-    )
+    scan_sum = _running("add", "scan_sum")
+    scan_min = _running("min", "scan_min")
+    scan_max = _running("max", "scan_max")

@@ -41,15 +41,8 @@ def footprints(
         inside, starts = np.broadcast_arrays(inside, offset * size + held.origin * held.elements.itemsize)
         warps = np.flatnonzero(inside.any(axis=1))
         rows = slice(None) if len(warps) == len(inside) else warps
-        return Footprint(
-            place,
-            writes,
-            warps,
-            inside[rows],
-            starts[rows],
-            size * run,
-            every * (inside.shape[1] > 1 or operands[-1].shape[1] > 1),
-        )
+        is_vector = inside.shape[1] > 1 or operands[-1].shape[1] > 1
+        return Footprint(place, writes, warps, inside[rows], starts[rows], size * run, every * is_vector)
 
     def of_tile(place: int, writes: bool, active: Data, positions: Data, inside: Any = True) -> Footprint:
         dtype: DType = attrs["dtype"]
@@ -78,10 +71,8 @@ def footprints(
                 of_lanes(1, False, enabled & gives_a_row, offset, U16.itemsize, WIDEST_ACCESS // U16.itemsize)
             ]
         case "copy" | "copy_box", _:
-            route = (tile_memory.route_of_copy if name == "copy" else tile_memory.route_of_box)(
-                *operands, **attrs
-            )
-            is_inward = bool(attrs["arrivals"])
+            find_route = tile_memory.route_of_copy if name == "copy" else tile_memory.route_of_box
+            route, is_inward = find_route(*operands, **attrs), bool(attrs["arrivals"])
             return [
                 of_tile(1, is_inward, route.active, route.slots, is_inward or route.inside),
                 of_tile(3, not is_inward, route.active, route.places, route.inside),
@@ -100,13 +91,7 @@ def unwritten_read(name: str, operands: Sequence[Any], attrs: Mapping[str, Any])
         if held.unwritten is None or (footprint.writes and name != "atomic"):
             continue
         starts = np.where(footprint.inside, footprint.starts, 0)[..., None] + np.arange(footprint.size)
-        for row, column, byte in np.argwhere(held.unwritten.view(bool)[starts] & footprint.inside[..., None])[
-            :1
-        ]:
+        for row, column, byte in np.argwhere(held.unwritten.view(bool)[starts] & footprint.inside[..., None]):
             element = held.describe(starts[row, column, byte])
-            return Fault(
-                message.format(f", at {element}"),
-                footprint.warps[row],
-                footprint.lane(column),
-            )
+            return Fault(message.format(f", at {element}"), footprint.warps[row], footprint.lane(column))
     return Fault(message.format(""))

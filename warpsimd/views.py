@@ -267,9 +267,8 @@ class View:
                 flat[start:].view(unsigned(flat.dtype)), shape, strides, writeable=False
             )
 
-        return viewed(memory.elements).view(self._element), memory.unwritten is not None and viewed(
-            memory.unwritten
-        ) != 0
+        is_unwritten = memory.unwritten is not None and viewed(memory.unwritten) != 0
+        return viewed(memory.elements).view(self._element), is_unwritten
 
 
 def as_view(source: Any) -> View:

@@ -159,10 +159,8 @@ class _Rewriter(ast.NodeTransformer):
         return self.steer(node, "if_", self.test(node.test), self.closure(node.body), otherwise)
 
     def visit_While(self, node: ast.While) -> Any:
-        is_endless, test = (
-            ast.Constant(isinstance(node.test, ast.Constant)),
-            self.deferred(self.test(node.test)),
-        )
+        is_endless = ast.Constant(isinstance(node.test, ast.Constant))
+        test = self.deferred(self.test(node.test))
         otherwise = node.orelse and self.closure(node.orelse)
         return self.steer(node, "while_", test, self.closure(node.body), otherwise, is_endless)
 

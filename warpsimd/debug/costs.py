@@ -44,9 +44,8 @@ class Line:
     idle_lanes: float = 0.0  # a fraction
     _busy: int = field(default=0, repr=False)  # of the `_lanes` in its accesses
     _lanes: int = field(default=0, repr=False)
-    _samples: dict[str, tuple[float, Sample]] = field(
-        default_factory=dict, repr=False
-    )  # the worst of each array
+    # The worst access to each array.
+    _samples: dict[str, tuple[float, Sample]] = field(default_factory=dict, repr=False)
 
     @property
     def source(self) -> str:

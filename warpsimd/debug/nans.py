@@ -112,13 +112,7 @@ class NanFinder(Observer):
             tile = operands[1].as_type(op.attrs["dtype"]).elements
             stored = [tile[np.where(target.inside, source[0].starts // tile.itemsize, 0)]]
         else:
-            values = (
-                operands[-1:]
-                if op.name == "store"
-                else operands[3:4]
-                if op.name == "atomic"
-                else operands[3:]
-            )
+            values = {"store": operands[-1:], "atomic": operands[3:4]}.get(op.name, operands[3:])
             stored = [
                 np.broadcast_to(x, (len(operands[0]), target.starts.shape[1]))[target.warps] for x in values
             ]

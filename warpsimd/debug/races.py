@@ -146,9 +146,8 @@ class RaceFinder(Observer):
         clocks, (agent, number, time) = self.ordering.clocks, self.ordering.maker(op, operands, footprint)
         if time.max() >= shadows.MOST_TIME:
             raise Error(f"a warp of {self.name} synchronises too often for the sanitizer")
-        mine = shadows.stamp(clocks.block[rows] * self.agents.count + number, time, self.lines[op.where])[
-            :, None
-        ]
+        who = clocks.block[rows] * self.agents.count + number
+        mine = shadows.stamp(who, time, self.lines[op.where])[:, None]
         starts = footprint.starts + (operands[footprint.operand].elements.ctypes.data - region.low)
         first, length = starts >> region.cell.bit_length() - 1, -(-footprint.size // region.cell)
         is_stretch = first.shape[1] == 1

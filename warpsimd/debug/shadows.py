@@ -137,9 +137,8 @@ class Shadow:
         winners = (mine if cells.are_distinct else cells.take(last)) >> _WHO
         for losers in (displaced, mine) if displaced.any() else (mine,):
             if (lost := (losers != 0) & (losers >> _WHO != winners)).any():
-                is_far, shape = (losers >> _WHO) // self.agents != winners // self.agents, displaced.shape
+                is_far = (losers >> _WHO) // self.agents != winners // self.agents
+                stamps = np.broadcast_to(losers, displaced.shape)
                 for slot, chosen in enumerate((lost & ~is_far, lost & is_far), 1):
                     if (chosen := chosen & (cells.indices >= 0)).any():
-                        self.layers[kind, agent, slot][cells.indices[chosen]] = np.broadcast_to(
-                            losers, shape
-                        )[chosen]
+                        self.layers[kind, agent, slot][cells.indices[chosen]] = stamps[chosen]

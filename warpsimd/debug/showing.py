@@ -9,22 +9,20 @@ from warpsimd.printing import print_at_run_time
 from warpsimd.simd import Mask, Vector
 from warpsimd.tracing import current
 
-NUMBERS_IN_A_ROW, FLAGS_IN_A_ROW = 8, 64
+CELLS_IN_A_ROW, FLAGS_IN_A_CELL = 8, 8
 
 
 def _by_lane(vector: Vector) -> str:
     elements = np.asarray(vector)
     if isinstance(vector, Mask):
         flags = "".join(".1"[flag] for flag in elements.tolist())
-        cells, in_a_row = [flags[i : i + 8] for i in range(0, len(flags), 8)], FLAGS_IN_A_ROW
-        title, per_row = f"{vector._type}, {elements.sum()} true", FLAGS_IN_A_ROW // 8
+        cells = [flags[i : i + FLAGS_IN_A_CELL] for i in range(0, len(flags), FLAGS_IN_A_CELL)]
+        title, in_a_cell = f"{vector._type}, {elements.sum()} true", FLAGS_IN_A_CELL
     else:
-        texts, title = list(map(str, elements)), str(vector._type)
+        texts, title, in_a_cell = list(map(str, elements)), str(vector._type), 1
         cells = [x.rjust(max(map(len, texts))) for x in texts]
-        in_a_row = NUMBERS_IN_A_ROW
-        per_row = NUMBERS_IN_A_ROW
-    rows = (" ".join(cells[i : i + per_row]) for i in range(0, len(cells), per_row))
-    return "\n".join([title, *(f"{i * in_a_row:4} | {row}" for i, row in enumerate(rows))])
+    rows = {i * in_a_cell: cells[i : i + CELLS_IN_A_ROW] for i in range(0, len(cells), CELLS_IN_A_ROW)}
+    return "\n".join([title, *(f"{lane:4} | {' '.join(row)}" for lane, row in rows.items())])
 
 
 def show(value: Any) -> None:
