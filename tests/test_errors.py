@@ -64,6 +64,7 @@ def mistakes(*cases):
     (r"from_bits takes Simd\[u32, 8\]", lambda x: Simd[f32, 8].from_bits(x)),
     ("takes a scalar", lambda x: f32(x)),
     (r"has no method exp\(\)", lambda x: (x > 0).count().exp()),
+    (r"has no method item\(\)", lambda x: (x > 0).count().item()),
     ("gives -1 or -2", lambda x: ~(x > 0).any()),
     ("only inside a launched ws.kernel", lambda x: x + ws.warp_id()),
     ("pass the array to the kernel", lambda x: x.store(X[0])),

@@ -44,20 +44,20 @@ class Operand(Handle):
 class Uniform(Operand):
     """A scalar. A concrete one can stand wherever Python wants a number."""
 
-    def item(self) -> Any:
+    def _item(self) -> Any:
         return self._concrete("turned into a Python number").item()
 
     def __bool__(self) -> bool:
         return bool(self._concrete("the condition of a Python statement"))
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(self._item())
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(self._item())
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self.item(), digits)
+        return round(self._item(), digits)
 
     def __index__(self) -> int:
         if self._value.type.dtype in FLOATS:
@@ -65,7 +65,7 @@ class Uniform(Operand):
         return int(self._concrete("a Python index or range").item())
 
     def __hash__(self) -> int:
-        return hash(self.item())
+        return hash(self._item())
 
     def __str__(self) -> str:
         return str(self._value.data[0, 0]) if isinstance(self._value, Constant) else placeholder(self)
@@ -73,7 +73,7 @@ class Uniform(Operand):
     def __format__(self, spec: str) -> str:
         if not isinstance(self._value, Constant):
             return placeholder(self, spec)
-        return format(self.item(), spec) if spec else str(self)
+        return format(self._item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         return str(self) if self._adapts else f"{type(self).__name__}({self})"

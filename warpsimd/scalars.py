@@ -40,6 +40,7 @@ class Scalar(Numeric, Uniform, metaclass=ElementType):
 
     _element: ClassVar[DType]
     __hash__ = Uniform.__hash__
+    item = Uniform._item
 
     def __init_subclass__(cls, dtype: DType) -> None:
         cls._element = dtype
@@ -67,6 +68,7 @@ class Bool(Logical, Uniform):
     """What comparing typed scalars gives. It has the elementwise methods of `Mask`."""
 
     __hash__ = Uniform.__hash__
+    item = Uniform._item
 
 
 CLASSES[dtypes.BOOL] = Bool

@@ -35,10 +35,10 @@ class Vote:
     """What `any` and `all` give in an elementwise function, where they can only end a loop."""
 
     def __init__(self, flag: Any) -> None:
-        self.flag = flag
+        self._flag = flag
 
     def __bool__(self) -> bool:
-        return bool(self.flag)
+        return bool(self._flag)
 
     def __repr__(self) -> str:
         return "the any() or all() of an elementwise function, which sees each element alone"

@@ -44,7 +44,7 @@ def truth(x: Any) -> Any:
             raise refuse(
                 "an elementwise function sees each element alone, so any() and all() can only end a loop"
             )
-        x = x.flag
+        x = x._flag
     if not (isinstance(x, Uniform) and is_run_time(x)):
         return bool(x)
     require_in_scope(x._value)
