@@ -61,10 +61,10 @@ def compare(name: str, a: Any, b: Any) -> Any:
 
 
 def comparison(name: str, *, swap: bool = False, compare: Any = compare) -> Operator:
-    def method(a: Any, b: Any) -> Any:
-        if name in ("eq", "ne") and not is_operand(b):
+    def method(self: Any, other: Any) -> Any:
+        if name in ("eq", "ne") and not is_operand(other):
             return NotImplemented
-        return compare(name, b, a) if swap else compare(name, a, b)
+        return compare(name, other, self) if swap else compare(name, self, other)
 
     return method
 

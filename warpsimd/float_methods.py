@@ -14,8 +14,8 @@ from warpsimd.operands import lanewise
 
 
 def _math_function(name: str) -> Callable[[Any], Any]:
-    def method(x: Any) -> Any:
-        return transcendental.compute(name, x._float(name))
+    def method(self: Any) -> Any:
+        return transcendental.compute(name, self._float(name))
 
     method.__name__ = method.__qualname__ = name
     return method
