@@ -1,4 +1,5 @@
 import doctest
+import inspect
 import os
 import re
 import runpy
@@ -54,6 +55,21 @@ def test_the_docs_name_everything_public_and_nothing_else():
     assert {*methods, *ws.__all__} - set(re.findall(r"\w+", " ".join(re.findall("`.+?`", text)))) == set()
     assert set(re.findall(r"\bws\.(\w+)", text)) - {*ws.__all__, "experimental", "kernels"} == set()
     assert set(re.findall(r"`[vV]\.(\w+)", text)) - methods == set()
+
+
+@pytest.mark.parametrize("page", ["language", "memory"])
+def test_the_tables_give_parameters_their_real_names(page):
+    text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+    first_cells = " ".join(re.findall(r"^\| .*? \|", text, re.MULTILINE))
+    calls = re.findall(r"(\w+)\(([^()]+)\)`", first_cells)
+    assert calls
+    for name, shown in calls:
+        if function := next(
+            (getattr(x, name) for x in (ws, ws.Simd, ws.Mask, ws.View) if name in dir(x)), None
+        ):
+            real = [x for x in inspect.signature(function).parameters if x != "self"]
+            given = [x.strip("* ").partition("=")[0] for x in shown.split(",")]
+            assert given == real[: len(given)], name
 
 
 def test_the_walk_through_in_the_debugging_page(tmp_path):
