@@ -160,8 +160,8 @@ class _Batch:
         steps, place = self.emulator.steps, min(self.resting)
         warp_id = self.warp_ids[self.resting[place].active.argmax()]
         if isinstance(step := steps[place], Op) and OPS[step.name].holds:
-            return KernelFault(UNENDING_WAITS[step.name].format(**step.attrs), step.where).at(warp_id)
-        return KernelFault(DEADLOCK, steps[place - 1].where).at(warp_id)
+            return KernelFault(UNENDING_WAITS[step.name].format(**step.attrs), step.where)._at(warp_id)
+        return KernelFault(DEADLOCK, steps[place - 1].where)._at(warp_id)
 
     def _clock(self) -> int:
         return self.barriers_passed + sum(memory.changes for memory in self.memories)
@@ -187,7 +187,7 @@ class _Batch:
                 values.update(zip(step.results, run(step, operands, group.active), strict=True))
             except Fault as fault:
                 warp_id = fault.warp_id if fault.row is None else self.warp_ids[fault.row]
-                raise KernelFault(str(fault), step.where).at(warp_id, fault.lane) from None
+                raise KernelFault(str(fault), step.where)._at(warp_id, fault.lane) from None
             for value in dead_after[place]:
                 values.pop(value, None)
             place += 1
@@ -224,7 +224,7 @@ class _Batch:
             for other, rivals in waiting.items():
                 here, there = steps[place].where, steps[other].where
                 if here != there and (split := whole_blocks(rivals) & group.active).any():
-                    raise different_barriers(here, there).at(self.warp_ids[split.argmax()])
+                    raise different_barriers(here, there)._at(self.warp_ids[split.argmax()])
             held = np.logical_or.reduce(
                 [np.zeros_like(group.active), *map(whole_blocks, self.resting.values())]
             )

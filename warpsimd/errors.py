@@ -87,22 +87,22 @@ class KernelFault(_ErrorAtLine):
     warp_id: int | None = None
     lane: int | None = None  # the element of the vector
     other: Where | None = None  # a second line that is involved
-    position = details = ""
-    lead = "In"  # of the position
+    _position = _details = ""
+    _lead = "In"  # of the position
 
-    def at(self, warp_id: Any, lane: Any = None) -> Self:
+    def _at(self, warp_id: Any, lane: Any = None) -> Self:
         self.warp_id, self.lane = (None if x is None else int(x) for x in (warp_id, lane))
         return self
 
-    def place_in_grid(self, blocks: tuple[int, ...], warps_per_block: int | None) -> None:
+    def _place_in_grid(self, blocks: tuple[int, ...], warps_per_block: int | None) -> None:
         if self.warp_id is not None:
             block, self.warp = divmod(self.warp_id, warps_per_block or 1)
             self.block = tuple(map(int, np.unravel_index(block, blocks, order="F")))
             lane = "" if self.lane is None else f", lane {self.lane}"
-            self.position = f"{self.lead} {describe_warp(self.warp_id, blocks, warps_per_block)}{lane}."
+            self._position = f"{self._lead} {describe_warp(self.warp_id, blocks, warps_per_block)}{lane}."
 
     def __str__(self) -> str:
-        return "\n".join(filter(None, [super().__str__(), self.position, self.details]))
+        return "\n".join(filter(None, [super().__str__(), self._position, self._details]))
 
 
 def describe_warp(warp_id: int, blocks: tuple[int, ...], warps_per_block: int | None) -> str:

@@ -164,7 +164,7 @@ class Launch:
                             focus.stopping(function) if focus and warp == chosen else function, call, values
                         )
                 except KernelFault as fault:
-                    fault.at(warp if fault.warp_id is None else fault.warp_id, fault.lane)
+                    fault._at(warp if fault.warp_id is None else fault.warp_id, fault.lane)
                     raise
 
             for number in blocks:
@@ -173,5 +173,5 @@ class Launch:
                 except KernelFault as fault:  # so far it counts warps within the block
                     if fault.warp_id is not None:
                         fault.warp_id += number * warps
-                    fault.place_in_grid(self._blocks, self._warps_per_block)
+                    fault._place_in_grid(self._blocks, self._warps_per_block)
                     raise

@@ -278,7 +278,7 @@ class _MappedCall:
                     self.shape
                 )
                 parts += [] if fault.lane is None else [f"lane {fault.lane}"]
-                fault.position = f"{fault.lead} {', '.join(parts)}." * bool(parts)
+                fault._position = f"{fault._lead} {', '.join(parts)}." * bool(parts)
             raise
 
     def _index_in_kernel(self, fault: KernelFault) -> Sequence[Any] | None:

@@ -169,7 +169,7 @@ class Program:
                 yield local
         except KernelFault as fault:
             assert self.function.grid
-            fault.place_in_grid(blocks, self.function.grid.warps_per_block)
+            fault._place_in_grid(blocks, self.function.grid.warps_per_block)
             raise copy.copy(fault).with_traceback(traceback_to(fault.args[1], self.function.name)) from None
 
     def compile(self, arguments: Sequence[Argument], arch: str, describe: Any = kernel_interface) -> Compiled:
@@ -240,4 +240,4 @@ def _raise_reported(faults: Sequence[Op], report: Data) -> None:
         fault = faults[report[0] - 1]
         details = [report[i : i + 1].view(x.type.dtype)[0] for i, x in enumerate(fault.operands[1:], 1)]
         found = fault_of(fault.attrs["message"], details, is_located=True)
-        raise KernelFault(str(found), fault.where).at(found.warp_id, found.lane)
+        raise KernelFault(str(found), fault.where)._at(found.warp_id, found.lane)

@@ -126,7 +126,7 @@ def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
         try:
             known = evaluate(name, operands, attrs)  # type: ignore[arg-type]  # only constants are in scope
         except Fault as fault:
-            raise KernelFault(str(fault)).at(None, fault.lane) from None
+            raise KernelFault(str(fault))._at(None, fault.lane) from None
         if context and context.lanewise_only:
             context.values.update(known)
         return known

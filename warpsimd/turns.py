@@ -84,7 +84,7 @@ class Block:
             if not self._ready and self._at_barrier:
                 first, *others = dict.fromkeys(self._at_barrier.values())
                 if others:
-                    raise different_barriers(first, others[0]).at(next(iter(self._at_barrier)))
+                    raise different_barriers(first, others[0])._at(next(iter(self._at_barrier)))
                 self._ready += sorted(self._at_barrier)
                 self._at_barrier.clear()
                 self._polls = 0

@@ -124,6 +124,6 @@ class NanFinder(Observer):
                         target.starts[row, column] + step * x.itemsize
                     )
                     fault = KernelFault(f"{how} makes a NaN, which is stored in {element}", maker.where)
-                    fault.other, fault.details = op.where, f"That is at {op.where}\n    {op.where.text}"
-                    fault.lead = "It is stored by"
-                    raise fault.at(self.warp_ids[target.warps[row]], target.lane(column))
+                    fault.other, fault._details = op.where, f"That is at {op.where}\n    {op.where.text}"
+                    fault._lead = "It is stored by"
+                    raise fault._at(self.warp_ids[target.warps[row]], target.lane(column))

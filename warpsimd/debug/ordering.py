@@ -41,7 +41,7 @@ class Ordering:
     def end_batch(self) -> None:
         for (block, barrier), (row, phase, where) in self.last_copies.items():
             if self.clocks.known[self.clocks.local_block == block, barrier].max() <= phase:
-                raise KernelFault(_UNAWAITED, where).at(self.warp_ids[row])
+                raise KernelFault(_UNAWAITED, where)._at(self.warp_ids[row])
 
     def _mbarrier(self, op: Op, operands: list[Any], rows: Data) -> Data:
         place = BARRIER_OF_COPY.start if op.name == "copy" else 1
@@ -69,7 +69,7 @@ class Ordering:
         elif op.name == "mbarrier_wait":
             barrier = self._mbarrier(op, operands, rows)
             for row in rows[clocks.known[rows, barrier] <= clocks.phase(rows, barrier) - 2]:
-                raise KernelFault(_EARLY, op.where).at(self.warp_ids[row])
+                raise KernelFault(_EARLY, op.where)._at(self.warp_ids[row])
             clocks.wait(rows, barrier)
         elif op.name in ("copy_wait", "wgmma_wait"):
             clocks.drain(queue, rows, op.attrs["pending"])

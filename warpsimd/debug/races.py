@@ -195,8 +195,8 @@ class RaceFinder(Observer):
         maker = describe_warp(block * self.agents.warps + number % self.agents.warps, *self.grid)
         remedy = _REMEDIES[agent] if block == self.ordering.clocks.block[mine] else _BETWEEN_BLOCKS
         place_of_other = f"{fault.other}" if agent is Agent.COPY_IN else f"{fault.other}, in {maker}"
-        fault.details = f"The {other.value} is at {place_of_other}\n    {fault.other.text}\n{remedy}"
+        fault._details = f"The {other.value} is at {place_of_other}\n    {fault.other.text}\n{remedy}"
         lane = footprint.lane(column)
         if lane is not None and op.name in ("load", "store"):  # a stretch is one entry
             lane += byte // operands[-1].itemsize
-        return fault.at(self.ordering.warp_ids[mine], lane)
+        return fault._at(self.ordering.warp_ids[mine], lane)
