@@ -7,7 +7,7 @@ import numpy as np
 
 import warpsimd as ws
 from warpsimd import Const, Mask, Simd, View, f64, i32, i64, u32
-from warpsimd.experimental import empty, operation
+from warpsimd.experimental import empty, operation, to_host
 from warpsimd.kernels import reductions
 from warpsimd.kernels.arrays import Array, as_axis, as_bits, as_numbers, power_of_two, require_array
 from warpsimd.kernels.movement import contiguous, produce, reshaped, take
@@ -47,7 +47,7 @@ def _compressed(mask: Array, x: Array, out: Array) -> Array:
     def write(target: Array) -> None:
         _pack[counts.size](mask, None if x is None else as_bits(x), ends, as_bits(target))
 
-    shape = (int(ends[-1]) if mask.size else 0,)
+    shape = (int(to_host(ends[-1, ...])) if mask.size else 0,)
     return produce(write, shape, np.int64 if x is None else x.dtype, out, mask, x)
 
 
@@ -116,15 +116,15 @@ def bincount(x: Array, weights: Array = None, minlength: int = 0, *, out: Array 
     if (bins := operator.index(minlength)) < 0:
         raise ValueError(f"minlength cannot be negative, but it is {minlength}")
     x = as_numbers(x)
-    if x.size and x.dtype.kind == "i" and (least := int(reductions.min(x))) < 0:
+    if x.size and x.dtype.kind == "i" and (least := int(to_host(reductions.min(x)))) < 0:
         raise ValueError(f"bincount takes no negative values, but the array of shape {x.shape} holds {least}")
     if x.dtype == np.uint8 and weights is None:  # counting every possible value saves a pass
         result = _counts(x, max(bins, 256))
         if bins < 256:
-            seen = [value for value, count in enumerate(result.tolist()) if count]
+            seen = [value for value, count in enumerate(to_host(result)) if count]
             result = result[: max(bins, seen[-1] + 1 if seen else 0)]
     else:
-        bins = max(bins, int(reductions.max(x)) + 1 if x.size else 0)
+        bins = max(bins, int(to_host(reductions.max(x))) + 1 if x.size else 0)
         result = _counts(x, bins) if weights is None else _weighed(x, weights, bins)
     return contiguous(result, out=out)
 

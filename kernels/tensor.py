@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import warpsimd as ws
-from warpsimd.experimental import ArrayWrapper, as_array, is_array
+from warpsimd.experimental import ArrayWrapper, as_array, is_array, to_host
 from warpsimd.kernels import (
     activations,
     counting,
@@ -152,7 +152,7 @@ class Tensor(ArrayWrapper):
             if target == self.device:
                 return self
             if target == "cpu":
-                return Tensor(movement.contiguous(self.array).get())
+                return Tensor(to_host(movement.contiguous(self.array)))
             return Tensor(_cupy().asarray(np.asarray(self.array, order="C")))
         try:
             dtype = as_dtype(target)

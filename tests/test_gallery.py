@@ -312,6 +312,6 @@ def test_each_bug_is_caught_at_its_line(bug):
     with pytest.raises(ws.Error) as caught, ws.sanitize(nan=True):
         run(bug)
     assert re.search(message, str(caught.value), re.IGNORECASE), str(caught.value)
-    assert bug in marks(caught.value.args[1]), str(caught.value)
+    assert bug in marks(caught.value.where), str(caught.value)
     if "race on" in str(caught.value):
         assert bug in marks(caught.value.other), str(caught.value)

@@ -2,6 +2,7 @@
 
 import gc
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -115,6 +116,101 @@ def test_a_graph_replays_on_the_current_stream(cupy, torch):
     for turn in range(1, 5):
         with cupy.cuda.Stream(non_blocking=True), torch.cuda.stream(torch.cuda.Stream()):
             assert step(tensor, out=tensor).tolist() == step(array, out=array).tolist() == [turn] * 5
+
+
+@pytest.mark.gpu
+def test_a_stream_that_was_chosen_by_use_stays_current(cupy, torch):
+    step, x, tensor = ws.graph(increment), cupy.zeros(3), torch.zeros(3, device="cuda")
+    ws.synchronize()
+    (stream := cupy.cuda.Stream(non_blocking=True)).use()
+    try:
+        for turn in range(3):
+            assert step(increment(x, out=x)).tolist() == [turn + 2] * 3
+            step(tensor)
+            assert cupy.cuda.get_current_stream() is stream
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+@pytest.mark.gpu
+def test_a_graph_that_mixes_the_two_libraries_joins_their_streams(cupy, torch):
+    add, x, zeros = ws.graph(kernels.add), cupy.zeros(3, np.float32), torch.zeros(3, device="cuda")
+    ws.synchronize()
+    with cupy.cuda.Stream(non_blocking=True):
+        assert [add(increment(x, out=x), zeros)[0].item() for _ in range(4)] == [1, 2, 3, 4]
+
+
+@pytest.mark.real_gpu
+@pytest.mark.parametrize("is_argument", [True, False])
+def test_the_ops_of_torch_are_captured_too(torch, is_argument):
+    x = torch.zeros(3, device="cuda")
+    doubled = ws.graph(lambda y=x: Tensor(y * 2).relu())
+    for turn in range(5):
+        x.fill_(turn)
+        assert doubled(*[x] * is_argument).numpy().tolist() == [2 * turn] * 3
+
+
+@pytest.mark.gpu
+def test_a_graph_outlives_the_functions_in_it(cupy):
+    step, x = ws.graph(lambda x: ws.elementwise(lambda v: v + 77)(x, out=x)), cupy.zeros(3)
+    for turn in range(1, 5):
+        assert step(x).tolist() == [77 * turn] * 3
+        gc.collect()
+
+
+@pytest.mark.gpu
+def test_the_memory_of_a_graph_lasts_as_long_as_its_result(cupy, monkeypatch):
+    blocks = weakref.WeakSet()
+
+    class Memory(cupy.cuda.Memory):
+        def __init__(self, count):
+            super().__init__(count)
+            blocks.add(self)
+
+    monkeypatch.setattr(cupy.cuda, "Memory", Memory)
+    x = cupy.zeros(1000)
+    step = ws.graph(lambda: increment(increment(increment(increment(x))[:3])))
+    result = [step() for _ in range(3)][-1]
+    del step
+    gc.collect()
+    assert 0 < len(blocks) < 4  # scratch is reused
+    assert result.tolist() == [4] * 3
+    del result
+    gc.collect()
+    assert not blocks
+
+
+@pytest.mark.gpu
+def test_a_function_that_carries_state_in_a_variable(cupy):
+    state = cupy.zeros(3)
+
+    @ws.graph
+    def step():
+        nonlocal state
+        state = increment(state)
+        return state
+
+    with pytest.warns(UserWarning, match="it rebinds `state`"):
+        assert [on_host(step())[0] for _ in range(5)] == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.gpu
+def test_a_variable_that_keeps_changing_is_reported(cupy):
+    x, step = cupy.zeros(3), ws.graph(lambda: kernels.add(x, shift))
+    with pytest.warns(UserWarning, match="keep changing"):
+        for shift in range(45):
+            assert step().tolist() == [shift] * 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: kernels.compress(x, x), kernels.bincount, lambda x: kernels.add(x, Tensor(x).max().item())],
+)
+def test_a_function_that_waits_runs_plainly(cupy, function):
+    x, waiting = cupy.asarray(np.int32([2, 0, 2])), ws.graph(function)
+    with pytest.warns(UserWarning, match="it waits for the GPU"):
+        assert [waiting(x).tolist() for _ in range(3)] == [function(x.get()).tolist()] * 3
 
 
 @pytest.mark.gpu

@@ -172,6 +172,8 @@ def test_any_producer_of_the_cuda_array_interface(cupy):
 def test_jax_arrays_are_inputs(platform, dtype, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")
+    if platform == "cuda" and jax.default_backend() != "gpu":
+        pytest.skip("needs JAX's CUDA plugin")
     x = jax.device_put(X.astype(dtype), jax.devices(platform)[0])
     assert kernels.arrays.address(as_array(x)) == x.unsafe_buffer_pointer()
     assert_same_bits(on_host(add(x * 2, x)), add(2 * X.astype(dtype), X.astype(dtype)))

@@ -114,6 +114,12 @@ def test_keywords_and_defaults(cupy, full_calls):
     assert len(full_calls) == 5
 
 
+def test_a_default_array_that_was_also_an_argument(cupy):
+    base, other = cupy.asarray(np.arange(5.0)), cupy.asarray(np.full(5, 9.0))
+    from_base = ws.elementwise(lambda x, origin=base: x - origin)
+    assert [from_base(x).tolist() for x in (base, base, other)] == [[0] * 5, [0] * 5, [9, 8, 7, 6, 5]]
+
+
 def test_one_array_twice_and_then_two(cupy):
     function, (a, b) = ws.elementwise(lambda x, y: x - y), cupy.asarray(np.array([[5, 7], [1, 2]]))
     results = [function(x, y).tolist() for x, y in [(a, a), (a, b), (b, b), (b, a)]]

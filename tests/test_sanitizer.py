@@ -109,7 +109,7 @@ def test_a_race_between_batches_names_both_warps(monkeypatch, batch):
     ):
         late_writer[(2, 4), 2](numbered(1), numbered(16))
     fault = caught.value
-    assert {fault.args[1].text, fault.other.text} == {"x[0] = 1", "out[ws.warp_id()] = x[0]"}
+    assert {fault.where.text, fault.other.text} == {"x[0] = 1", "out[ws.warp_id()] = x[0]"}
     assert (fault.block, fault.warp) == ((0, 3), 1)
 
 

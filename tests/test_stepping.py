@@ -57,7 +57,7 @@ def test_the_warp_that_is_named_is_at_the_line_that_is_named(cpu_backend):
     with pytest.raises(ws.KernelFault, match="others at the one") as caught:
         split[2, 4]()
     assert caught.value.block == (1,)
-    assert (caught.value.warp == 3) == ("the odd one" in caught.value.args[1].text)
+    assert (caught.value.warp == 3) == ("the odd one" in caught.value.where.text)
 
 
 def test_a_mapped_function_names_its_row_or_element(backend):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from warpsimd import recording
 from warpsimd.annotations import Declared, declared_by
 from warpsimd.arrays import Array, is_array
 from warpsimd.control.calls import trace
@@ -111,6 +112,8 @@ class Signature:
         else:
             names, values, declared, positional = self._bind_in_full(args, kwargs)
         arguments = list(map(classify, names, values, declared))
+        if sum(map(is_array, values)) > sum(map(is_array, (*args, *kwargs.values()))):
+            recording.log().ran_host_code()  # a replay could mistake a default for an argument at its address
         pairs = zip(arguments, values, strict=True)
         arrays = [x for x, value in pairs if isinstance(x, Array) and not isinstance(value, Vector)]
         return Call(names, arguments, declared, positional, arrays)

@@ -70,6 +70,10 @@ class _ErrorAtLine(Error):
         super().__init__(message, where := where or Where.of(user_frame()))
         self._quoted = where.text  # now, since it may be shown in a process that lacks the file
 
+    @property
+    def where(self) -> Where:
+        return self.args[1]
+
     def __str__(self) -> str:
         message, where = self.args
         return f"{where}: {message}\n    {self._quoted}".rstrip()

@@ -85,7 +85,6 @@ class Exchange:
     def _on_the_right_stream(self) -> Iterator[None]:
         with ExitStack() as stack:
             if (device := self.torch_device) is not None:
-                recording.log().uses_torch = True
                 stack.enter_context(gpu.using(device))
                 if self.is_mixed:
                     stack.enter_context(gpu.joined(torch_tensors.current_stream(device), device))

@@ -87,6 +87,17 @@ def current_stream(device: int) -> int:
     return cupy().cuda.get_current_stream(device).ptr
 
 
+@contextmanager
+def on_stream(stream: Any) -> Iterator[None]:
+    """Takes one of CuPy's streams, whose own `with` forgets the last that was chosen by `use()`."""
+    before = cupy().cuda.get_current_stream()
+    try:
+        with stream:
+            yield
+    finally:
+        before.use()
+
+
 def _follow(waiter: int, leader: int) -> None:
     cuda = cupy().cuda
     event = cuda.Event(disable_timing=True)
@@ -154,6 +165,26 @@ def borrowed(start: int, count: int, owner: Any, device: int, read_only: bool = 
     return cuda.MemoryPointer(memory(start, count, owner, device), 0)
 
 
+def private_allocator() -> Callable[[int], Any]:
+    """Reuses memory but lends it to nobody else, and frees it once this and all its arrays are gone.
+
+    A pool of CuPy's that is dropped never frees its own, so here it only borrows.
+    """
+    cuda, blocks = cupy().cuda, []
+
+    def new_block(count: int) -> Any:
+        blocks.append(block := cuda.Memory(count))
+        return borrowed(block.ptr, count, None, current_device())
+
+    pool = cuda.MemoryPool(new_block)
+
+    def allocate(count: int) -> Any:
+        part = pool.malloc(count)
+        return borrowed(part.ptr, count, (part, pool), current_device())
+
+    return allocate
+
+
 def copy_bytes(target: int, source: int, count: int, device: int, *, wait: bool) -> None:
     """Between any two places, in order with the other work on the device's current stream."""
     cuda = cupy().cuda
@@ -167,13 +198,18 @@ def copy_bytes(target: int, source: int, count: int, device: int, *, wait: bool)
 # Kernels
 
 
+_modules: dict[tuple[bytes, int], Any] = {}  # never unloaded, since anybody's graph may hold their kernels
+
+
 class LoadedKernel:
     def __init__(self, cubin: bytes, entry: str, threads: int, shared_bytes: int, is_dependent: bool) -> None:
         """On the current device."""
         self.threads, self.shared_bytes, self.is_dependent = threads, shared_bytes, is_dependent
-        self.module = cupy().cuda.Module()
-        self.module.load(cubin)
-        self.function = self.module.get_function(entry)
+        if (key := (cubin, current_device())) not in _modules:
+            module = cupy().cuda.Module()
+            module.load(cubin)
+            _modules.setdefault(key, module)
+        self.function = _modules[key].get_function(entry)
         if shared_bytes:
             driver = cupy().cuda.driver
             attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

@@ -15,6 +15,8 @@ from warpsimd.fingerprints import fingerprint
 from warpsimd.pickling import goes_by_name
 from warpsimd.recording import GpuLaunch, Recording
 
+_Launch = Callable[[], None]
+
 
 class _Run(Recording):
     """`earlier` is the plain run that a capture follows."""
@@ -22,6 +24,7 @@ class _Run(Recording):
     def __init__(self, makes_dependent: bool, earlier: "_Run | None" = None) -> None:
         super().__init__()
         self.makes_dependent = makes_dependent
+        self.uses_cupy = False  # its arrays
         self.addresses: set[int] = set()
         self.lasting: list[Array] = []  # what both runs use, and so neither made
         self._earlier = earlier.addresses if earlier else set()
@@ -29,12 +32,13 @@ class _Run(Recording):
     def launched(self, launch: GpuLaunch) -> None:
         super().launched(launch)
         arrays = [x for x in launch.parameters if isinstance(x, Array)]
+        self.uses_cupy |= any(torch_tensors.owner_of(x.owner) is None for x in arrays)
         self.addresses.update(x.pointer for x in arrays)
         self.lasting += [x for x in arrays if x.pointer in self._earlier]
 
 
 class _Captured(NamedTuple):
-    launch: Callable[[], None]
+    launch: _Launch
     result: Any
     captures: list[Captures]
     kept_alive: Any
@@ -52,14 +56,14 @@ class Graph(Wrapper):
         self._misses = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        layouts, given, values = fingerprint(None, (), args, kwargs)
+        layouts, _, values = fingerprint(None, (), args, kwargs)
         known = self._known.get(key := (layouts, *values))
-        if isinstance(known, _Run) and not known.obstacle:
-            remember(self._known, key, known := self._capture(known, given, args, kwargs))
         if isinstance(known, _Captured) and not any(map(Captures.rebound, known.captures)):
             self._misses = 0
             known.launch()
             return known.result
+        if isinstance(known, _Run) and not known.obstacle:
+            return self._capture(key, known, args, kwargs)
         if isinstance(known, _Run) or recording.current():  # then it is part of another graph
             return self._function(*args, **kwargs)
         return self._run_plainly(args, kwargs)
@@ -72,7 +76,8 @@ class Graph(Wrapper):
         with _Run(self._dependent).active() as run:
             result = self._function(*args, **kwargs)
         if run.device is not None:
-            layouts, _, values = fingerprint(None, (), args, kwargs)  # CuPy may have only now been imported
+            layouts, given, values = fingerprint(None, (), args, kwargs)  # CuPy may be newly imported
+            run.uses_torch |= any(map(torch_tensors.is_tensor, given))  # perhaps only in torch's own ops
             if layouts is None:
                 run.obstacle = run.obstacle or "an argument is not a GPU array, a number or a constant"
             else:
@@ -88,25 +93,32 @@ class Graph(Wrapper):
         name = getattr(self._function, "__name__", type(self._function).__name__)
         warnings.warn(f"{name} does not run as a graph: {reason}", stacklevel=4)
 
-    def _capture(self, earlier: _Run, given: list[Any], args: Any, kwargs: Any) -> _Captured:
+    def _capture(self, key: Hashable, earlier: _Run, args: Any, kwargs: Any) -> Any:
+        """Also launches what it has captured, and gives the result."""
         assert earlier.device is not None
-        run, pool = _Run(self._dependent, earlier), gpu.cupy().cuda.MemoryPool()
+        _, given, _ = fingerprint(None, (), args, kwargs)
+        variables = Captures([self._function, *filter(callable, given)])
+        run, allocate = _Run(self._dependent, earlier), gpu.private_allocator()
         capture = _capture_with_torch if earlier.uses_torch else _capture_with_cupy
-        # What the function allocates must not go back to a pool that others draw on.
-        with gpu.using(earlier.device), gpu.cupy().cuda.using_allocator(pool.malloc), run.active():
+        with gpu.using(earlier.device), gpu.cupy().cuda.using_allocator(allocate), run.active():
             launch, result = capture(functools.partial(self._function, *args, **kwargs), earlier.device)
-        # The key has the arguments' addresses, so it is no harm if they are freed.
-        arguments = [Array.of(x, "") for x in map(as_array, given) if is_array(x)]
-        reached = [x for x in run.lasting if not any(map(x.spans_meet, arguments))]
-        captures = [Captures([self._function, *filter(callable, given)]), *run.captures]
-        return _Captured(
-            launch, result, [x for x in captures if x.globals or x.cells or x.codes], (pool, reached)
-        )
+        if earlier.uses_torch and run.uses_cupy:
+            launch = functools.partial(_on_both_streams, launch, earlier.device)
+        launch()
+        if name := variables.rebound():
+            earlier.obstacle = f"it rebinds `{name}`, which a replay would not"
+            self._warn(earlier.obstacle)
+        else:
+            # The key has the arguments' addresses, so it is no harm if they are freed.
+            arguments = [Array.of(x, "") for x in map(as_array, given) if is_array(x)]
+            reached = [x for x in run.lasting if not any(map(x.spans_meet, arguments))]
+            captures = [x for x in (variables, *run.captures) if x.globals or x.cells or x.codes]
+            remember(self._known, key, _Captured(launch, result, captures, (allocate, reached)))
+        return result
 
 
-def _capture_with_cupy(work: Callable[[], Any], device: int) -> tuple[Callable[[], None], Any]:
-    cuda = gpu.cupy().cuda
-    with cuda.Stream(non_blocking=True) as stream:
+def _capture_with_cupy(work: Callable[[], Any], device: int) -> tuple[_Launch, Any]:
+    with gpu.on_stream(stream := gpu.cupy().cuda.Stream(non_blocking=True)):
         stream.begin_capture()
         try:
             result = work()
@@ -122,15 +134,21 @@ def _capture_with_cupy(work: Callable[[], Any], device: int) -> tuple[Callable[[
     return launch, result
 
 
-def _capture_with_torch(work: Callable[[], Any], device: int) -> tuple[Callable[[], None], Any]:
+def _capture_with_torch(work: Callable[[], Any], device: int) -> tuple[_Launch, Any]:
     """torch must know, to set its memory and its random numbers aside."""
     cuda = sys.modules["torch"].cuda
     captured = cuda.CUDAGraph()
     # In the other modes, CuPy's pool could not grow.
     capture = cuda.graph(captured, stream=cuda.Stream(device), capture_error_mode="relaxed")
-    with capture, torch_tensors.followed_by_cupy(device):
+    # A capture that fails would leave its own stream current.
+    with cuda.stream(cuda.current_stream(device)), capture, torch_tensors.followed_by_cupy(device):
         result = work()
     return captured.replay, result
+
+
+def _on_both_streams(launch: _Launch, device: int) -> None:
+    with gpu.using(device), gpu.joined(torch_tensors.current_stream(device), device):
+        launch()
 
 
 @overload

@@ -170,7 +170,7 @@ class Program:
         except KernelFault as fault:
             assert self.function.grid
             fault._place_in_grid(blocks, self.function.grid.warps_per_block)
-            raise copy.copy(fault).with_traceback(traceback_to(fault.args[1], self.function.name)) from None
+            raise copy.copy(fault).with_traceback(traceback_to(fault.where, self.function.name)) from None
 
     def compile(self, arguments: Sequence[Argument], arch: str, describe: Any = kernel_interface) -> Compiled:
         program = self._lowered(arguments, capability_of(arch))

@@ -46,7 +46,7 @@ class Recording:
         self.device = launch.device
 
     def ran_host_code(self) -> None:
-        """It has done more than view, allocate and launch."""
+        """It has done more than view its arguments, allocate and launch."""
 
 
 _recording = ContextVar[Recording | None]("recording", default=None)

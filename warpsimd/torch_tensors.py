@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from warpsimd import gpu
+from warpsimd import gpu, recording
 from warpsimd.arrays import Array, unsupported_dtype
 from warpsimd.dtypes import NAMES, DType
 
@@ -44,14 +44,20 @@ def described(x: Any, name: str) -> Array:
             f"`{name}` has no strided memory of its own: make a sparse or nested tensor dense, and for "
             "torch.compile or torch.func wrap the call with warpsimd.torch.custom_op"
         )
+    recording.log().uses_torch |= x.is_cuda
     return Array(name, x, pointer, _dtypes()[x.dtype], shape, strides, x.get_device() if x.is_cuda else None)
+
+
+def owner_of(x: Any) -> Any:
+    """The tensor whose memory a CuPy array borrows, or None."""
+    owner = None if isinstance(x, np.ndarray) else getattr(x.data.mem, "_owner", None)
+    return owner if is_tensor(owner) else None
 
 
 def as_tensor(x: Any) -> Any:
     """A NumPy or CuPy array, with no copy. What torch allocated goes back to being its own."""
     torch, dtype = sys.modules["torch"], _torch_dtype(x.dtype)
-    owner: Any = None if isinstance(x, np.ndarray) else getattr(x.data.mem, "_owner", None)
-    if not is_tensor(owner):
+    if (owner := owner_of(x)) is None:
         return torch.from_dlpack(x.view(f"i{x.itemsize}")).view(dtype)  # NumPy's DLPack lacks bf16
     array, storage = Array.of(x, ""), owner.untyped_storage()
     offset = (array.pointer - storage.data_ptr()) // x.itemsize if x.size else 0
@@ -69,10 +75,10 @@ def current_stream(device: int) -> int:
     return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)
 
 
-def followed_by_cupy(device: int) -> Any:
-    """torch's current stream, as one that CuPy can enter."""
+def followed_by_cupy(device: int) -> AbstractContextManager[None]:
+    """Makes torch's current stream CuPy's too."""
     stream, cuda = sys.modules["torch"].cuda.current_stream(device), gpu.cupy().cuda
-    return cuda.Stream.from_external(stream) if stream.cuda_stream else cuda.Stream.null
+    return gpu.on_stream(cuda.Stream.from_external(stream) if stream.cuda_stream else cuda.Stream.null)
 
 
 @contextmanager

@@ -37,12 +37,11 @@ class Card:
         self.handles = itertools.count(16)
         self.streams = dict.fromkeys((0, 1), Stream(is_blocking=False))
         self.events, self.graphs, self.modules = {}, {}, {}
-        self.compiled = {}  # the program of each cubin
+        self.compiled, self.unloaded = {}, set()  # the program of each cubin; modules
         self.starts, self.blocks = [], {}  # memory is never given back, so no stale address can crash
         self.thread = threading.local()
         self.lock = threading.RLock()
         self.clock = 0  # it counts the ops of the warps that have run
-        self.launches = []  # the name of each, its stream, and whether it is dependent
         self.errors = []
 
     def new(self, table, entry):
@@ -177,12 +176,15 @@ class Card:
     def release(self, handle):
         pass
 
-    free = freeHost = streamDestroy = eventDestroy = graphDestroy = graphExecDestroy = moduleUnload = release
+    free = freeHost = streamDestroy = eventDestroy = graphDestroy = graphExecDestroy = release
 
     # Kernels
 
     def moduleLoadData(self, cubin):
         return self.new(self.modules, (self.compiled[cubin], self.getDevice()))
+
+    def moduleUnload(self, module):
+        self.unloaded.add(module)
 
     def moduleGetFunction(self, module, name):
         return module
@@ -190,13 +192,10 @@ class Card:
     def funcSetAttribute(self, function, attribute, value):
         pass
 
-    def launchKernel(
-        self, function, x, y, z, threads, _y, _z, shared, stream, pointers, extra, dependent=False
-    ):
+    def launchKernel(self, function, x, y, z, threads, _y, _z, shared, stream, pointers, extra):
         program, device = self.modules[function]
         source, lowered = program.source, program.lowered.function
         assert (threads, shared, device + 1) == (source.threads, source.shared_bytes, self.ctxGetCurrent())
-        assert not source.faults, "a checked kernel needs a real GPU"
         addresses = iter((ctypes.c_void_p * (len(source.params) + len(source.boxes))).from_address(pointers))
         values = [param.type.dtype.type(0) for param in lowered.params]
         for place in source.params:
@@ -209,10 +208,10 @@ class Card:
                 values[place] = self.memory_at(int(values[place]), param.type.dtype, device)
 
         def run():
+            assert function not in self.unloaded
             self.clock += x * y * z * threads * sum(1 for _ in lowered.body.walk())
             program._emulator.run((x, y, z)[: len(lowered.grid.block_id)], values)
 
-        self.launches.append((lowered.name, stream, dependent))
         self.enqueue(stream, run)
 
     def memory_at(self, address, dtype, device):

@@ -1,5 +1,8 @@
 """`pytest -p simulated_gpu.plugin` runs the tests that need a GPU on the simulated one."""
 
+import os
+import sys
+
 import pytest
 
 from simulated_gpu import under_cupy, under_torch
@@ -10,10 +13,17 @@ under_cupy.install(CARD)
 CUDA_TENSORS = under_torch.install(CARD)
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_cmdline_main():
+    """While Python shuts down, CuPy would free things through callbacks that are already gone."""
+    status = yield
+    sys.stdout.flush()
+    os._exit(status)
+
+
 @pytest.fixture(autouse=True)
 def simulated_card():
     CARD.errors.clear()
-    CARD.launches.clear()
     with CUDA_TENSORS:
         yield CARD
     CARD.deviceSynchronize()

@@ -1,5 +1,6 @@
 """Points CuPy's wrappers of CUDA at the simulated card. Its compiled modules look them up when imported."""
 
+import copy
 import ctypes
 import inspect
 import sys
@@ -60,11 +61,10 @@ def install(card):
     def launch_with_attributes(config, function, parameters, extra):
         (attribute,) = config.attrs
         assert attribute.id.name.endswith("PROGRAMMATIC_STREAM_SERIALIZATION")
+        assert attribute.value.programmaticStreamSerializationAllowed
         sizes = [getattr(config, f"{part}Dim{axis}") for part in ("grid", "block") for axis in "XYZ"]
         rest = config.sharedMemBytes, int(config.hStream), parameters, extra
-        driver.launchKernel(
-            function, *sizes, *rest, bool(attribute.value.programmaticStreamSerializationAllowed)
-        )
+        driver.launchKernel(function, *sizes, *rest)
         return (0,)
 
     def encode_tensor_map(dtype, rank, address, *rest):
@@ -75,7 +75,10 @@ def install(card):
     compiled = LoweredProgram.binary
 
     def binary(program, arch):
-        card.compiled[(result := compiled(program, arch)).cubin] = program
+        if program.source.faults:
+            pytest.skip("it runs a checked kernel")
+        card.compiled[(result := compiled(program, arch)).cubin] = twin = copy.copy(program)
+        twin._loaded = {}  # or the card would keep every module loaded
         return result
 
     LoweredProgram.binary = binary

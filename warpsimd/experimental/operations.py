@@ -20,6 +20,14 @@ def empty(like: Any, shape: Sequence[int], dtype: Any, zeroed: bool = False) -> 
     return arrays.empty(tuple(shape), np.dtype(dtype), arrays.device_of(like, "empty"), zeroed)
 
 
+def to_host(x: Any) -> Any:
+    """A NumPy array as it is, or a copy of a CuPy array, which means waiting for the GPU."""
+    if arrays.device_of(x, "to_host") is None:
+        return x
+    recording.log().obstacle = "it waits for the GPU, to read a result"
+    return x.get()
+
+
 def _positional_names(function: Callable[..., Any]) -> list[str]:
     return inspect.getfullargspec(function).args
 
@@ -37,7 +45,7 @@ def operation(function: _Function) -> _Function:
 
 
 def replayed_operation(function: _Function) -> _Function:
-    """As `operation`, for a function that only checks and views its arrays, calls `empty`, and launches.
+    """As `operation`, for a function that only checks and views its arguments, calls `empty`, and launches.
 
     On the GPU it is not called for layouts and numbers that it has seen twice: its launches are repeated.
     """
