@@ -1,7 +1,7 @@
 """Portable SIMD in Python, with a GPU warp as the vector unit."""
 
-from importlib import import_module
-from typing import Any
+import importlib as _importlib
+import typing as _typing
 
 from warpsimd.access import scatter_run
 from warpsimd.annotations import Const
@@ -52,7 +52,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("experimental", "kernels"):  # imported on first use, since they build on this package
-        return import_module(f"warpsimd.{name}")
+def __getattr__(name: str) -> _typing.Any:
+    if name in ("experimental", "kernels", "torch"):  # imported on first use, as they build on this package
+        return _importlib.import_module(f"warpsimd.{name}")
     raise AttributeError(f"module 'warpsimd' has no attribute {name!r}")

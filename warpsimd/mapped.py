@@ -61,6 +61,10 @@ class Mapped(Decorated):
             arch
         )
 
+    def _trace_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> RowFunction:
+        """It reads no element, and allocates nothing."""
+        return _MappedCall(self, args, kwargs)._trace()[0]
+
 
 class Jit(Mapped):
     """Maps a function of vectors over the rows of arrays. Their leading axes broadcast."""

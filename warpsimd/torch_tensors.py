@@ -27,10 +27,15 @@ def _dtypes() -> dict[Any, DType]:
     return {_torch_dtype(dtype): dtype for dtype in NAMES}
 
 
-def described(x: Any, name: str) -> Array:
-    """DLPack would refuse a tensor that requires a gradient, and takes longer than a launch."""
+def dtype_of(x: Any, name: str) -> DType:
     if x.dtype not in _dtypes():
         raise unsupported_dtype(name, x.dtype)
+    return _dtypes()[x.dtype]
+
+
+def described(x: Any, name: str) -> Array:
+    """DLPack would refuse a tensor that requires a gradient, and takes longer than a launch."""
+    dtype = dtype_of(x, name)
     if not (x.is_cuda or x.is_cpu):
         raise TypeError(f"`{name}` is on {x.device}, neither on the host nor on an NVIDIA GPU: move it")
     if x.is_neg():  # its memory holds the opposites of its values
@@ -42,10 +47,10 @@ def described(x: Any, name: str) -> Array:
     if not (pointer or 0 in shape):
         raise TypeError(
             f"`{name}` has no strided memory of its own: make a sparse or nested tensor dense, and for "
-            "torch.compile or torch.func wrap the call with warpsimd.torch.custom_op"
+            "torch.compile or torch.vmap wrap the call with warpsimd.torch.custom_op"
         )
     recording.log().uses_torch |= x.is_cuda
-    return Array(name, x, pointer, _dtypes()[x.dtype], shape, strides, x.get_device() if x.is_cuda else None)
+    return Array(name, x, pointer, dtype, shape, strides, x.get_device() if x.is_cuda else None)
 
 
 def owner_of(x: Any) -> Any:
