@@ -36,7 +36,7 @@ ALLOWED = {
     **{f"warpsimd/{name}.py": IR_MODULES for name in [*IR, "emulator"]},
     "codegen/*.py": [*IR_MODULES, "warpsimd.codegen"],
     "kernels/*.py": [*PUBLIC, "warpsimd.kernels"],
-    "examples/*.py": [*PUBLIC, "warpsimd.kernels"],
+    "examples/*.py": [*PUBLIC, "warpsimd.kernels", "warpsimd.torch"],
 }
 
 

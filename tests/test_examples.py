@@ -16,9 +16,22 @@ ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted({*ROOT.glob("examples/*.py")} - {ROOT / "examples/mnist.py"})  # test_mnist.py runs that one
 
 
-@pytest.mark.parametrize("place", ["sanitizer", pytest.param("gpu", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def libraries(path):
+    """Those of its imports that may not be installed."""
+    return re.findall(r"^(?:import|from) (torch|dask|distributed)\b", path.read_text("utf-8"), re.MULTILINE)
+
+
+def runs():
+    for path in EXAMPLES:
+        mark = pytest.mark.real_gpu if "torch" in libraries(path) else pytest.mark.gpu
+        yield pytest.param(path, "sanitizer", id=f"{path.name}-sanitizer")
+        yield pytest.param(path, "gpu", id=f"{path.name}-gpu", marks=mark)
+
+
+@pytest.mark.parametrize(("path", "place"), [*runs()])
 def test_each_example_checks_its_own_answer(path, place, capsys, monkeypatch, tmp_path):
+    for library in libraries(path):
+        pytest.importorskip(library)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ws, "has_gpu", lambda: place == "gpu")
     with ws.sanitize(nan=True) if place == "sanitizer" else nullcontext():
@@ -54,7 +67,7 @@ def test_the_docs_name_everything_public_and_nothing_else():
     text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
     methods = {name for cls in (ws.Simd, ws.Mask, ws.View) for name in dir(cls) if not name.startswith("_")}
     assert {*methods, *ws.__all__} - set(re.findall(r"\w+", " ".join(re.findall("`.+?`", text)))) == set()
-    assert set(re.findall(r"\bws\.(\w+)", text)) - {*ws.__all__, "experimental", "kernels"} == set()
+    assert set(re.findall(r"\bws\.(\w+)", text)) - {*ws.__all__, "experimental", "kernels", "torch"} == set()
     assert set(re.findall(r"`[vV]\.(\w+)", text)) - methods == set()
 
 
