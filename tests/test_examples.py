@@ -45,7 +45,7 @@ WITH_CODE = [page for page in PAGES if "\n>>> " in page.read_text(encoding="utf-
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
 def test_the_code_in_the_docs(page):
-    if page.stem == "interop":
+    if page.stem in ("autograd", "interop"):
         pytest.importorskip("torch")
     failed, attempted = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
     assert attempted

@@ -1,0 +1,137 @@
+"""Calls the backward of an op for autograd."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from warpsimd.mapped import Jit, Mapped
+from warpsimd.torch.forms import (
+    Function,
+    Place,
+    as_tuple,
+    device_of,
+    takes_rows,
+)
+
+if TYPE_CHECKING:
+    from warpsimd.torch.operators import Operator
+
+
+class Backward:
+    """Gives the user's backward what it names, and gives autograd the gradients that it needs."""
+
+    def __init__(self, forward: "Operator", make_op: Callable[..., Function]) -> None:
+        self.forward, self.name, self.function = forward, forward.family.name, forward.family.backward
+        self.first_gradient = len(forward.kinds) + len(forward.results)
+        self.call: Function = self.function
+        self.gradients: Function = self._gradients
+        name = f"{self.name}_backward"
+        if isinstance(self.function, Mapped):
+            self.call = make_op(self.function, name)
+        elif not hasattr(self.function, "opcheck"):  # it may launch kernels, so it cannot run on fakes
+            self.gradients = make_op(self._gradients, name, fake=self._empty_gradients)
+
+    @functools.cached_property
+    def _wanted(self) -> dict[str, Any]:
+        """The place of each of its arguments, or else a default of the forward function."""
+        forward = self.forward
+        floats = [i for i, (dtype, _) in enumerate(forward.results) if dtype.is_floating_point]
+        if self.function is None:
+            return {"gradient": Place(self.first_gradient + floats[0])}
+        names = [f"result_{i}" for i in range(len(forward.results))] if forward.returns_tuple else ["result"]
+        known = {name: Place(i) for i, name in enumerate(names, len(forward.kinds))} | forward.parameters
+        parameters = inspect.signature(self.function).parameters
+        gradients = [
+            name
+            for name, x in parameters.items()
+            if name not in known and x.default is x.empty and x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)
+        ]
+        if len(gradients) != len(floats):
+            raise TypeError(
+                f"the backward of {self.name}() takes a gradient for each floating-point result, so "
+                f"{len(floats)}, but it has {gradients}: its other parameters must be among {list(known)}"
+            )
+        known |= {name: Place(self.first_gradient + i) for name, i in zip(gradients, floats, strict=True)}
+        wanted = {name: known[name] for name in parameters if name in known}
+        if isinstance(forward.family.function, Jit) and isinstance(self.function, Jit):
+            self._require_scalars(wanted)
+        return wanted
+
+    def _require_scalars(self, wanted: dict[str, Any]) -> None:
+        """A batch of scalars would pass for one row, and might even broadcast."""
+        forward = self.forward
+        batch_rank = max(
+            forward.kinds[x].rank - takes_rows(forward.family.function, name)
+            for name, x in forward.parameters.items()
+            if isinstance(x, Place) and forward.kinds[x].schema == "Tensor"
+        )
+        for name, x in wanted.items():
+            if isinstance(x, Place) and x >= len(forward.kinds) and takes_rows(self.function, name):
+                _, rank = forward.results[(x - len(forward.kinds)) % len(forward.results)]
+                if 0 < rank == batch_rank:
+                    raise TypeError(
+                        f"the backward of {self.name}() gets one scalar for each row in `{name}`: annotate "
+                        "it as float, int or a scalar type"
+                    )
+
+    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        values = [*self.forward.values(inputs), *as_tuple(output)]
+        wanted = (x for x in self._wanted.values() if isinstance(x, Place) and x < len(values))
+        ctx.places = [place for place in wanted if torch.is_tensor(values[place])]
+        ctx.save_for_backward(*(values[place] for place in ctx.places))
+        ctx.outlines = [tuple(x.shape) if torch.is_tensor(x) else x for x in values]
+
+    def run(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        inputs, values = self.forward.inputs, [*ctx.outlines, *gradients]
+        needed = [place for place, is_needed in zip(inputs, ctx.needs_input_grad, strict=True) if is_needed]
+        shapes = [values[place] if place in needed else None for place in range(len(self.forward.kinds))]
+        for place, x in zip(ctx.places, ctx.saved_tensors, strict=True):
+            values[place] = x
+        arguments = [values[x] if isinstance(x, Place) else x for x in self._wanted.values()]
+        found = dict(zip(needed, self.gradients(*shapes, *arguments), strict=True))
+        return tuple(map(found.get, inputs))
+
+    def _empty_gradients(self, *values: Any) -> list[Any]:
+        pairs = zip(values, self.forward.kinds, strict=False)
+        return [
+            torch.empty(x, dtype=kind.dtype, device=device_of(values)) for x, kind in pairs if x is not None
+        ]
+
+    def _gradients(self, *values: Any) -> list[Any]:
+        """It takes the shape of each argument that needs a gradient, or None, and then what is wanted."""
+        if self.function is None:  # raised only now, so that a forward pass still compiles
+            raise RuntimeError(f"{self.name}() has no backward: pass backward= to warpsimd.torch.custom_op")
+        kinds, parameters = self.forward.kinds, self.forward.parameters
+        returned = as_tuple(self.call(**dict(zip(self._wanted, values[len(kinds) :], strict=True))))
+        if len(returned) > len(parameters):
+            raise TypeError(
+                f"the backward of {self.name}() returns {len(returned)} gradients for {[*parameters]}"
+            )
+        gradients = {}
+        for i, (name, place) in enumerate(parameters.items()):
+            if not isinstance(place, Place) or kinds[place].schema != "Tensor":
+                continue
+            shape, dtype = values[place], kinds[place].dtype
+            if dtype.is_floating_point and i >= len(returned):
+                raise TypeError(
+                    f"the backward of {self.name}() returns no gradient for `{name}`: it needs one, or None, "
+                    f"for each of {[*parameters][: i + 1]}"
+                )
+            if shape is not None and returned[i] is None:
+                gradients[place] = torch.zeros(shape, dtype=dtype, device=device_of(values))
+            elif shape is not None:
+                gradients[place] = _summed(returned[i], shape, name).to(dtype)
+        return [gradients[place] for place in sorted(gradients)]
+
+
+def _summed(gradient: Any, shape: tuple[int, ...], name: str) -> Any:
+    """Over the axes along which its argument was broadcast."""
+    if not torch.is_tensor(gradient):
+        raise TypeError(f"the gradient of `{name}` must be a tensor or None, not {type(gradient).__name__}")
+    pairs = zip(shape[::-1], gradient.shape[::-1], strict=False)
+    if gradient.ndim < len(shape) or any(size != given and size != 1 for size, given in pairs):
+        raise ValueError(f"`{name}` has shape {shape}, but its gradient has {tuple(gradient.shape)}")
+    return gradient.sum_to_size(shape)

@@ -1,0 +1,47 @@
+"""What torch.compile learns of the results of a `jit` or `elementwise` function, with no data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from warpsimd.mapped import Mapped
+from warpsimd.torch.forms import device_of, takes_rows, tensors_in
+from warpsimd.torch_tensors import dtype_of
+
+
+def traced_results(function: Mapped, /, *args: Any, **kwargs: Any) -> Any:
+    """Empty tensors, laid out as the results would be. Of the sizes, only a row's width is made static."""
+    run_time = function._run_time(len(args), *kwargs)
+    values, batches = [*args, *kwargs.values()], []
+    stand_ins = values[:]
+    for place, x in enumerate(values):
+        if torch.is_tensor(x):
+            name = run_time[place][0]
+            batches.append(x.shape[:-1] if takes_rows(function, name) else x.shape)
+            shape = [1 if isinstance(size, torch.SymInt) else size for size in batches[-1]]
+            shape += map(int, x.shape[len(shape) :])
+            stand_ins[place] = np.broadcast_to(np.empty((), dtype_of(x, name)), shape)
+        elif isinstance(x, torch.SymInt | torch.SymFloat):
+            stand_ins[place] = 0 if isinstance(x, torch.SymInt) else 0.0
+    traced = function._trace_for(
+        (*stand_ins[: len(args)],), dict(zip(kwargs, stand_ins[len(args) :], strict=True))
+    )
+
+    batch = torch.broadcast_shapes(*batches)
+    order = _memory_order(batch, tensors_in(values)) if traced.chunk else [*range(len(batch))]
+    results = []
+    for kind in traced.result_types:
+        row = [kind.width] if kind.width and not traced.chunk else []
+        options = {"dtype": getattr(torch, kind.dtype.name), "device": device_of(values)}
+        results.append(torch.empty_permuted([*batch, *row], order + [len(batch)] * len(row), **options))
+    return tuple(results) if traced.returns_tuple else results[0]
+
+
+def _memory_order(shape: Sequence[int], tensors: list[Any]) -> list[int]:
+    """That of the first tensor that is not broadcast, as an elementwise call chooses it."""
+    for strides in (x.expand(shape).stride() for x in tensors):
+        if all(stride != 0 or size == 1 for size, stride in zip(shape, strides, strict=True)):
+            return sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
+    return [*range(len(shape))]

@@ -1,0 +1,68 @@
+"""The kinds of an op's arguments, and the forms that its results come in."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from warpsimd.exchange import rebuilt
+from warpsimd.mapped import Jit
+
+Function = Callable[..., Any]
+
+
+class Kind(NamedTuple):
+    """All that an operator assumes of an argument."""
+
+    schema: str | None  # None for a constant
+    key: Hashable = None
+    dtype: Any = None
+    rank: int = 0
+
+
+INT, FLOAT, INVALID = Kind("SymInt"), Kind("float"), Kind("")
+
+
+def kind_of(x: Any) -> Kind:
+    if isinstance(x, torch.Tensor):
+        return Kind("Tensor", None, x.dtype, x.ndim)
+    if isinstance(x, bool | str | torch.dtype | None) or callable(x):
+        return Kind(None, x)
+    if isinstance(x, tuple | list) and all(kind_of(item) is INT for item in x):
+        return Kind("SymInt[]", len(x))
+    if isinstance(x, int | torch.SymInt):
+        return INT
+    return FLOAT if isinstance(x, float | torch.SymFloat) else INVALID
+
+
+def as_static(x: Any) -> Any:
+    """torch.compile then makes a graph for each value."""
+    if isinstance(x, tuple):
+        return rebuilt(x, map(as_static, x))
+    return int(x) if isinstance(x, torch.SymInt) else float(x) if isinstance(x, torch.SymFloat) else x
+
+
+class Place(int):
+    """An index into a call's arguments, then its results, and then their gradients."""
+
+
+def takes_rows(function: Any, name: str) -> bool:
+    declared = function._signature.declared.get(name.partition("[")[0])
+    return isinstance(function, Jit) and not (declared and declared.is_scalar)
+
+
+def as_tuple(x: Any) -> tuple[Any, ...]:
+    return tuple(x) if isinstance(x, tuple | list) else () if x is None else (x,)
+
+
+def packed(results: Sequence[Any]) -> Any:
+    """As torch wants them."""
+    return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def tensors_in(values: Iterable[Any]) -> list[Any]:
+    return [x for x in values if isinstance(x, torch.Tensor)]
+
+
+def device_of(values: Iterable[Any]) -> Any:
+    return tensors_in(values)[0].device

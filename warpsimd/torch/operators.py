@@ -1,0 +1,233 @@
+"""Registers a function with torch.
+
+A torch operator has one schema, but here a parameter may take a tensor in one call and a number in the next,
+and only a trace tells how many results there are. So each form of call gets an operator, when it first comes.
+"""
+
+import functools
+import hashlib
+import inspect
+import re
+import threading
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import torch
+
+from warpsimd.arguments import constant_key
+from warpsimd.launch import Kernel
+from warpsimd.mapped import Mapped
+from warpsimd.torch.backward import Backward
+from warpsimd.torch.fakes import traced_results
+from warpsimd.torch.forms import (
+    INVALID,
+    Function,
+    Kind,
+    Place,
+    as_static,
+    as_tuple,
+    device_of,
+    kind_of,
+    packed,
+    tensors_in,
+)
+
+_defining = threading.RLock()
+_definitions = Counter[str]()
+
+
+class Family:
+    """A function, and its operators so far."""
+
+    def __init__(
+        self,
+        function: Function,
+        name: str,
+        backward: Any = None,
+        fake: Any = None,
+        mutates: Iterable[str] = (),
+    ) -> None:
+        for role, x in ("function", function), ("backward", backward), ("fake", fake):
+            if isinstance(x, Kernel):
+                raise TypeError(f"{x._name} needs a grid: give custom_op a function that launches it")
+            if not callable(x) and (x is not None or role == "function"):
+                raise TypeError(f"custom_op's `{role}` must be a function, not {type(x).__name__}")
+        self.function, self.backward, self.mutates = function, backward, {*mutates}
+        self.name, self.is_traced = name, isinstance(function, Mapped)
+        self.signature = inspect.signature(function)
+        self.operators: dict[Hashable, Operator] = {}
+
+        if isinstance(function, Mapped):
+            if fake or mutates:
+                raise TypeError(f"{name}() takes no fake= or mutates=: it is traced, and its results are new")
+            fake = functools.partial(traced_results, function)
+        if not (fake or mutates):
+            raise TypeError(
+                f"the shapes of the results of {name}() cannot be traced: pass fake=, a function that "
+                "returns empty tensors like them, or mutates= if it only writes to its arguments"
+            )
+        if unknown := self.mutates - self.signature.parameters.keys():
+            raise ValueError(f"mutates= names `{unknown.pop()}`, which is not a parameter of {name}()")
+        if mutates and backward:
+            raise TypeError(f"{name}() writes to its arguments, so torch allows it no backward")
+        self.fake = fake or (lambda *args, **kwargs: None)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        operator, inputs = self._choose(args, kwargs)
+        if self.mutates and torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(inputs)):
+            raise RuntimeError(
+                f"{self.name}() writes in place, which autograd cannot follow, and an argument requires a "
+                "gradient: detach() it, or make the call under torch.no_grad()"
+            )
+        for x in tensors_in(inputs):  # torch would take the derivative to be zero
+            if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
+                raise RuntimeError(f"{self.name}() has no forward-mode derivative: use backward()")
+        result = operator.op(*inputs)
+        return as_tuple(result) if operator.returns_tuple else result
+
+    def opcheck(self, /, *args: Any, **kwargs: Any) -> dict[str, str]:
+        operator, inputs = self._choose(args, kwargs)
+        return torch.library.opcheck(operator.op, tuple(inputs))
+
+    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple["Operator", list[Any]]:
+        if "out" in kwargs and "out" not in self.mutates:
+            raise TypeError(f"as an op, {self.name}() returns new tensors and takes no out=")
+        values = [bool(x) if isinstance(x, torch.SymBool) else x for x in (*args, *kwargs.values())]
+        kinds = list(map(kind_of, values))
+        if isinstance(self.function, Mapped):  # its constants may choose the types of its results
+            run_time = self.function._run_time(len(args), *kwargs)
+            for place, x in enumerate(values):
+                if isinstance(x, tuple) or place not in run_time:
+                    values[place] = as_static(x)
+                    kinds[place] = Kind(None, constant_key(f"argument {place}", values[place]))
+        if (form := (tuple(kwargs), *kinds)) not in self.operators:
+            with _defining:
+                self.operators[form] = Operator(self, list(kwargs), kinds, values)
+        operator = self.operators[form]
+        return operator, [values[place] for place in operator.inputs]
+
+
+class Operator:
+    """The torch operator for one form of call. Constants are built in, and the rest are its inputs."""
+
+    def __init__(self, family: Family, keywords: list[str], kinds: list[Kind], values: list[Any]) -> None:
+        self.family, self.keywords, self.kinds = family, keywords, kinds
+        self.parameters = self._bind()
+        written = self._check(values)
+        self.inputs = [place for place, kind in enumerate(kinds) if kind.schema]
+        self.constants = [None if kind.schema else x for kind, x in zip(kinds, values, strict=True)]
+
+        shells = [torch.empty_like(x, device="meta") if torch.is_tensor(x) else x for x in values]
+        example = self._call(family.fake, shells)
+        self.returns_tuple = isinstance(example, tuple | list)
+        self.results = [(x.dtype, x.ndim) for x in self._results(example, "the fake of ")]
+
+        types = {
+            place: f"Tensor(a{place}!)" if place in written else self.kinds[place].schema
+            for place in self.inputs
+        }
+        parameters = ", ".join(f"{kind} arg{place}" for place, kind in types.items())
+        schema = f"({parameters}) -> ({', '.join(['Tensor'] * len(self.results))})"
+        layouts = [(x.dtype, x.shape, x.stride()) for x in as_tuple(example)]
+        self.op = torch.library.custom_op(
+            f"warpsimd::{_new_name(family.name, repr((schema, layouts)))}",
+            self._run,
+            mutates_args=[f"arg{place}" for place in written],
+            schema=schema,
+        )
+        self.op.register_fake(self._fake)
+        if not written and any(dtype.is_floating_point for dtype, _ in self.results):
+            backward = Backward(self, Family)
+            self.op.register_autograd(backward.run, setup_context=backward.save)
+
+    def _call(self, function: Function, values: Sequence[Any]) -> Any:
+        count = len(values) - len(self.keywords)
+        return function(*values[:count], **dict(zip(self.keywords, values[count:], strict=True)))
+
+    def _bind(self) -> dict[str, Any]:
+        """The place of each parameter's argument, or else its default."""
+        signature, name = self.family.signature, self.family.name
+        try:
+            bound = self._call(signature.bind, list(map(Place, range(len(self.kinds)))))
+        except TypeError as error:
+            raise TypeError(f"{name}({', '.join(signature.parameters)}): {error}") from None
+        bound.apply_defaults()
+        parameters: dict[str, Any] = {}
+        for key, x in bound.arguments.items():
+            if (kind := signature.parameters[key].kind) == inspect.Parameter.VAR_POSITIONAL:
+                parameters |= {f"{key}[{i}]": place for i, place in enumerate(x)}
+            else:
+                parameters |= x if kind == inspect.Parameter.VAR_KEYWORD else {key: x}
+        return parameters
+
+    def _check(self, values: list[Any]) -> list[int]:
+        """Gives the places that are written to."""
+        written: list[int] = []
+        for name, place in self.parameters.items():
+            if not isinstance(place, Place):
+                continue
+            if self.kinds[place] is INVALID:
+                raise TypeError(
+                    f"`{name}` cannot be {type(values[place]).__name__} here: an op takes tensors, Python's "
+                    "numbers, tuples of ints, strings, None, dtypes and functions"
+                )
+            if name.partition("[")[0] in self.family.mutates and values[place] is not None:
+                if not torch.is_tensor(values[place]):
+                    raise TypeError(f"`{name}` is written to, so it must be a tensor")
+                written.append(place)
+        if not tensors_in(values):
+            raise TypeError(f"as an op, {self.family.name}() needs a tensor among its arguments")
+        return written
+
+    def values(self, inputs: Sequence[Any]) -> list[Any]:
+        given = (tuple(x) if isinstance(x, list) else x for x in inputs)
+        return [next(given) if kind.schema else x for kind, x in zip(self.kinds, self.constants, strict=True)]
+
+    def _results(self, returned: Any, role: str) -> tuple[Any, ...]:
+        results = as_tuple(returned)
+        if not all(map(torch.is_tensor, results)) or not (results or self.family.mutates):
+            kinds = ", ".join(type(x).__name__ for x in results) or repr(returned)
+            raise TypeError(
+                f"{role}{self.family.name}() must return a tensor or a tuple of them, not {kinds}"
+            )
+        return results
+
+    def _run(self, *inputs: Any) -> Any:
+        results = self._results(self._call(self.family.function, self.values(inputs)), "")
+        if (found := [(x.dtype, x.ndim) for x in results]) != self.results:
+            raise TypeError(
+                f"the dtypes and ranks of the results of {self.family.name}() are {found}, but its fake gave "
+                f"{self.results}"
+            )
+        return packed(results if self.family.is_traced else _fresh(results, tensors_in(inputs)))
+
+    def _fake(self, *inputs: Any) -> Any:
+        results = as_tuple(self._call(self.family.fake, self.values(inputs)))
+        if not self.family.is_traced:
+            results = tuple(x.new_empty(x.shape, device=device_of(inputs)) for x in results)
+        return packed(results)
+
+
+def _fresh(results: Sequence[Any], inputs: list[Any]) -> list[Any]:
+    """Compiled code counts on the layout that the fake has, and on memory that nothing else uses."""
+    taken = [x.untyped_storage() for x in inputs]
+    fresh = []
+    for x in results:
+        is_shared = any(0 <= x.data_ptr() - memory.data_ptr() < memory.nbytes() for memory in taken)
+        if is_shared or x.storage_offset() or not (x.numel() and x.is_contiguous()):
+            x = x.clone(memory_format=torch.contiguous_format)
+        taken.append(x.untyped_storage())
+        fresh.append(x)
+    return fresh
+
+
+def _new_name(name: str, description: str) -> str:
+    """torch's disk cache knows an operator by name, so a name should come back only with the same results.
+
+    No name is used twice in a process, since graphs may still call a function that has been redefined.
+    """
+    words = re.findall("[A-Za-z][A-Za-z0-9]*", name) or ["op"]
+    stem = "_".join([*words, hashlib.sha256(description.encode()).hexdigest()[:8]])
+    _definitions[stem] += 1
+    return f"{stem}_{_definitions[stem]}"
