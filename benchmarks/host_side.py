@@ -54,7 +54,8 @@ def _row(name: str, ours: float, peer: str, theirs: float, target: float | None 
 
 
 def _require_close(name: str, result: Any, expected: Any) -> None:
-    if not cp.allclose(cp.from_dlpack(result), cp.from_dlpack(expected), rtol=1e-4, atol=1e-7):
+    result, expected = cp.from_dlpack(result), cp.from_dlpack(expected)
+    if result.shape != expected.shape or not abs(result - expected).max() <= 1e-5 * abs(expected).max():
         raise SystemExit(f"{name} gives a wrong result")
 
 

@@ -1,5 +1,6 @@
 """Rebinding a variable gives a fresh trace, however the function reaches it."""
 
+import enum
 import functools
 import sys
 import types
@@ -176,3 +177,33 @@ def test_constant_retracing_warns():
     with pytest.warns(UserWarning, match="because `step` is rebound"):
         for step in range(21):
             assert_same_bits(function(X), X + step)
+
+
+def test_methods_of_a_string_enum_and_partial_methods():
+    class Mode(enum.StrEnum):
+        SCALED = "scaled"
+
+        def apply(self, x):
+            return x * factor
+
+    class Layer:
+        def shift(self, sign, x):
+            return x + sign * factor
+
+        forward = functools.partialmethod(shift, 1)
+
+    by_mode, layer = ws.jit(lambda x, mode: mode.apply(x)), Layer()
+    by_layer = ws.jit(lambda x: layer.forward(x))
+    for factor in 2, 3:
+        assert (by_mode(np.ones(1), Mode.SCALED)[0], by_layer(np.ones(1))[0]) == (factor, 1 + factor)
+
+
+def test_an_import_from_a_parent_package(monkeypatch):
+    for name in "outer", "outer.inner", "outer.config":
+        monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+    scope = {"__name__": "outer.inner.module", "__package__": "outer.inner"}
+    exec("def scaled(x):\n    from ..config import SCALE\n    return x * SCALE", scope)
+    function = ws.jit(scope["scaled"])
+    for scale in 2, 3:
+        sys.modules["outer.config"].SCALE = scale
+        assert function(np.ones(1))[0] == scale

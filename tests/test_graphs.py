@@ -275,3 +275,33 @@ def test_capture_by_cupy(cupy):
             x.set(X * turn)
             graph.launch()
             assert_same_bits(result.get(), chain(X * turn, WEIGHT))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_variable_rebound_just_before_the_capture(cupy, waits):
+    x, count, is_logging = cupy.zeros(3), np.zeros(1), False
+
+    @ws.graph
+    def step():
+        increment(x, out=x)
+        if is_logging:
+            increment(count, out=count)
+            assert not waits or Tensor(x).max().item()
+
+    step()
+    is_logging = True
+    with pytest.warns(UserWarning, match="does not run as a graph"):
+        for _ in range(4):
+            step()
+    assert (x.tolist(), count[0]) == ([5] * 3, 4)
+
+
+@pytest.mark.gpu
+def test_an_obstacle_that_only_the_capture_meets(cupy):
+    x, counts = cupy.zeros(3), []
+    step = ws.graph(lambda: [increment(y, out=y) for y in (x, *counts)])
+    step()
+    counts.append(np.zeros(1))
+    with pytest.warns(UserWarning, match="it has arrays on the host"):
+        assert [step()[1][0] for _ in range(3)] == [1, 2, 3]

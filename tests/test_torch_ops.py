@@ -440,3 +440,55 @@ def test_without_torch_the_error_says_what_to_install():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "imported\n"
     assert "warpsimd.torch needs PyTorch: pip install torch" in done.stderr
+
+
+def test_rebinding_may_change_the_types_of_the_results():
+    op = custom_op(ws.elementwise(lambda v: v.cast(T)))
+    for T, dtype in (f32, torch.float32), (ws.f64, torch.float64):  # noqa: B007
+        assert op(torch.ones(3)).dtype == dtype
+
+
+def test_a_graph_is_refused_once_its_rows_have_another_width(randn):
+    count, x = 2, randn(3, 7)
+    head = custom_op(
+        ws.jit(lambda row: row.resize(count, 0)), backward=ws.jit(lambda grad, row: grad.resize(len(row), 0))
+    )
+    model = compiled(lambda y: head(y).mean())
+    assert_agree(model, lambda y: y[:, :2].mean(), x)
+    count = 4
+    with pytest.raises(TypeError, match=r"torch\.compiler\.reset"):
+        model(x)
+    assert_agree(compiled(lambda y: head(y).mean()), lambda y: y[:, :4].mean(), x)
+
+
+def scale_rows(row, by: float):
+    return row * by
+
+
+@pytest.mark.parametrize("shape", [(4,), (3,), ()])
+def test_the_gradient_of_a_scalar_is_summed_over_its_row(run, randn, shape):
+    def backward(grad, row, by: float):
+        return grad * by, grad * row
+
+    op = custom_op(ws.jit(scale_rows), backward=ws.jit(backward))
+    assert_agree(run(op), lambda x, by: x * by[..., None], randn(*shape or (4,), 4), randn(*shape))
+
+
+@pytest.mark.parametrize(
+    ("function", "backward"),
+    [
+        (scale_rows, ws.jit(lambda grad, row, by: (grad * by, (grad * row).reduce_sum()))),
+        (scale_rows, ws.elementwise(lambda grad, row, by: (grad * by, grad * row))),
+        (lambda a, b: (a * b).reduce_sum(), ws.elementwise(lambda grad, a, b: (grad * b, grad * a))),
+    ],
+)
+def test_scalars_do_not_pass_for_a_row_in_a_square_batch(function, backward):
+    x = torch.ones(4, 4, requires_grad=True)
+    with pytest.raises(TypeError, match="one scalar for each row"):
+        custom_op(ws.jit(function), backward=backward)(x, x[0])
+
+
+def test_an_op_that_has_been_called_goes_by_value():
+    op = custom_op(ws.elementwise(lambda v: v * 2))
+    result = op(x := torch.ones(2))
+    assert_close(pickle.loads(pytest.importorskip("cloudpickle").dumps(op))(x), result)

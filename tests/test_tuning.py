@@ -1,5 +1,7 @@
 """`ws.autotune`. Its timer is replaced where a test needs a known winner."""
 
+import functools
+
 import numpy as np
 import pytest
 from support import assert_same_bits
@@ -143,3 +145,10 @@ def test_bad_configs():
         ws.autotune(WIDTHS, key=["n"])
     with pytest.raises(TypeError, match="only a tuned"):
         ws.autotune(WIDTHS)(print)[4]
+
+
+@pytest.mark.gpu
+def test_a_table_that_is_made_on_first_use_is_kept():
+    (x,) = on("cuda", X)
+    table = functools.cache(lambda: x + 1)
+    assert_same_bits(ws.autotune(WIDTHS)(lambda y, width: y + table())(x).numpy(), 2 * X + 1)

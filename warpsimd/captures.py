@@ -6,7 +6,8 @@ import sys
 from collections import ChainMap, UserDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache, partial
+from enum import Enum
+from functools import cached_property, lru_cache, partial, partialmethod
 from numbers import Number
 from types import (
     CellType,
@@ -37,6 +38,7 @@ _CONTENTS: dict[type, Any] = {
     property: lambda x: [x.fget, x.fset],
     cached_property: lambda x: [x.func],
     partial: lambda x: [x.func, x.args, x.keywords],
+    partialmethod: lambda x: [x.func, x.args, x.keywords],
     FunctionType: lambda x: [x.__defaults__, x.__kwdefaults__, *map(_contents, x.__closure__ or ())],
 }
 
@@ -103,7 +105,8 @@ class Search:
         pending, seen = list(roots), self.objects
         while pending:
             x = pending.pop()
-            if id(x) not in seen and not issubclass(type(x), Number | str | bytes | None):
+            is_plain = issubclass(type(x), Number | str | bytes | None) and not issubclass(type(x), Enum)
+            if id(x) not in seen and not is_plain:
                 seen[id(x)] = x
                 pending += self._referents(x)
         for scope in (namespace(x) for x in seen.values() if issubclass(type(x), ModuleType)):
@@ -137,7 +140,9 @@ class Search:
                 self.globals[id(scope), name] = scope, name
                 yield scope.get(name)
             elif opname == "IMPORT_NAME":
-                yield from map(sys.modules.get, (name, f"{scope.get('__package__')}.{name}".rstrip(".")))
+                path = str(scope.get("__package__")).split(".")
+                for depth in range(len(path) + 1):  # it may be relative to any of these packages
+                    yield sys.modules.get(".".join([*path[:depth], name]).rstrip("."))
 
 
 def is_library(scope: dict[str, Any]) -> bool:

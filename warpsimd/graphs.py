@@ -25,6 +25,7 @@ class _Run(Recording):
         super().__init__()
         self.makes_dependent = makes_dependent
         self.uses_cupy = False  # its arrays
+        self.variables = Captures([])  # as a plain run left them
         self.addresses: set[int] = set()
         self.lasting: list[Array] = []  # what both runs use, and so neither made
         self._earlier = earlier.addresses if earlier else set()
@@ -62,9 +63,9 @@ class Graph(Wrapper):
             self._misses = 0
             known.launch()
             return known.result
-        if isinstance(known, _Run) and not known.obstacle:
+        if isinstance(known, _Run) and not (known.obstacle or known.variables.rebound()):
             return self._capture(key, known, args, kwargs)
-        if isinstance(known, _Run) or recording.current():  # then it is part of another graph
+        if (isinstance(known, _Run) and known.obstacle) or recording.current():  # as part of another graph
             return self._function(*args, **kwargs)
         return self._run_plainly(args, kwargs)
 
@@ -81,6 +82,7 @@ class Graph(Wrapper):
             if layouts is None:
                 run.obstacle = run.obstacle or "an argument is not a GPU array, a number or a constant"
             else:
+                run.variables = Captures([self._function, *filter(callable, given)])
                 remember(self._known, (layouts, *values), run)
             self._misses += 1
             if self._misses == MANY_RETRACES and not run.obstacle:
@@ -106,8 +108,10 @@ class Graph(Wrapper):
             launch = functools.partial(_on_both_streams, launch, earlier.device)
         launch()
         if name := variables.rebound():
-            earlier.obstacle = f"it rebinds `{name}`, which a replay would not"
-            self._warn(earlier.obstacle)
+            run.obstacle = f"it rebinds `{name}`, which a replay would not"
+        if run.obstacle:
+            earlier.obstacle = run.obstacle
+            self._warn(run.obstacle)
         else:
             # The key has the arguments' addresses, so it is no harm if they are freed.
             arguments = [Array.of(x, "") for x in map(as_array, given) if is_array(x)]

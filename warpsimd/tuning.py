@@ -32,6 +32,7 @@ class _Trial(Recording):
         super().__init__()
         self.run, self.launches = run, list[tuple[str, tuple[int, ...]]]()
         self._covered: list[range] = []
+        self._made: list[Any] = []  # kept, so that nothing else gets their addresses
         self._restorers: list[Callable[[], None]] = []
         self._devices = {x.device for x in arrays}
         self._synchronize()
@@ -45,6 +46,12 @@ class _Trial(Recording):
             if device is not None:
                 with gpu.using(device):
                     gpu.synchronize()
+
+    def allocated(self, array: Any, zeroed: bool) -> None:
+        """There is nothing to put back, and the function may keep what it has computed."""
+        if not zeroed:
+            self._made.append(array)
+            self._covered.append(range(*Array.of(array, "").span()))
 
     def will_write(self, array: Array) -> None:
         low, high = array.span()

@@ -56,26 +56,31 @@ class Backward:
             )
         known |= {name: Place(self.first_gradient + i) for name, i in zip(gradients, floats, strict=True)}
         wanted = {name: known[name] for name in parameters if name in known}
-        if isinstance(forward.family.function, Jit) and isinstance(self.function, Jit):
+        if isinstance(forward.family.function, Jit) and isinstance(self.function, Mapped):
             self._require_scalars(wanted)
         return wanted
 
     def _require_scalars(self, wanted: dict[str, Any]) -> None:
         """A batch of scalars would pass for one row, and might even broadcast."""
         forward = self.forward
-        batch_rank = max(
-            forward.kinds[x].rank - takes_rows(forward.family.function, name)
-            for name, x in forward.parameters.items()
-            if isinstance(x, Place) and forward.kinds[x].schema == "Tensor"
-        )
+        ranks = [rank for _, rank in forward.results] * 2
+        scalars, rows = list[str](), list[str]()
         for name, x in wanted.items():
-            if isinstance(x, Place) and x >= len(forward.kinds) and takes_rows(self.function, name):
-                _, rank = forward.results[(x - len(forward.kinds)) % len(forward.results)]
-                if 0 < rank == batch_rank:
-                    raise TypeError(
-                        f"the backward of {self.name}() gets one scalar for each row in `{name}`: annotate "
-                        "it as float, int or a scalar type"
-                    )
+            if isinstance(x, Place) and x >= len(forward.kinds):
+                rank = ranks[x - len(forward.kinds)]
+                is_row = rank > forward.batch_rank
+            elif isinstance(x, Place):
+                rank, is_row = forward.kinds[x].rank, forward.kinds[x].key is not None
+            else:
+                continue
+            if rank:
+                (rows if is_row else scalars).append(name)
+        for name in scalars:
+            if takes_rows(self.function, name) or (rows and not isinstance(self.function, Jit)):
+                raise TypeError(
+                    f"the backward of {self.name}() gets one scalar for each row in `{name}`: use ws.jit, "
+                    "and annotate it as float, int or a scalar type"
+                )
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         values = [*self.forward.values(inputs), *as_tuple(output)]
@@ -123,7 +128,11 @@ class Backward:
             if shape is not None and returned[i] is None:
                 gradients[place] = torch.zeros(shape, dtype=dtype, device=device_of(values))
             elif shape is not None:
-                gradients[place] = _summed(returned[i], shape, name).to(dtype)
+                gradient = returned[i]
+                is_scalar = isinstance(self.forward.family.function, Jit) and kinds[place].key is None
+                if is_scalar and getattr(gradient, "ndim", 0) > self.forward.batch_rank:
+                    gradient = gradient.sum(-1)  # it was broadcast along the row
+                gradients[place] = _summed(gradient, shape, name).to(dtype)
         return [gradients[place] for place in sorted(gradients)]
 
 

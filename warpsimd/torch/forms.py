@@ -15,7 +15,7 @@ class Kind(NamedTuple):
     """All that an operator assumes of an argument."""
 
     schema: str | None  # None for a constant
-    key: Hashable = None
+    key: Hashable = None  # a constant, the length of a tuple, or the width of a tensor that gives rows
     dtype: Any = None
     rank: int = 0
 

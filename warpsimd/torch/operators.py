@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from warpsimd.arguments import constant_key
+from warpsimd.captures import Captures
 from warpsimd.launch import Kernel
 from warpsimd.mapped import Mapped
 from warpsimd.torch.backward import Backward
@@ -30,6 +31,7 @@ from warpsimd.torch.forms import (
     device_of,
     kind_of,
     packed,
+    takes_rows,
     tensors_in,
 )
 
@@ -86,6 +88,9 @@ class Family:
         result = operator.op(*inputs)
         return as_tuple(result) if operator.returns_tuple else result
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"operators": {}}
+
     def opcheck(self, /, *args: Any, **kwargs: Any) -> dict[str, str]:
         operator, inputs = self._choose(args, kwargs)
         return torch.library.opcheck(operator.op, tuple(inputs))
@@ -101,10 +106,12 @@ class Family:
                 if isinstance(x, tuple) or place not in run_time:
                     values[place] = as_static(x)
                     kinds[place] = Kind(None, constant_key(f"argument {place}", values[place]))
-        if (form := (tuple(kwargs), *kinds)) not in self.operators:
+                elif isinstance(x, torch.Tensor) and x.ndim and takes_rows(self.function, run_time[place][0]):
+                    kinds[place] = kinds[place]._replace(key=int(x.shape[-1]))
+        operator = self.operators.get(form := (tuple(kwargs), *kinds))
+        if operator is None or operator.captures.rebound():  # its results may have changed
             with _defining:
-                self.operators[form] = Operator(self, list(kwargs), kinds, values)
-        operator = self.operators[form]
+                operator = self.operators[form] = Operator(self, list(kwargs), kinds, values)
         return operator, [values[place] for place in operator.inputs]
 
 
@@ -122,6 +129,9 @@ class Operator:
         example = self._call(family.fake, shells)
         self.returns_tuple = isinstance(example, tuple | list)
         self.results = [(x.dtype, x.ndim) for x in self._results(example, "the fake of ")]
+        self.captures = Captures([family.fake, *self.constants])
+        self.batch_rank = max(x.rank - (x.key is not None) for x in kinds if x.schema == "Tensor")
+        self.rows = self._rows(as_tuple(example))
 
         types = {
             place: f"Tensor(a{place}!)" if place in written else self.kinds[place].schema
@@ -193,12 +203,20 @@ class Operator:
             )
         return results
 
+    def _rows(self, results: Sequence[Any]) -> list[Any]:
+        return [tuple(map(int, x.shape[self.batch_rank :])) for x in results if self.family.is_traced]
+
     def _run(self, *inputs: Any) -> Any:
         results = self._results(self._call(self.family.function, self.values(inputs)), "")
         if (found := [(x.dtype, x.ndim) for x in results]) != self.results:
             raise TypeError(
                 f"the dtypes and ranks of the results of {self.family.name}() are {found}, but its fake gave "
                 f"{self.results}"
+            )
+        if (rows := self._rows(results)) != self.rows:
+            raise TypeError(
+                f"the rows of the results of {self.family.name}() are now {rows}, but were {self.rows} when "
+                "this graph was compiled: call torch.compiler.reset()"
             )
         return packed(results if self.family.is_traced else _fresh(results, tensors_in(inputs)))
 
