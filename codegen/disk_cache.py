@@ -22,8 +22,12 @@ TALLY = "warpsimd-tally.txt"
 _OURS = re.compile(r"warpsimd-[0-9a-f]{64}\.(zip|[0-9a-f]{32}\.tmp)")
 
 
+def location() -> Path:
+    return Path(os.path.expanduser(os.environ.get("WARPSIMD_CACHE_DIR") or "~/.cache/warpsimd"))
+
+
 def fetch(key: str, names: Sequence[str], make: Callable[[], list[bytes]]) -> list[bytes]:
-    folder = Path(os.environ.get("WARPSIMD_CACHE_DIR") or os.path.expanduser("~/.cache/warpsimd"))
+    folder = location()
     entry, limit = folder / f"warpsimd-{hashlib.sha256(key.encode()).hexdigest()}.zip", _limit()
     # Whatever is wrong with an entry, it is made again.
     with suppress(Exception), ZipFile(entry) as archive:

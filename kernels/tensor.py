@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-import warpsimd as ws
-from warpsimd.experimental import ArrayWrapper, as_array, is_array, to_host
+from warpsimd.experimental import ArrayWrapper, as_array, is_array, to_gpu, to_host
 from warpsimd.kernels import (
     activations,
     counting,
@@ -153,7 +152,7 @@ class Tensor(ArrayWrapper):
                 return self
             if target == "cpu":
                 return Tensor(to_host(movement.contiguous(self.array)))
-            return Tensor(_cupy().asarray(np.asarray(self.array, order="C")))
+            return Tensor(to_gpu(self.array))
         try:
             dtype = as_dtype(target)
         except TypeError as error:
@@ -226,13 +225,3 @@ class Tensor(ArrayWrapper):
     layer_norm, rms_norm = normalization.layer_norm, normalization.rms_norm
     cumsum, bincount = scans.cumsum, counting.bincount
     sort, argsort, topk = ordering.sort, ordering.argsort, ordering.topk
-
-
-def _cupy() -> Any:
-    if not ws.has_gpu():
-        raise ws.Error(
-            '"cuda" needs an NVIDIA GPU, and CuPy: install warpsimd with its cuda13 or cuda12 extra'
-        )
-    import cupy
-
-    return cupy

@@ -456,3 +456,10 @@ def test_binaries_are_bounded(monkeypatch, folder):
     for i in range(300):
         nvrtc.compile_cuda(f"// {i}", "sm_90")
     assert nvrtc.compile_cuda.cache_info().currsize == 256
+
+
+def test_the_folder_may_begin_with_a_tilde(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("WARPSIMD_CACHE_DIR", "~/kernels")
+    disk_cache.fetch("key", ["name"], lambda: [b""])
+    assert len(list(tmp_path.glob("kernels/*.zip"))) == 1

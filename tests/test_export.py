@@ -423,7 +423,7 @@ def library(built):
 
 
 @needs_nvcc
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 @each_function
 def test_the_gpu_gives_the_bits_of_the_emulator(cupy, library, name):
     if cupy.cuda.Device().compute_capability != "90":

@@ -94,6 +94,8 @@ def test_every_kernel_of_a_dependent_graph_waits_first(monkeypatch):
 def test_only_a_function_can_be_a_graph():
     with pytest.raises(TypeError, match="expected a function to capture, not int"):
         ws.graph(3)
+    with pytest.raises(TypeError, match="__call__ is a method: bind it first"):
+        ws.graph(kernels.Linear.__call__)
 
 
 @pytest.mark.gpu
@@ -205,11 +207,17 @@ def test_a_variable_that_keeps_changing_is_reported(cupy):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "function",
-    [lambda x: kernels.compress(x, x), kernels.bincount, lambda x: kernels.add(x, Tensor(x).max().item())],
+    [
+        lambda x: kernels.compress(x, x),
+        kernels.bincount,
+        lambda x: kernels.add(x, Tensor(x).max().item()),
+        lambda x: (increment(x), ws.synchronize())[0],
+        lambda x: kernels.add(x, Tensor([1, 2, 3]).to(Tensor(x).device).array),
+    ],
 )
-def test_a_function_that_waits_runs_plainly(cupy, function):
+def test_a_function_that_waits_or_copies_runs_plainly(cupy, function):
     x, waiting = cupy.asarray(np.int32([2, 0, 2])), ws.graph(function)
-    with pytest.warns(UserWarning, match="it waits for the GPU"):
+    with pytest.warns(UserWarning, match="it waits for the GPU|it copies an array"):
         assert [waiting(x).tolist() for _ in range(3)] == [function(x.get()).tolist()] * 3
 
 

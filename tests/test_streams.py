@@ -76,6 +76,14 @@ def test_another_library_can_read_at_once_on_a_stream_of_its_own(cupy, fill, pro
         assert x.get(theirs)[-1] == turn
 
 
+def test_a_tensor_comes_after_what_torch_had_queued(torch, fill):
+    x = torch.zeros(N, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        fill(x, 5)
+        assert kernels.Tensor(x).numpy()[-1] == 5
+
+
 def test_a_named_backend_copies_on_the_stream_too(torch, fill):
     x = torch.zeros(N, device="cuda")
     torch.cuda.synchronize()

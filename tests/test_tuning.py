@@ -152,3 +152,12 @@ def test_a_table_that_is_made_on_first_use_is_kept():
     (x,) = on("cuda", X)
     table = functools.cache(lambda: x + 1)
     assert_same_bits(ws.autotune(WIDTHS)(lambda y, width: y + table())(x).numpy(), 2 * X + 1)
+
+
+def test_mistakes_that_would_pass_in_silence():
+    with pytest.raises(TypeError, match="a list of dicts or a dict of lists"):
+        ws.autotune({"mode": "fast"})
+    with pytest.raises(TypeError, match=r"`widht` is tuned, but neither accumulate\(\) nor its grid"):
+        ws.autotune({"widht": [32, 64]})(accumulate)[1]
+    with pytest.raises(TypeError, match=r"go above ws\.kernel"):
+        ws.kernel(ws.autotune(WIDTHS)(accumulate.__wrapped__))

@@ -1,6 +1,5 @@
 """`python -m warpsimd`: the versions, the GPUs, and what is missing."""
 
-import os
 import platform
 import warnings
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from warpsimd.backends import named_backend
+from warpsimd.codegen import disk_cache
 from warpsimd.driver import Driver, find_driver
 from warpsimd.remedies import CuPy, Nvrtc, dotted, problems
 
@@ -70,7 +70,7 @@ def _facts(driver: Driver | None, cupy: CuPy, nvrtc: Nvrtc | None) -> Iterator[t
         yield "Backend", f"{backend}, from WARPSIMD_BACKEND"
     else:
         yield "Backend", "emulator" if cupy.error else "cuda, and the emulator for NumPy arrays"
-    yield "Cache", os.environ.get("WARPSIMD_CACHE_DIR") or os.path.expanduser("~/.cache/warpsimd")
+    yield "Cache", str(disk_cache.location())
 
 
 def main() -> None:

@@ -83,7 +83,8 @@ def choose_target(arrays: Sequence[Array]) -> Target:
         if on_host and on_device:
             raise TypeError(
                 f"`{on_host[0]}` is a host array but `{min(on_device.values())}` is on the GPU: move one "
-                "with cupy.asarray() or cupy.asnumpy(), or name a backend with ws.backend(), which copies"
+                "with cupy.asarray(), cupy.asnumpy() or a tensor's to(), or name a backend with "
+                "ws.backend(), which copies"
             )
         name = "cuda" if on_device or (not arrays and gpu.has_gpu()) else "emulator"
     if name != "cuda":

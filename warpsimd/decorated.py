@@ -36,6 +36,8 @@ class Decorated(Wrapper):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         if not callable(function):
             raise TypeError(f"expected a function to decorate, not {type(function).__name__}")
+        if isinstance(function, Wrapper) and not isinstance(function, Decorated):
+            raise TypeError("ws.autotune and ws.graph go above ws.kernel, ws.jit and ws.elementwise")
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self._function = function
         self._options = options

@@ -33,7 +33,10 @@ def as_array(x: Any, name: str = "x") -> Any:
     if isinstance(x, ArrayWrapper):
         return x.array
     if is_tensor(x):
-        return torch_tensors.described(x, name).view()
+        array = torch_tensors.described(x, name)
+        if array.device is not None:  # as DLPack would
+            gpu.follow(torch_tensors.current_stream(array.device), array.device)
+        return array.view()
     if not is_foreign(x):
         return x
     if (jax := sys.modules.get("jax")) and isinstance(x, jax.core.Tracer):

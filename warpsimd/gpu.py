@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
+from warpsimd import recording
 from warpsimd.errors import Error
 
 
@@ -44,6 +45,7 @@ def has_gpu() -> bool:
 def synchronize() -> None:
     """Waits for all the work on the current GPU. If CuPy is not in use, there is none to wait for."""
     if "cupy" in sys.modules and has_gpu():
+        recording.log().obstacle = "it waits for the GPU, by ws.synchronize()"
         cupy().cuda.Device().synchronize()
 
 
@@ -105,19 +107,27 @@ def _follow(waiter: int, leader: int) -> None:
     cuda.runtime.streamWaitEvent(waiter, event.ptr)
 
 
+def _is_apart(stream: int, own: int) -> bool:
+    """Whether they need ordering, and can have it: a capture cannot depend on work outside it."""
+    return stream != own and not (stream and cupy().cuda.runtime.streamIsCapturing(stream))
+
+
+def follow(stream: int, device: int) -> None:
+    """What CuPy's current stream gets next comes after what another one holds."""
+    if _is_apart(stream, own := current_stream(device)):
+        with using(device):
+            _follow(own, stream)
+
+
 @contextmanager
 def joined(stream: int, device: int) -> Iterator[None]:
     """Work on another stream comes after what CuPy's current one holds, and before what it gets next."""
-    own = current_stream(device)
-    # A capture cannot depend on work outside it.
-    is_apart = stream != own and not (stream and cupy().cuda.runtime.streamIsCapturing(stream))
-    if is_apart:
+    if _is_apart(stream, own := current_stream(device)):
         _follow(stream, own)
     try:
         yield
     finally:
-        if is_apart:
-            _follow(own, stream)
+        follow(stream, device)
 
 
 def wait(device: int) -> None:

@@ -1,6 +1,7 @@
 """`ws.graph`: a function's work on the GPU, captured once and replayed as a CUDA graph."""
 
 import functools
+import inspect
 import sys
 import warnings
 from collections.abc import Callable, Hashable
@@ -14,6 +15,7 @@ from warpsimd.exchange import as_array
 from warpsimd.fingerprints import fingerprint
 from warpsimd.pickling import goes_by_name
 from warpsimd.recording import GpuLaunch, Recording
+from warpsimd.torch_tensors import call_uncompiled, is_being_compiled
 
 _Launch = Callable[[], None]
 
@@ -51,12 +53,16 @@ class Graph(Wrapper):
     def __init__(self, function: Callable[..., Any], dependent: bool) -> None:
         if not callable(function):
             raise TypeError(f"expected a function to capture, not {type(function).__name__}")
+        if inspect.isfunction(function) and function.__code__.co_varnames[:1] == ("self",):
+            raise TypeError(f"{function.__name__} is a method: bind it first, as in ws.graph(model.forward)")
         functools.update_wrapper(self, function, updated=())
         self._function, self._dependent = function, dependent
         self._known: dict[Hashable, _Run | _Captured] = {}
         self._misses = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_being_compiled():
+            return call_uncompiled(self.__call__, args, kwargs)
         layouts, _, values = fingerprint(None, (), args, kwargs)
         known = self._known.get(key := (layouts, *values))
         if isinstance(known, _Captured) and not any(map(Captures.rebound, known.captures)):

@@ -24,6 +24,7 @@ from warpsimd.exchange import as_arrays
 from warpsimd.ir import MAX_BLOCKS, MAX_WARPS, Constant, Grid
 from warpsimd.program import Program, trace_kernel
 from warpsimd.replay import replayed
+from warpsimd.torch_tensors import call_uncompiled, is_being_compiled
 from warpsimd.tracing import Context, current
 from warpsimd.turns import Block
 from warpsimd.views import View
@@ -83,6 +84,8 @@ class Launch:
         self._warps_per_block = warps_per_block
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
+        if is_being_compiled():
+            return call_uncompiled(self.__call__, args, kwargs)
         kernel, grid = self._kernel, (self._blocks, self._warps_per_block)
         run_time = kernel._run_time(len(args), *kwargs)
         replayed(kernel._replays, grid, kernel._signature.names, run_time, self._run, args, kwargs)

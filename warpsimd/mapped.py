@@ -30,6 +30,7 @@ from warpsimd.mapped_interface import mapped_interface
 from warpsimd.operands import Operand, unify, wrap
 from warpsimd.replay import replayed
 from warpsimd.rows import Axes, RowFunction
+from warpsimd.torch_tensors import call_uncompiled, is_being_compiled
 from warpsimd.tracing import Context, Options, apply, current, require_in_scope
 from warpsimd.verify import verify
 
@@ -43,6 +44,8 @@ class Mapped(Decorated):
             raise TypeError(f"{self._name}() cannot have a parameter `out`, which is where its results go")
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if is_being_compiled():
+            return call_uncompiled(self.__call__, args, kwargs | {"out": out})
         if current() and out is None:  # inside a kernel it is a helper like any other
             return callee(self._function)(*args, **kwargs)
         if current():

@@ -97,3 +97,28 @@ def in_charge(device: int) -> Iterator[None]:
 
     with followed_by_cupy(device), gpu.cupy().cuda.using_allocator(allocate):
         yield
+
+
+def _has_compiler() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
+# As `torch.compiler.assume_constant_result` would mark it, or torch.compile would watch all of sys.modules.
+_has_compiler._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def is_being_compiled() -> bool:
+    """Whether torch.compile is stepping through the caller."""
+    if not _has_compiler():
+        return False
+    import torch
+
+    return torch.compiler.is_dynamo_compiling()
+
+
+def call_uncompiled(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """torch.compile cannot follow a trace or a launch, so this ends its graph."""
+    import torch
+
+    torch._dynamo.graph_break(msg="to keep a warpsimd call in the graph, use warpsimd.torch.custom_op")
+    return torch.compiler.disable(function)(*args, **kwargs)

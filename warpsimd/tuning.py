@@ -20,6 +20,7 @@ from warpsimd.exchange import as_array
 from warpsimd.launch import Kernel
 from warpsimd.pickling import goes_by_name
 from warpsimd.recording import GpuLaunch, Recording
+from warpsimd.torch_tensors import call_uncompiled, is_being_compiled
 
 Config = dict[str, Any]
 ROUNDS = 9
@@ -114,6 +115,8 @@ class Tuned(Wrapper):
         self._choices: dict[Hashable, Config] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_being_compiled():
+            return call_uncompiled(self.__call__, args, kwargs)
         return self._function(*args, **{**self.choice(*args, **kwargs), **kwargs})
 
     def __getitem__(self, grid: Any) -> "Tuned":
@@ -121,6 +124,8 @@ class Tuned(Wrapper):
         if not isinstance(kernel := self._function, Kernel):
             raise TypeError("only a tuned ws.kernel takes a grid")
         own, tuned = kernel._signature.declared.keys(), self._configs[0].keys()
+        if not callable(grid) and (unknown := tuned - own):
+            raise TypeError(f"`{min(unknown)}` is tuned, but neither {kernel._name}() nor its grid takes it")
 
         def launch(*args: Any, **kwargs: Any) -> None:
             config = {name: kwargs[name] if name in own else kwargs.pop(name) for name in tuned}
@@ -205,6 +210,8 @@ def autotune(
     """
     try:
         if isinstance(configs, Mapping):
+            if any(isinstance(choices, str) for choices in configs.values()):
+                raise TypeError
             configs = [dict(zip(configs, row, strict=True)) for row in itertools.product(*configs.values())]
         listed = [dict(config) for config in configs]
     except (TypeError, ValueError):

@@ -5,11 +5,12 @@ from warpsimd.exchange import ArrayWrapper, as_array
 from warpsimd.experimental.cards import Card, card
 from warpsimd.experimental.copies import copy_async, copy_wait
 from warpsimd.experimental.mbarriers import mbarrier
-from warpsimd.experimental.operations import empty, operation, replayed_operation, to_host
+from warpsimd.experimental.operations import empty, operation, replayed_operation, to_gpu, to_host
 from warpsimd.experimental.products import Accumulator, mma, wgmma, wgmma_wait
 from warpsimd.experimental.tiles import shared
 
 __all__ = [
     "Accumulator", "ArrayWrapper", "Card", "as_array", "card", "copy_async", "copy_wait", "empty", "is_array",
-    "mbarrier", "mma", "operation", "replayed_operation", "shared", "to_host", "wgmma", "wgmma_wait",
+    "mbarrier", "mma", "operation", "replayed_operation", "shared", "to_gpu", "to_host", "wgmma",
+    "wgmma_wait",
 ]  # fmt: skip

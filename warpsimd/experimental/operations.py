@@ -7,10 +7,11 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from warpsimd import arrays, recording
+from warpsimd import arrays, gpu, recording
 from warpsimd.captures import Captures
 from warpsimd.exchange import Exchange
 from warpsimd.replay import replayed
+from warpsimd.torch_tensors import call_uncompiled, is_being_compiled
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -28,6 +29,14 @@ def to_host(x: Any) -> Any:
     return x.get()
 
 
+def to_gpu(x: Any) -> Any:
+    """A CuPy array as it is, or a copy of a NumPy array on the current GPU."""
+    if arrays.device_of(x, "to_gpu") is not None:
+        return x
+    recording.log().obstacle = "it copies an array from the host"
+    return gpu.cupy().asarray(np.asarray(x, order="C"))
+
+
 def _positional_names(function: Callable[..., Any]) -> list[str]:
     return inspect.getfullargspec(function).args
 
@@ -38,6 +47,8 @@ def operation(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if is_being_compiled():
+            return call_uncompiled(call, args, kwargs)
         recording.log().ran_host_code()
         return Exchange(names, args, kwargs).call(function)
 
@@ -58,6 +69,8 @@ def replayed_operation(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if is_being_compiled():
+            return call_uncompiled(call, args, kwargs)
         return replayed(replays, None, names, None, watched, args, kwargs)
 
     return cast(_Function, call)

@@ -108,7 +108,10 @@ class Backward:
     def _gradients(self, *values: Any) -> list[Any]:
         """It takes the shape of each argument that needs a gradient, or None, and then what is wanted."""
         if self.function is None:  # raised only now, so that a forward pass still compiles
-            raise RuntimeError(f"{self.name}() has no backward: pass backward= to warpsimd.torch.custom_op")
+            raise RuntimeError(
+                f"{self.name}() has no backward: pass backward= to warpsimd.torch.custom_op. For a second "
+                "derivative, the backward must itself be an op that has one"
+            )
         kinds, parameters = self.forward.kinds, self.forward.parameters
         returned = as_tuple(self.call(**dict(zip(self._wanted, values[len(kinds) :], strict=True))))
         if len(returned) > len(parameters):
