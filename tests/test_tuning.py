@@ -60,7 +60,7 @@ def test_a_kernel_takes_its_grid_from_the_config(device):
     tuned, (x, total) = ws.autotune({**WIDTHS, "warps": [1, 4]})(accumulate), on(device, X, X)
     for _ in range(2):
         tuned[lambda c: (ws.cdiv(N, c["width"] * c["warps"]), c["warps"])](x, total)
-    tuned[32](x, total)
+    ws.autotune(WIDTHS)(accumulate)[32](x, total)
     assert_same_bits(total.numpy(), 4 * X)
 
 
