@@ -41,8 +41,13 @@ def has_nvrtc() -> bool:
     return True
 
 
+def version_and_capabilities() -> tuple[tuple[int, int], list[int]]:
+    nvrtc, version = _nvrtc()
+    return version, nvrtc.nvrtcGetSupportedArchs()[1]
+
+
 def capability_of(arch: str) -> int:
-    supported = _nvrtc()[0].nvrtcGetSupportedArchs()[1]
+    _, supported = version_and_capabilities()
     if not (match := re.fullmatch(r"sm_(\d+)[af]?", str(arch))) or int(match[1]) not in supported:
         raise ValueError(f"arch is one of {', '.join(f'sm_{n}' for n in supported)}, not {arch!r}")
     return int(match[1])

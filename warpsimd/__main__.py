@@ -12,6 +12,7 @@ import numpy as np
 
 from warpsimd.backends import named_backend
 from warpsimd.codegen import disk_cache
+from warpsimd.codegen.nvrtc import version_and_capabilities
 from warpsimd.driver import Driver, find_driver
 from warpsimd.remedies import CuPy, Nvrtc, dotted, problems
 
@@ -42,10 +43,7 @@ def _find_cupy() -> CuPy:
 
 def _find_nvrtc() -> Nvrtc | None:
     with suppress(Exception):
-        from cuda.bindings import nvrtc
-
-        _, major, minor = nvrtc.nvrtcVersion()
-        return Nvrtc((major, minor), nvrtc.nvrtcGetSupportedArchs()[1])
+        return Nvrtc(*version_and_capabilities())
     return None
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from warpsimd.backends import BACKENDS
+from warpsimd.backends import BACKENDS, named_backend
 from warpsimd.driver import OLDEST_CUDA, Driver
 
 # The extras cuda12 and cuda13. A checkout that is not installed has no metadata to read them from.
@@ -37,7 +37,7 @@ def problems(driver: Driver | None, cupy: CuPy, nvrtc: Nvrtc | None) -> Iterator
     driver = driver or Driver(None, [])
     yield from _of_cupy(driver, cupy)
     yield from _of_nvrtc(driver, cupy, nvrtc)
-    if (name := os.environ.get("WARPSIMD_BACKEND")) and name not in BACKENDS:
+    if (name := named_backend()) and name not in BACKENDS:
         yield f"WARPSIMD_BACKEND is not one of {', '.join(BACKENDS)}: unset WARPSIMD_BACKEND"
 
 
