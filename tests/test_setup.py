@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import warpsimd as ws
 from warpsimd import remedies
 from warpsimd.__main__ import main
 from warpsimd.codegen.nvrtc import compile_cuda, has_nvrtc
@@ -85,6 +86,18 @@ def test_importing_loads_no_framework(python, add_package):
         add_package(name, "")
     loaded = python("-c", "import sys, warpsimd.experimental, warpsimd.kernels; print(*sys.modules)").split()
     assert frameworks & set(loaded) == set()
+
+
+def test_the_package_shows_none_of_its_imports():
+    assert not hasattr(ws, "Any")
+    assert not hasattr(ws, "import_module")
+
+
+def test_without_torch_the_error_says_what_to_install():
+    script = "import sys; sys.modules['torch'] = None; import warpsimd as ws; print('imported'); ws.torch"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "imported\n"
+    assert "warpsimd.torch needs PyTorch: pip install torch" in done.stderr
 
 
 def test_the_report_sees_the_gpus_with_no_cupy(python, add_driver, add_package):

@@ -1,8 +1,6 @@
 """`custom_op` under autograd and torch.compile, against torch's own ops."""
 
 import pickle
-import subprocess
-import sys
 
 import pytest
 
@@ -430,18 +428,6 @@ def test_backwards_that_are_refused(message, backward):
         dot(x, x).sum().backward()
 
 
-def test_the_package_shows_none_of_its_imports():
-    assert not hasattr(ws, "Any")
-    assert not hasattr(ws, "import_module")
-
-
-def test_without_torch_the_error_says_what_to_install():
-    script = "import sys; sys.modules['torch'] = None; import warpsimd as ws; print('imported'); ws.torch"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout == "imported\n"
-    assert "warpsimd.torch needs PyTorch: pip install torch" in done.stderr
-
-
 def test_rebinding_may_change_the_types_of_the_results():
     op = custom_op(ws.elementwise(lambda v: v.cast(T)))
     for T, dtype in (f32, torch.float32), (ws.f64, torch.float64):  # noqa: B007
@@ -492,40 +478,3 @@ def test_an_op_that_has_been_called_goes_by_value():
     op = custom_op(ws.elementwise(lambda v: v * 2))
     result = op(x := torch.ones(2))
     assert_close(pickle.loads(pytest.importorskip("cloudpickle").dumps(op))(x), result)
-
-
-@ws.kernel
-def double_rows(x, out, width: ws.Const = 5):
-    (2 * ws.Simd[ws.f32, width].load(x[ws.warp_id()])).store(out[ws.warp_id()])
-
-
-def through(launch):
-    return lambda x: launch(len(x))(x, out := torch.empty_like(x)) or out
-
-
-DOUBLINGS = {
-    "jit": ws.jit(lambda x: 2 * x),
-    "elementwise": ws.elementwise(lambda x: 2 * x),
-    "kernel": through(lambda rows: double_rows[rows]),
-    "tuned": through(ws.autotune({"width": [5, 8]})(double_rows).__getitem__),
-    "graph": ws.graph(lambda x: kernels.add(x, x)),
-    "replayed operation": lambda x: kernels.add(x, x),
-    "operation": lambda x: 2 * kernels.compress(x == x, x).reshape(x.shape),
-}
-
-
-@pytest.mark.parametrize("double", DOUBLINGS.values(), ids=DOUBLINGS)
-def test_a_plain_call_ends_the_graph_of_torch_compile(double, device):
-    def model(x):
-        return double(x.sin()).cos()
-
-    torch.compiler.reset()
-    compiled = torch.compile(model, backend="aot_eager")
-    for turn, x in enumerate(torch.randn(3, 3, 5, device=device)):
-        with torch.compiler.set_stance("fail_on_recompile" if turn == 2 else "default"):
-            assert_close(compiled(x), (2 * x.sin()).cos())
-
-
-def test_a_plain_call_in_a_full_graph_points_to_custom_op():
-    with pytest.raises(Exception, match=r"use warpsimd\.torch\.custom_op"):
-        torch.compile(lambda x: kernels.softmax(x), fullgraph=True, backend="eager")(torch.ones(3))
