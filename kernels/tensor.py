@@ -47,9 +47,10 @@ class Tensor(ArrayWrapper):
 
     def __init__(self, data: Any) -> None:
         """Shares the memory of any library's array. Lists and numbers go through NumPy."""
-        array = as_array(data, "data")
-        super().__init__(array if is_array(array) else np.asarray(array))
-        require_array(self.array, "data")
+        if not is_array(data):  # every result of an operation comes here, so it is asked first
+            data = array if is_array(array := as_array(data, "data")) else np.asarray(array)
+        require_array(data, "data")
+        self.array = data
 
     shape = property(lambda self: self.array.shape)
     ndim = property(lambda self: self.array.ndim)

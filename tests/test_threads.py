@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -122,6 +122,15 @@ def test_the_library_kernels():
             assert (kernels.matmul(x, x.T) == x @ x.T).all()
 
     at_once(work)
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch", "jax"])
+def test_a_library_that_another_thread_has_half_imported(monkeypatch, library):
+    class Foreign:
+        __dlpack__, __dlpack_device__ = X.__dlpack__, X.__dlpack_device__
+
+    monkeypatch.setitem(sys.modules, library, ModuleType(library))
+    assert_same_bits(kernels.sum(Foreign(), 1, np.int32), X.sum(1, np.int32))
 
 
 def test_compiling_gives_what_one_thread_would(monkeypatch, tmp_path):

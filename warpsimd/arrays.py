@@ -19,10 +19,14 @@ from warpsimd.ir import WIDEST_ACCESS
 from warpsimd.memory import Memory, Outline
 
 
+def imported_class(module: str, name: str) -> Any:
+    """Or `()`, of which nothing is an instance. Another thread may be halfway through that import."""
+    return getattr(sys.modules.get(module), name, ())
+
+
 def is_array(x: object) -> bool:
     """NumPy's or CuPy's. Those of other libraries are viewed as one of these."""
-    cupy = sys.modules.get("cupy")
-    return isinstance(x, np.ndarray) or (cupy is not None and isinstance(x, cupy.ndarray))
+    return isinstance(x, (np.ndarray, imported_class("cupy", "ndarray")))
 
 
 def device_of(x: Any, caller: str) -> int | None:

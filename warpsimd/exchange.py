@@ -1,6 +1,5 @@
 """Lends other libraries' arrays to a call as NumPy or CuPy arrays, and hands its results back."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from warpsimd import dlpack, gpu, recording, torch_tensors
-from warpsimd.arrays import Array, is_array
+from warpsimd.arrays import Array, imported_class, is_array
 from warpsimd.torch_tensors import is_tensor
 
 
@@ -39,13 +38,13 @@ def as_array(x: Any, name: str = "x") -> Any:
         return array.view()
     if not is_foreign(x):
         return x
-    if (jax := sys.modules.get("jax")) and isinstance(x, jax.core.Tracer):
+    if isinstance(x, imported_class("jax.core", "Tracer")):
         raise TypeError(
             f"`{name}` is being traced by JAX: call this outside jax.jit, or by jax.pure_callback"
         )
     if hasattr(x, "__dlpack__"):
         array = dlpack.described(x, name)
-        is_immutable = bool(jax and isinstance(x, jax.Array))  # it sets no flag
+        is_immutable = isinstance(x, imported_class("jax", "Array"))  # it sets no flag
     else:
         array = Array.of(gpu.cupy().asarray(x), name)  # which waits for the producer's stream
         is_immutable = x.__cuda_array_interface__["data"][1]

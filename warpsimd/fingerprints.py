@@ -1,11 +1,11 @@
 """All that a call's checks, and its choice of kernels, can see of its arguments."""
 
-import sys
 from collections.abc import Container, Hashable
 from typing import Any
 
 from warpsimd import recording
 from warpsimd.arguments import constant_key
+from warpsimd.arrays import imported_class
 from warpsimd.backends import named_backend, watcher
 from warpsimd.dtypes import NAMES
 from warpsimd.exchange import ArrayWrapper
@@ -23,16 +23,16 @@ def fingerprint(
 
     Numbers at the `run_time` places count by type alone. The key is None unless the call can be repeated.
     """
-    if not (cupy := sys.modules.get("cupy")) or recording.current() or watcher():
+    if not (cupy_array := imported_class("cupy", "ndarray")) or recording.current() or watcher():
         return _NONE
     if named_backend() not in (None, "cuda"):
         return _NONE
-    cupy_array, given = cupy.ndarray, [*args, *kwargs.values()]
+    tensor, given = imported_class("torch", "Tensor"), [*args, *kwargs.values()]
     values: list[Any] = []
     parts: list[Any] = [grid, len(args), *kwargs]
-    for x in given:  # every warm call comes here, so this calls no helper
+    for x in given:  # every warm call comes here, so the usual arguments take no helper
         kind = type(x)
-        if kind is not cupy_array and isinstance(x, ArrayWrapper):
+        if issubclass(kind, ArrayWrapper):
             parts.append(kind)
             kind = type(x := x.array)
         if kind is cupy_array:
@@ -42,7 +42,10 @@ def fingerprint(
         elif kind in NUMBER_TYPES and len(values) in run_time:
             parts.append(kind)
             value = x
-        elif (torch := sys.modules.get("torch")) and kind in (torch.Tensor, torch.nn.Parameter):
+        elif x is None or kind is str:
+            parts += kind, x
+            value = None
+        elif kind is tensor or kind is imported_class("torch.nn", "Parameter"):
             if not x.is_cuda or x.is_neg():
                 return _NONE
             try:

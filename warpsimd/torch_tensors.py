@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from warpsimd import gpu, recording
-from warpsimd.arrays import Array, unsupported_dtype
+from warpsimd.arrays import Array, imported_class, unsupported_dtype
 from warpsimd.dtypes import NAMES, DType
 
 
 def is_tensor(x: Any) -> bool:
-    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return isinstance(x, imported_class("torch", "Tensor"))
 
 
 @cache
