@@ -29,6 +29,8 @@ WORTH_GATHERING, WORTH_ALIGNING = 2**28, 2**31
 # A long sum for a small result is cut into spans, or most of the card would be idle.
 LONG_SUM, LONG_SUM_IN_LANES, SHORTEST_SPAN = 2**15, 2**13, 512
 FEW_TILES, WANTED_TILES = 32, 512  # of 128x128
+# A result that is smaller still takes the kernels for vectors, whose warps share out each sum.
+FEW_SMALL_TILES = 512  # of 4x32
 
 Shape = tuple[int, ...]
 Plan = Callable[..., None]  # it takes what `multiply` does
@@ -38,6 +40,10 @@ class Layout(NamedTuple):
     shape: Shape
     strides: Shape  # in bytes
     misalignment: int
+
+    def transpose(self) -> "Layout":
+        shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
+        return Layout(shape, strides, self.misalignment)
 
     def is_transposed(self, itemsize: int) -> bool:
         return self.strides[-2] == itemsize != self.strides[-1]
@@ -79,10 +85,10 @@ def _plan(gpu: Card, dtype: np.dtype[Any], shape: Shape, *layouts: tuple[Shape, 
     if is_tiny:
         return matmul_narrow.tiny(shape, depth)
     if n == 1:
-        is_aligned = a.suits_tma(dtype.itemsize, True)
-        return matmul_narrow.times_vector(a.shape, a.strides, dtype.itemsize, is_aligned, gpu.multiprocessors)
-    if m == 1:
-        return _as_transposes
+        return _times_vectors(gpu, dtype, a, n)
+    small_tiles = math.prod(batches) * ws.cdiv(m, 4) * ws.cdiv(n, 32)
+    if m == 1 or (small_tiles <= FEW_SMALL_TILES and dtype not in HALVES):
+        return partial(_as_transposes, _times_vectors(gpu, dtype, b.transpose(), m))
     by_tma = gpu.capability >= HOPPER and len(shape) <= TMA_AXES and all(suited)
     if by_tensor_cores and by_tma and gpu.capability == HOPPER:
         return _on_hopper(gpu, shape, transposed)
@@ -118,8 +124,15 @@ def _after_broadcasting(a: Array, b: Array, out: Array, *rest: Any) -> None:
     )
 
 
-def _as_transposes(a: Array, b: Array, *rest: Any) -> None:
-    multiply(*[x.swapaxes(-1, -2) if is_array(x) else x for x in (b, a, *rest)])
+def _as_transposes(plan: Plan, a: Array, b: Array, *rest: Any) -> None:
+    plan(*[x.swapaxes(-1, -2) if is_array(x) else x for x in (b, a, *rest)])
+
+
+def _times_vectors(gpu: Card, dtype: np.dtype[Any], a: Layout, columns: int) -> Plan:
+    is_aligned = a.suits_tma(dtype.itemsize, True)
+    return matmul_narrow.times_vectors(
+        a.shape, a.strides, columns, dtype.itemsize, is_aligned, gpu.multiprocessors
+    )
 
 
 def _time(gpu: Card, shape: Shape, tiling: Tiling, speed: float, together: int = 1) -> float:

@@ -7,7 +7,16 @@ from tensor_support import BF16, F16, F32, F64, assert_close, layouts, normal, w
 
 import warpsimd as ws
 from warpsimd import kernels
-from warpsimd.kernels import Linear, Tensor, linear, matmul, matmul_choice, matmul_hopper, matmul_tiled
+from warpsimd.kernels import (
+    Linear,
+    Tensor,
+    linear,
+    matmul,
+    matmul_choice,
+    matmul_hopper,
+    matmul_narrow,
+    matmul_tiled,
+)
 from warpsimd.program import Program
 
 # "python" takes seconds for each tile, so it gets the small cases alone.
@@ -50,6 +59,29 @@ def launched(monkeypatch):
     return names
 
 
+@pytest.fixture
+def choose(monkeypatch):
+    """Moves the limits by which kernels are chosen, so that small products can stand for large ones."""
+    monkeypatch.setattr(matmul_choice, "_plan", matmul_choice._plan.__wrapped__)
+
+    def with_limits(**limits):
+        for name, value in limits.items():
+            monkeypatch.setattr(matmul_choice, name, value)
+
+    return with_limits
+
+
+@pytest.fixture
+def as_if_large(choose):
+    choose(FEW_SMALL_TILES=0)
+
+
+@pytest.fixture(params=["small", "large"])
+def either_size(request):
+    if request.param == "large":
+        request.getfixturevalue("as_if_large")
+
+
 @each_dtype([F32, BF16])
 @pytest.mark.parametrize(
     ("a_shape", "b_shape"),
@@ -83,7 +115,7 @@ def test_shapes_follow_numpy(backend, dtype, a_shape, b_shape):
         ((2, 3), (0, 3, 0)),
     ],
 )
-def test_empty_axes(backend, dtype, a_shape, b_shape):
+def test_empty_axes(backend, either_size, dtype, a_shape, b_shape):
     a, b = operands(a_shape, b_shape, dtype)
     assert_same_bits(matmul(a, b), (wide(a) @ wide(b)).astype(dtype))
 
@@ -106,7 +138,7 @@ TILINGS = [
 @pytest.mark.parametrize(
     ("dtype", "plan"), TILINGS, ids=lambda x: str(x if isinstance(x, np.dtype) else x[0][:3])
 )
-def test_sizes_around_the_edges_of_each_tile(backend, dtype, plan):
+def test_sizes_around_the_edges_of_each_tile(backend, as_if_large, dtype, plan):
     (tiling, split), depth = plan, plan[0].depth
     for m, n, k in [(-1, 1, depth + 1), (1, -1, depth - 1), (0, 0, depth * (tiling.stages + 1))]:
         a, b = map(padded, operands((tiling.rows + m, k), (k, tiling.columns + n), dtype))
@@ -146,7 +178,7 @@ def test_sizes_around_the_edges_of_each_tile(backend, dtype, plan):
     ],
 )
 def test_each_card_and_shape_gets_its_kernel(
-    backend, pretend, launched, capability, dtype, a_shape, b_shape, kernel
+    backend, as_if_large, pretend, launched, capability, dtype, a_shape, b_shape, kernel
 ):
     pretend(capability)
     check(*operands(a_shape, b_shape, dtype))
@@ -154,8 +186,27 @@ def test_each_card_and_shape_gets_its_kernel(
 
 
 @fast_backends
+@pytest.mark.parametrize(("capability", "dtype"), [(90, F32), (75, F64)])
+@pytest.mark.parametrize(
+    ("batch", "m", "depth", "n"), [((), 2, 1031, 33), ((2,), 7, 127, 65), ((), 35, 9, 7), ((), 130, 3, 259)]
+)
+def test_a_small_result_has_the_bits_of_its_rows_taken_alone(
+    backend, pretend, launched, capability, dtype, batch, m, depth, n
+):
+    pretend(capability)
+    a, b = map(padded, operands((*batch, m, depth), (*batch, depth, n), dtype))
+    result, b_flipped = matmul(a, b), padded(b.swapaxes(-1, -2)).swapaxes(-1, -2)
+    assert_is_product(result, a, b)
+    assert_same_bits(matmul(a, b_flipped), result)
+    assert launched == ["_across" if n >= 8 else "_along", "_along"]
+    if max(depth, n) > matmul_narrow.TINY:
+        with ws.backend("emulator"):
+            assert_same_bits(result[..., -1:, :], matmul(a[..., -1:, :], b))
+
+
+@fast_backends
 @each_dtype([F32, BF16])
-def test_transposed_sliced_and_broadcast_operands(backend, dtype):
+def test_transposed_sliced_and_broadcast_operands(backend, either_size, dtype):
     a, b = operands((2, 72, 80), (2, 80, 88), dtype)
     wanted = check(a, b)
     a_flipped, b_flipped = (placed(x.swapaxes(1, 2)).swapaxes(1, 2) for x in (a, b))
@@ -172,9 +223,8 @@ def test_transposed_sliced_and_broadcast_operands(backend, dtype):
 
 @fast_backends
 @each_dtype([F32, BF16])
-def test_large_operands_are_repacked_for_tma(backend, monkeypatch, launched, dtype):
-    monkeypatch.setattr(matmul_choice, "WORTH_ALIGNING", 1)
-    monkeypatch.setattr(matmul_choice, "_plan", matmul_choice._plan.__wrapped__)
+def test_large_operands_are_repacked_for_tma(backend, choose, launched, dtype):
+    choose(WORTH_ALIGNING=1, FEW_SMALL_TILES=0)
     check(*operands((70, 83), (83, 67), dtype))
     assert launched[2] == ("multiply" if dtype == F32 else "wgmma")
 
@@ -183,7 +233,7 @@ def test_large_operands_are_repacked_for_tma(backend, monkeypatch, launched, dty
 @pytest.mark.parametrize(
     ("dtype", "m", "depth", "n"), [(F32, 1, 40_001, 1), (BF16, 3, 2**15, 1), (F32, 5, 8200, 3)]
 )
-def test_a_long_sum_is_cut_into_spans(backend, launched, dtype, m, depth, n):
+def test_a_long_sum_is_cut_into_spans(backend, either_size, launched, dtype, m, depth, n):
     a, b = operands((m, depth), (depth, n), dtype)
     result = check(a, b)
     assert "finished" in launched
@@ -198,7 +248,7 @@ def test_more_batches_than_a_grid_has_rows(backend):
 
 @fast_backends
 @each_dtype([np.int8, np.uint16, np.int32, np.int64, F64, bool])
-def test_other_types(backend, dtype):
+def test_other_types(backend, either_size, dtype):
     for shapes in [((35, 37), (37, 34)), ((2, 3, 4), (2, 4, 5)), ((37,), (37, 34))]:
         a, b = (
             x.astype(dtype)
@@ -220,14 +270,14 @@ def test_mixed_types_are_promoted(backend):
 @each_dtype([F32, F16])
 @pytest.mark.parametrize(("m", "n"), [(5, 6), (40, 40), (1, 40), (40, 1)])
 @np.errstate(all="ignore")
-def test_infinities_and_nan_stay_in_their_rows_and_columns(backend, dtype, m, n):
+def test_infinities_and_nan_stay_in_their_rows_and_columns(backend, either_size, dtype, m, n):
     a, b = operands((m, 24 if m == 5 else 40), (24 if m == 5 else 40, n), dtype)
     a[-1, -1], b[0, 0] = (np.inf if m > 1 else 1), (np.nan if n > 1 else 1)
     exact = (wide(a)[:, :, None] * wide(b)).sum(1)
     assert_close(matmul(a, b), exact, dtype, 10)
 
 
-def test_f32_keeps_all_its_bits(backend):
+def test_f32_keeps_all_its_bits(backend, either_size):
     x = normal((33, 33))
     assert_same_bits(matmul(x, np.eye(33, dtype=F32)), x)
 
@@ -252,7 +302,7 @@ def gated(x, rows, columns, keep, shift):
         (F32, (67, 40), (40, 1)),
     ],
 )
-def test_an_epilogue_with_extras(backend, dtype, a_shape, b_shape):
+def test_an_epilogue_with_extras(backend, either_size, dtype, a_shape, b_shape):
     a, b = (normal(x, np.int8, 2).astype(dtype) for x in (a_shape, b_shape))
     exact = wide(a) @ wide(b)
     extras = (
@@ -281,7 +331,7 @@ def doubled_up(x, least):
         (F32, (40,), (40, 35)),
     ],
 )
-def test_an_epilogue_never_sees_padding(backend, dtype, a_shape, b_shape):
+def test_an_epilogue_never_sees_padding(backend, either_size, dtype, a_shape, b_shape):
     a, b = placed(np.ones(a_shape, dtype)), placed(np.ones(b_shape, dtype))
     assert (matmul(a, b, epilogue=doubled_up, extras=(np.float16(1000),)) == 1280).all()
     if dtype == F32:
@@ -394,7 +444,7 @@ def test_a_layer_is_he_initialised_from_its_seed():
         ((5000,), (5000, 9001)),
     ],
 )
-def test_large_products_repeat_and_have_the_emulators_bits(cupy, dtype, a_shape, b_shape):
+def test_large_products_repeat_and_have_the_emulators_bits(cupy, as_if_large, dtype, a_shape, b_shape):
     a, b = operands(a_shape, b_shape, dtype)
     results = [matmul(cupy.asarray(a), cupy.asarray(b)).get() for _ in range(3)]
     assert_is_product(results[0], a, b)
