@@ -38,6 +38,10 @@ class Box(NamedTuple):
     is_swizzled: bool
 
 
+MULTIPROCESSOR_REGISTERS, LANE_REGISTERS = 2**16, 255
+_HEAD = 'extern "C" __global__ void __launch_bounds__'
+
+
 class Source(NamedTuple):
     text: str
     entry: str  # the kernel's symbol
@@ -47,6 +51,14 @@ class Source(NamedTuple):
     shared_bytes: int
     faults: tuple[Op, ...]  # If there are any, a last parameter takes a report that numbers them from 1.
     uses_wgmma: bool
+
+    def most_registers(self) -> int:
+        """For a lane, if its block has a multiprocessor to itself."""
+        return min(MULTIPROCESSOR_REGISTERS // self.threads // 8 * 8, LANE_REGISTERS)
+
+    def with_most_registers(self) -> str:
+        """The text, telling ptxas that no second block has to fit."""
+        return self.text.replace(f"\n{_HEAD}({self.threads})", f"\n{_HEAD}({self.threads}, 1)")
 
 
 class _Expression(NamedTuple):
@@ -100,7 +112,7 @@ class _Printer:
         tables = "".join(
             f"__device__ const {T} {name}[32] = {items};\n" for (T, items), name in self.tables.items()
         )
-        head = f'extern "C" __global__ void __launch_bounds__({threads}) {entry}({params}) {{'
+        head = f"{_HEAD}({threads}) {entry}({params}) {{"
         kernel = "\n".join([tables, head, *self.lines, "}\n"])
         text = PREAMBLE + _helpers_for(kernel) + kernel
         uses_wgmma = any(op.name.startswith("wgmma") for op in self.body.walk())

@@ -108,7 +108,9 @@ def test_every_kernel_compiles_and_fits(card, monkeypatch):
     def compile_for_card(program, target, blocks, arguments):
         lowered = program._lowered(arguments, card.capability)
         require_shared_fits(lowered.lowered.function.shared, card.shared_bytes)
-        assert lowered.binary(f"sm_{card.capability}").cubin.startswith(b"\x7fELF")
+        binary = lowered.binary(f"sm_{card.capability}")
+        assert binary.cubin.startswith(b"\x7fELF")
+        assert not (calls is products and card.capability == 90 and binary.spilled_bytes)
         compiled.add(program.function.where)
         if calls is counting:  # the host reads their results
             run(program, target, blocks, arguments)

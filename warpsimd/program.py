@@ -197,6 +197,8 @@ class LoweredProgram:
     def binary(self, arch: str) -> Binary:
         arch = "sm_90a" if self.source.uses_wgmma else arch
         binary, function = compile_cuda(self.source.text, arch), self.lowered.function
+        if binary.spilled_bytes and binary.registers < self.source.most_registers():
+            binary = compile_cuda(self.source.with_most_registers(), arch)  # it spilled to fit more blocks
         if binary.spilled_bytes:
             message = (
                 f"{function.name} spills {binary.spilled_bytes} bytes of registers per lane on {arch}, which "
