@@ -1,6 +1,7 @@
 """Threads may trace, compile and launch at once."""
 
 import gc
+import pickle
 import sys
 import threading
 import time
@@ -12,6 +13,7 @@ import pytest
 from support import assert_same_bits, placed
 
 import warpsimd as ws
+from examples.saxpy import saxpy
 from warpsimd import Mask, Simd, i32, kernels
 from warpsimd.backends import named_backend
 from warpsimd.codegen import nvrtc
@@ -124,13 +126,14 @@ def test_the_library_kernels():
     at_once(work)
 
 
-@pytest.mark.parametrize("library", ["cupy", "torch", "jax"])
+@pytest.mark.parametrize("library", ["cupy", "torch", "jax", "cloudpickle"])
 def test_a_library_that_another_thread_has_half_imported(monkeypatch, library):
     class Foreign:
         __dlpack__, __dlpack_device__ = X.__dlpack__, X.__dlpack_device__
 
     monkeypatch.setitem(sys.modules, library, ModuleType(library))
     assert_same_bits(kernels.sum(Foreign(), 1, np.int32), X.sum(1, np.int32))
+    assert pickle.loads(pickle.dumps(saxpy)) is saxpy
 
 
 def test_compiling_gives_what_one_thread_would(monkeypatch, tmp_path):

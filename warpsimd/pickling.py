@@ -39,8 +39,8 @@ def goes_by_name(x: Any) -> bool:
         module = x.__module__
     else:
         return False
-    cloudpickle = sys.modules.get("cloudpickle")
-    by_value = ["__main__", *(cloudpickle.list_registry_pickle_by_value() if cloudpickle else ())]
+    registered = getattr(sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", tuple)
+    by_value = ["__main__", *registered()]
     return not any(f"{module}.".startswith(f"{package}.") for package in by_value)
 
 
