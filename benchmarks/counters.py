@@ -48,7 +48,8 @@ def _workloads() -> dict[str, tuple[Callable[..., Any], list[Any]]]:
         ),
         "nbody": (nbody.accelerate[3, nbody.WARPS], normal((300, 4), (300, 3))),
         "spmv": (spmv.spmv[300], [starts, columns, *normal(len(columns), 5000, 300)]),
-        "kernels.matmul f32": (kernels.matmul, normal(*product[:2])),
+        "kernels.matmul f32": (kernels.matmul, normal((261, 75), (75, 237))),
+        "kernels.matmul f32, small": (kernels.matmul, normal(*product[:2])),
         "kernels.matmul f16": (kernels.matmul, normal(*product[:2], dtype=np.float16)),
     }
 

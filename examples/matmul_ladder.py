@@ -108,9 +108,9 @@ def speeds(multiply: Callable[..., Any], dtype: Any, side: int = 4096) -> str:
 def main() -> None:
     rng = np.random.default_rng(0)
     for name, dtype, multiply in STEPS:
-        a, b = (rng.integers(-3, 4, shape).astype(dtype) for shape in [(133, 75), (75, 141)])
+        a, b = (rng.integers(-3, 4, shape).astype(dtype) for shape in [(261, 75), (75, 237)])
         with ws.backend("cuda" if ws.has_gpu() else "emulator"):
-            multiply(a, b, out=(out := np.full((133, 141), np.nan, dtype)))
+            multiply(a, b, out=(out := np.full((261, 237), np.nan, dtype)))
         np.testing.assert_array_equal(out, a.astype(float) @ b.astype(float))  # small integers sum exactly
         print(f"{name}, {np.dtype(dtype)}: matches NumPy{speeds(multiply, dtype) if ws.has_gpu() else ''}")
 

@@ -40,8 +40,11 @@ def assign(target, values):
 
 
 @pytest.mark.parametrize("dependent", [False, True])
-def test_a_graph_reads_its_arrays_anew(array, dependent):
-    calls, x, weight = [], array(X), array(WEIGHT)
+@pytest.mark.parametrize(
+    ("data", "weights"), [(X, WEIGHT), (normal((2051, 8)), normal((8, 12)))], ids=["small", "in tiles by TMA"]
+)
+def test_a_graph_reads_its_arrays_anew(array, dependent, data, weights):
+    calls, x, weight = [], array(data), array(weights)
 
     @ws.graph(dependent=dependent)
     def forward(x):
@@ -49,10 +52,10 @@ def test_a_graph_reads_its_arrays_anew(array, dependent):
         return chain(x, weight)
 
     for turn in range(5):
-        assign(x, X * turn)
+        assign(x, data * turn)
         result = forward(x)
         assert type(result) is type(x)
-        assert_same_bits(on_host(result), chain(X * turn, WEIGHT))
+        assert_same_bits(on_host(result), chain(data * turn, weights))
     assert len(calls) == (5 if isinstance(x, np.ndarray) else 2)
 
 

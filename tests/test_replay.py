@@ -154,6 +154,7 @@ OPERATIONS = {
     "topk": (lambda x: kernels.topk(x, 3), [(5, 70)]),
     "layer_norm": (kernels.layer_norm, [(5, 70), (70,), (70,)]),
     "linear": (lambda x, w, b: kernels.linear(x, w, b, "relu"), [(33, 40), (40, 35), (35,)]),
+    "linear in tiles": (lambda x, w, b: kernels.linear(x, w, b, "relu"), [(2051, 8), (8, 12), (12,)]),
     "matmul by TMA": (lambda a, b: kernels.matmul(a[8:], b), _halves((72, 64), (64, 40))),
     "matmul in spans": (kernels.matmul, [(1, 33_000), (33_000, 1)]),
     "out=": (lambda x, y: kernels.softmax(x, out=y[:, 1:]), [(3, 9), (3, 10)]),
