@@ -27,6 +27,8 @@ using u8 = unsigned char; using u16 = unsigned short; using u32 = unsigned; usin
 using f32 = float;        using f64 = double;
 """
 LONGEST_INLINED = 60
+MULTIPROCESSOR_REGISTERS, LANE_REGISTERS = 2**16, 255
+_HEAD = 'extern "C" __global__ void __launch_bounds__'
 
 
 class Box(NamedTuple):
@@ -36,10 +38,6 @@ class Box(NamedTuple):
     axes: tuple[int, ...]  # the array's: along the box's rows, down them, and the others
     shape: tuple[int, int]
     is_swizzled: bool
-
-
-MULTIPROCESSOR_REGISTERS, LANE_REGISTERS = 2**16, 255
-_HEAD = 'extern "C" __global__ void __launch_bounds__'
 
 
 class Source(NamedTuple):
