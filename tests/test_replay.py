@@ -1,6 +1,7 @@
 """A repeated call on device arrays skips the checks, and must still notice whatever has changed."""
 
 import weakref
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +10,7 @@ from support import assert_same_bits
 from tensor_support import BF16, normal
 
 import warpsimd as ws
-from warpsimd import Simd, f32, kernels
+from warpsimd import Simd, f32, fingerprints, kernels
 from warpsimd.experimental import empty, operation, replayed_operation
 from warpsimd.kernels import Tensor
 
@@ -112,6 +113,48 @@ def test_keywords_and_defaults(cupy, full_calls):
         for options in *calls, {"shift": forms, "power": 3}, {"shift": forms, "power": 4}:
             assert_same_bits(function(cupy.asarray(x), **options).get(), formula(x, **options))
     assert len(full_calls) == 5
+
+
+def test_tuples_and_constants_of_every_form(cupy, full_calls, monkeypatch):
+    def formula(x, form: ws.Const):
+        return x + zlib.crc32(repr(form).encode())
+
+    monkeypatch.setattr(fingerprints, "MAX_READERS", 3)
+    function, x = ws.elementwise(formula), np.arange(5)
+    forms = [
+        1,
+        True,
+        1.0,
+        "1",
+        None,
+        (),
+        (1,),
+        (True,),
+        (1, 1),
+        ((1,), 1),
+        (1, (1,)),
+        ((1, 1),),
+        ((), (1, 1)),
+    ]
+    for form in forms * 2:
+        assert_same_bits(function(cupy.asarray(x), form).get(), formula(x, form))
+    assert len(full_calls) == len(forms)
+
+    longest = (1,) * (fingerprints.MAX_ARGUMENTS - 2)
+    for form, calls in (longest, 1), ((*longest, 1), 2):
+        full_calls.clear()
+        for _ in range(2):
+            assert_same_bits(function(cupy.asarray(x), form).get(), formula(x, form))
+        assert len(full_calls) == calls
+
+
+def test_a_keyword_that_is_no_name(cupy):
+    @replayed_operation
+    def scaled(x, **factors):
+        return kernels.multiply(x, factors.get("x0): pass  # {v}", 3))
+
+    for factors, wanted in [({"x0): pass  # {v}": 2}, [0, 2]), ({"other": 2}, [0, 3])] * 3:
+        assert scaled(cupy.asarray(np.arange(2)), **factors).tolist() == wanted
 
 
 def test_a_default_array_that_was_also_an_argument(cupy):

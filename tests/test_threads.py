@@ -131,6 +131,7 @@ def test_a_library_that_another_thread_has_half_imported(monkeypatch, library):
     class Foreign:
         __dlpack__, __dlpack_device__ = X.__dlpack__, X.__dlpack_device__
 
+    monkeypatch.delitem(sys.modules, "torch._dynamo", raising=False)  # which comes only after torch
     monkeypatch.setitem(sys.modules, library, ModuleType(library))
     assert_same_bits(kernels.sum(Foreign(), 1, np.int32), X.sum(1, np.int32))
     assert pickle.loads(pickle.dumps(saxpy)) is saxpy

@@ -1,7 +1,13 @@
-"""All that a call's checks, and its choice of kernels, can see of its arguments."""
+"""All that a call's checks, and its choice of kernels, can see of its arguments.
 
-from collections.abc import Container, Hashable
-from typing import Any
+Every warm call comes here. A loop that told the kinds of argument apart would take as long as reading them,
+so each combination of types gets a reader with no loop, written from the table below.
+"""
+
+import sys
+from collections.abc import Callable, Container, Hashable
+from types import NoneType
+from typing import Any, NamedTuple
 
 from warpsimd import recording
 from warpsimd.arguments import constant_key
@@ -13,55 +19,98 @@ from warpsimd.ir import WIDEST_ACCESS
 from warpsimd.scalars import CLASSES
 
 NUMBER_TYPES = {int, float, *(dtype.type for dtype in NAMES), *CLASSES.values()}
-_NONE: tuple[None, list[Any], list[Any]] = None, [], []
+MAX_READERS, MAX_ARGUMENTS = 64, 10_000
+
+# A key, the arguments with the items of tuples after them, and the address or the value of each.
+# The key is None unless the call can be repeated.
+Fingerprint = tuple[Hashable, list[Any], list[Any]]
+_NONE: Fingerprint = None, [], []
 
 
-def fingerprint(
-    grid: Hashable, run_time: Container[int], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Hashable, list[Any], list[Any]]:
-    """A key, the arguments with the items of tuples after them, and the address or the value of each.
+class Fingerprinter:
+    """For the calls of one function. Numbers at its run-time places count by type alone."""
 
-    Numbers at the `run_time` places count by type alone. The key is None unless the call can be repeated.
-    """
-    if not (cupy_array := imported_class("cupy", "ndarray")) or recording.current() or watcher():
-        return _NONE
-    if named_backend() not in (None, "cuda"):
-        return _NONE
-    tensor, given = imported_class("torch", "Tensor"), [*args, *kwargs.values()]
-    values: list[Any] = []
-    parts: list[Any] = [grid, len(args), *kwargs]
-    for x in given:  # every warm call comes here, so the usual arguments take no helper
-        kind = type(x)
-        if issubclass(kind, ArrayWrapper):
-            parts.append(kind)
-            kind = type(x := x.array)
-        if kind is cupy_array:
-            memory = x.data
-            value = memory.ptr
-            parts += x.dtype, x.shape, x.strides, value % WIDEST_ACCESS, memory.device_id, type(memory.mem)
-        elif kind in NUMBER_TYPES and len(values) in run_time:
-            parts.append(kind)
-            value = x
-        elif x is None or kind is str:
-            parts += kind, x
-            value = None
-        elif kind is tensor or kind is imported_class("torch.nn", "Parameter"):
-            if not x.is_cuda or x.is_neg():
+    def __init__(self, run_time: Callable[..., Container[int]] | None = None) -> None:
+        """`run_time` takes the count of positional arguments, and then the keywords."""
+        self._run_time = run_time
+        self._readers: list[Callable[..., Fingerprint | None]] = []
+
+    def of(self, grid: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Fingerprint:
+        if "cupy" not in sys.modules or recording.current() or watcher():
+            return _NONE
+        if named_backend() not in (None, "cuda"):
+            return _NONE
+        try:
+            for read in self._readers:
+                if found := read(grid, args, kwargs):
+                    return found
+        except (RuntimeError, TypeError):  # a tensor has no strided memory, or an argument is no constant
+            return _NONE
+        places = self._run_time(len(args), *kwargs) if self._run_time else ()
+        given = [*args, *kwargs.values()]
+        for x in given:
+            given += x if type(x) is tuple else ()
+            if len(given) > MAX_ARGUMENTS:
                 return _NONE
-            try:
-                value = x.data_ptr()
-                parts += x.dtype, x.shape, x.stride(), value % WIDEST_ACCESS, x.get_device(), not value
-            except RuntimeError:  # it has no strided memory
-                return _NONE
-        elif kind is tuple:
-            parts.append(len(x))
-            given += x
-            value = None
-        else:
-            try:
-                parts.append(constant_key("", x))
-            except TypeError:  # a host array, another library's, or no valid argument at all
-                return _NONE
-            value = None
-        values.append(value)
-    return tuple(parts), given, values
+        self._readers = [_reader(places, len(args), (*kwargs,), given), *self._readers][:MAX_READERS]
+        return self.of(grid, args, kwargs)
+
+
+class _Reading(NamedTuple):
+    """Python source, about an argument {x} and its value {v}."""
+
+    key: str = "()"
+    value: str = "None"
+    first: str = "pass"
+
+
+_CUPY_ARRAY = _Reading(
+    "{x}.dtype, {x}.shape, {x}.strides, {v} % WIDEST_ACCESS, {x}_data.device_id, type({x}_data.mem)",
+    "({x}_data := {x}.data).ptr",
+)
+_WRAPPER = _CUPY_ARRAY._replace(
+    first='if type({x} := {x}.array) is not imported_class("cupy", "ndarray"): return NONE'
+)
+_TENSOR = _Reading(
+    "{x}.dtype, {x}.shape, {x}.stride(), {v} % WIDEST_ACCESS, {x}.get_device(), not {v}",
+    "{x}.data_ptr()",
+    first="if not {x}.is_cuda or {x}.is_neg(): return NONE",
+)
+
+
+def _reading(x: Any, is_run_time: bool) -> _Reading:
+    if (kind := type(x)) is imported_class("cupy", "ndarray"):
+        return _CUPY_ARRAY
+    if issubclass(kind, ArrayWrapper):
+        return _WRAPPER
+    if kind in (imported_class("torch", "Tensor"), imported_class("torch.nn", "Parameter")):
+        return _TENSOR
+    if kind in NUMBER_TYPES and is_run_time:
+        return _Reading(value="{x}")
+    if kind is tuple:
+        return _Reading(str(len(x)), first=f"if len({{x}}) != {len(x)}: return None\n  given += {{x}}")
+    # Host arrays, and those of other libraries, are refused as constants.
+    return _Reading("{x}" if kind in (NoneType, bool, int, str) else 'constant_key("", {x})')
+
+
+def _reader(
+    run_time: Container[int], count: int, keywords: tuple[str, ...], given: list[Any]
+) -> Callable[..., Any]:
+    """It gives None for a call of any other form. Nothing of the user's is written into its source."""
+    scope: dict[str, Any] = {"NONE": _NONE, "WIDEST_ACCESS": WIDEST_ACCESS, "KEYWORDS": keywords}
+    scope |= {"constant_key": constant_key, "imported_class": imported_class}
+    lines = [
+        "def read(grid, args, kwargs):",
+        f"if len(args) != {count} or {'(*kwargs,) != KEYWORDS' if keywords else 'kwargs'}: return None",
+        "given = [*args, *kwargs.values()]" if keywords else "given = [*args]",
+    ]
+    keys = ["FORM", "grid"]
+    for i, x in enumerate(given):
+        scope[f"TYPE{i}"] = type(x)
+        key, value, first = (text.format(x=f"x{i}", v=f"v{i}") for text in _reading(x, i in run_time))
+        lines += f"if type(x{i} := given[{i}]) is not TYPE{i}: return None", first, f"v{i} = {value}"
+        keys.append(key)
+    lines.append(f"return ({', '.join(keys)}), given, [{', '.join(f'v{i}' for i in range(len(given)))}]")
+    scope["FORM"] = frozenset([(count, *keywords, *map(type, given))])  # which keeps its hash
+    exec("\n  ".join(lines), scope)
+    return scope["read"]

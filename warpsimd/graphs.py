@@ -12,7 +12,7 @@ from warpsimd.arrays import Array, is_array
 from warpsimd.captures import Captures, Wrapper
 from warpsimd.decorated import MANY_RETRACES, remember
 from warpsimd.exchange import as_array
-from warpsimd.fingerprints import fingerprint
+from warpsimd.fingerprints import Fingerprinter
 from warpsimd.pickling import goes_by_name
 from warpsimd.recording import GpuLaunch, Recording
 from warpsimd.torch_tensors import call_uncompiled, is_being_compiled
@@ -58,12 +58,13 @@ class Graph(Wrapper):
         functools.update_wrapper(self, function, updated=())
         self._function, self._dependent = function, dependent
         self._known: dict[Hashable, _Run | _Captured] = {}
+        self._fingerprint = Fingerprinter().of
         self._misses = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_being_compiled():
             return call_uncompiled(self.__call__, args, kwargs)
-        layouts, _, values = fingerprint(None, (), args, kwargs)
+        layouts, _, values = self._fingerprint(None, args, kwargs)
         known = self._known.get(key := (layouts, *values))
         if isinstance(known, _Captured) and not any(map(Captures.rebound, known.captures)):
             self._misses = 0
@@ -83,7 +84,7 @@ class Graph(Wrapper):
         with _Run(self._dependent).active() as run:
             result = self._function(*args, **kwargs)
         if run.device is not None:
-            layouts, given, values = fingerprint(None, (), args, kwargs)  # CuPy may be newly imported
+            layouts, given, values = self._fingerprint(None, args, kwargs)  # CuPy may be newly imported
             run.uses_torch |= any(map(torch_tensors.is_tensor, given))  # perhaps only in torch's own ops
             if layouts is None:
                 run.obstacle = run.obstacle or "an argument is not a GPU array, a number or a constant"
@@ -104,7 +105,7 @@ class Graph(Wrapper):
     def _capture(self, key: Hashable, earlier: _Run, args: Any, kwargs: Any) -> Any:
         """Also launches what it has captured, and gives the result."""
         assert earlier.device is not None
-        _, given, _ = fingerprint(None, (), args, kwargs)
+        _, given, _ = self._fingerprint(None, args, kwargs)
         variables = Captures([self._function, *filter(callable, given)])
         run, allocate = _Run(self._dependent, earlier), gpu.private_allocator()
         capture = _capture_with_torch if earlier.uses_torch else _capture_with_cupy

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,7 +23,7 @@ from warpsimd.errors import CompileError, KernelFault
 from warpsimd.exchange import as_arrays
 from warpsimd.ir import MAX_BLOCKS, MAX_WARPS, Constant, Grid
 from warpsimd.program import Program, trace_kernel
-from warpsimd.replay import replayed
+from warpsimd.replay import Replayer
 from warpsimd.torch_tensors import call_uncompiled, is_being_compiled
 from warpsimd.tracing import Context, current
 from warpsimd.turns import Block
@@ -34,6 +34,10 @@ MAX_WARPS_PER_BLOCK = 32
 
 class Kernel(Decorated):
     """Makes `function[grid](*args)` run the function once in each warp of the grid."""
+
+    @cached_property
+    def _replayer(self) -> Replayer:
+        return Replayer(self._replays, self._signature.names, self._run_time)
 
     def __getitem__(self, grid: Any) -> "Launch":
         """`[warps]` or `[blocks, warps_per_block]`, where `blocks` may be a tuple of up to 3."""
@@ -86,9 +90,7 @@ class Launch:
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         if is_being_compiled():
             return call_uncompiled(self.__call__, args, kwargs)
-        kernel, grid = self._kernel, (self._blocks, self._warps_per_block)
-        run_time = kernel._run_time(len(args), *kwargs)
-        replayed(kernel._replays, grid, kernel._signature.names, run_time, self._run, args, kwargs)
+        self._kernel._replayer.call((self._blocks, self._warps_per_block), self._run, args, kwargs)
 
     def _run(self, /, *args: Any, **kwargs: Any) -> None:
         call = self._bind(args, kwargs)

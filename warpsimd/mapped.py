@@ -4,14 +4,14 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from warpsimd import recording
 from warpsimd.annotations import Declared
-from warpsimd.arguments import Argument, ConstArgument, ScalarArgument, facts
+from warpsimd.arguments import Argument, ConstArgument, RunTime, ScalarArgument, facts
 from warpsimd.arrays import Array, duplicate, empty, is_array, moved
 from warpsimd.backends import choose_target
 from warpsimd.builder import Builder
@@ -28,7 +28,7 @@ from warpsimd.ir import MAX_WIDTH, Constant, Function, Type, Value
 from warpsimd.launch import check_grid
 from warpsimd.mapped_interface import mapped_interface
 from warpsimd.operands import Operand, unify, wrap
-from warpsimd.replay import replayed
+from warpsimd.replay import Replayer
 from warpsimd.rows import Axes, RowFunction
 from warpsimd.torch_tensors import call_uncompiled, is_being_compiled
 from warpsimd.tracing import Context, Options, apply, current, require_in_scope
@@ -50,10 +50,18 @@ class Mapped(Decorated):
             return callee(self._function)(*args, **kwargs)
         if current():
             raise CompileError(f"inside a kernel, {self._name}() returns values and takes no out=")
-        run_time = self._run_time(len(args), *kwargs)
         if out is not None:
             kwargs["out"] = out
-        return replayed(self._replays, None, self._signature.names, run_time, self._run, args, kwargs)
+        return self._replayer.call(None, self._run, args, kwargs)
+
+    @cached_property
+    def _replayer(self) -> Replayer:
+        run_time = self._run_time
+
+        def without_out(count: int, *keywords: str) -> RunTime:
+            return run_time(count, *(x for x in keywords if x != "out"))  # which comes last
+
+        return Replayer(self._replays, self._signature.names, without_out)
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         return _MappedCall(self, args, kwargs).run()

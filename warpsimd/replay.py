@@ -19,7 +19,7 @@ from warpsimd.arguments import RunTime, ScalarArgument, classify
 from warpsimd.arrays import Array, is_array
 from warpsimd.decorated import remember
 from warpsimd.exchange import Exchange, rebuilt
-from warpsimd.fingerprints import NUMBER_TYPES, fingerprint
+from warpsimd.fingerprints import NUMBER_TYPES, Fingerprinter
 from warpsimd.recording import GpuLaunch, Recording
 from warpsimd.tensor_maps import TensorMap
 
@@ -31,33 +31,36 @@ Convert = Callable[[Any], Any] | None  # makes a parameter of a value, unless it
 _SEEN, _NEVER = False, ()  # in place of a replay
 
 
-def replayed(
-    replays: dict[Hashable, Any],
-    grid: Hashable,
-    names: Sequence[str],
-    run_time: RunTime | None,
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-) -> Any:
-    """Calls the function, or repeats it. `run_time` is None if it may use its numbers on the host."""
-    key, given, values = fingerprint(grid, run_time or (), args, kwargs)
-    replay = replays.get(key)
-    if replay and replay.holds(values):
-        return replay.run(given, values)
+class Replayer:
+    """Calls one function, or repeats it. `run_time` is None if that may use its numbers on the host."""
 
-    exchange = Exchange(names, args, kwargs)
-    if key is None or replay is _NEVER:
-        return exchange.call(function)
-    # While its numbers keep changing it is not recorded, and its launches have replays of their own.
-    if run_time is None and replay is None:
-        remember(replays, key, _SEEN)
-        return exchange.call(function)
-    recorder = _Recorder(exchange, given, run_time or {})
-    result = exchange.call(partial(recorder.call, function))
-    if recorder.replay or run_time is None:
-        remember(replays, key, recorder.replay or _NEVER)
-    return result
+    def __init__(
+        self, replays: dict[Hashable, Any], names: Sequence[str], run_time: Callable[..., RunTime] | None
+    ) -> None:
+        self.replays, self.names, self.run_time = replays, names, run_time
+        self.fingerprinter = Fingerprinter(run_time)
+
+    def call(
+        self, grid: Hashable, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        key, given, values = self.fingerprinter.of(grid, args, kwargs)
+        replay = self.replays.get(key)
+        if replay and replay.holds(values):
+            return replay.run(given, values)
+
+        run_time = self.run_time(len(args), *kwargs) if self.run_time else None
+        exchange = Exchange(self.names, args, kwargs)
+        if key is None or replay is _NEVER:
+            return exchange.call(function)
+        # While its numbers keep changing it is not recorded, and its launches have replays of their own.
+        if run_time is None and replay is None:
+            remember(self.replays, key, _SEEN)
+            return exchange.call(function)
+        recorder = _Recorder(exchange, given, run_time or {})
+        result = exchange.call(partial(recorder.call, function))
+        if recorder.replay or run_time is None:
+            remember(self.replays, key, recorder.replay or _NEVER)
+        return result
 
 
 class Replay:
@@ -65,7 +68,7 @@ class Replay:
         self.steps, self.result, self.device = recorder.steps[:], result, device
         self.captures = [x for x in recorder.captures if x.globals or x.cells or x.codes]
         self.is_mixed = recorder.exchange.is_mixed
-        self.stream = torch_tensors.current_stream if recorder.uses_torch else gpu.current_stream
+        self.stream = torch_tensors.stream_reader() if recorder.uses_torch else gpu.current_stream
         self.current_context = gpu.cupy().cuda.driver.ctxGetCurrent
         self.context = recorder.context
 

@@ -1,5 +1,6 @@
 """torch's tensors, stream and memory. Whoever has a tensor has imported torch already."""
 
+import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -75,9 +76,13 @@ def allocator(like: Array) -> Callable[[], Any]:
     return partial(torch.empty_strided, like.shape, like.strides, **options)
 
 
+def stream_reader() -> Callable[[int], int]:
+    """As torch's own compiled code reads it: `torch.cuda.current_stream()` costs as much as a launch."""
+    return sys.modules["torch"]._C._cuda_getCurrentRawStream
+
+
 def current_stream(device: int) -> int:
-    # As torch's own compiled code reads it: `current_stream()` costs as much as a launch.
-    return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)
+    return stream_reader()(device)
 
 
 def followed_by_cupy(device: int) -> AbstractContextManager[None]:
@@ -99,8 +104,14 @@ def in_charge(device: int) -> Iterator[None]:
         yield
 
 
+_compiler: Any = None  # torch's, once it is in use: even a repeated import is slow beside a launch
+
+
 def _has_compiler() -> bool:
-    return "torch._dynamo" in sys.modules
+    global _compiler
+    if _compiler is None and "torch._dynamo" in sys.modules:
+        _compiler = importlib.import_module("torch.compiler")
+    return _compiler is not None
 
 
 # As `torch.compiler.assume_constant_result` would mark it, or torch.compile would watch all of sys.modules.
@@ -109,11 +120,7 @@ _has_compiler._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 def is_being_compiled() -> bool:
     """Whether torch.compile is stepping through the caller."""
-    if not _has_compiler():
-        return False
-    import torch
-
-    return torch.compiler.is_dynamo_compiling()
+    return _has_compiler() and _compiler.is_dynamo_compiling()
 
 
 def call_uncompiled(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

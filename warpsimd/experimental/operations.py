@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from warpsimd import arrays, gpu, recording
 from warpsimd.captures import Captures
 from warpsimd.exchange import Exchange
-from warpsimd.replay import replayed
+from warpsimd.replay import Replayer
 from warpsimd.torch_tensors import call_uncompiled, is_being_compiled
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -60,7 +60,7 @@ def replayed_operation(function: _Function) -> _Function:
 
     On the GPU it is not called for layouts and numbers that it has seen twice: its launches are repeated.
     """
-    names, replays = _positional_names(function), dict[Hashable, Any]()
+    replayer = Replayer({}, _positional_names(function), None)
 
     def watched(*args: Any, **kwargs: Any) -> Any:
         if log := recording.current():
@@ -71,6 +71,6 @@ def replayed_operation(function: _Function) -> _Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_being_compiled():
             return call_uncompiled(call, args, kwargs)
-        return replayed(replays, None, names, None, watched, args, kwargs)
+        return replayer.call(None, watched, args, kwargs)
 
     return cast(_Function, call)
