@@ -410,6 +410,27 @@ def test_equal_copies_are_traced_once(traces, tmp_path):
     assert len(traces) == 3
 
 
+def test_copies_whose_class_a_later_one_has_refilled_are_traced_once(traces, tmp_path, monkeypatch):
+    """cloudpickle keeps one class for them all, and a worker unpickles while it runs earlier tasks."""
+    sent = sent_by_a_script(tmp_path / "script.py")
+    first, second, third = (pickle.loads(sent) for _ in range(3))
+    for function in third, second:
+        assert_same_bits(function(X, 1), FOLDED * 2)
+    monkeypatch.setattr(pickling.Sources, "give_to", lambda *args: None)  # as if halfway through a fourth
+    pickle.loads(sent)
+    assert_same_bits(first(X, 1), FOLDED * 2)
+    assert len(traces) == 1
+
+
+def test_copies_differ_when_their_class_is_refilled_with_other_data():
+    class Settings:
+        scale = 2
+
+    function = ws.jit(lambda x: x * Settings.scale)
+    for Settings.scale in 2, 3:
+        assert_same_bits(pickle.loads(cloudpickle.dumps(function))(X), X * Settings.scale)
+
+
 def test_copies_that_capture_different_things_differ(traces):
     table, offset = [2], 0
     function = ws.jit(lambda x: x * table[0] + offset)

@@ -6,6 +6,7 @@ globals, since two versions of one script may be alive in a worker.
 """
 
 import hashlib
+import io
 import linecache
 import marshal
 import pickle
@@ -96,10 +97,35 @@ def _is_of_a_module(function: FunctionType) -> bool:
     return getattr(sys.modules.get(scope.get("__name__", "")), "__dict__", None) is scope
 
 
+def _comparable_pickle(decorated: Wrapper) -> bytes:
+    """Copies share their classes, and cloudpickle refills those from each copy that arrives.
+
+    So a class is pickled apart, or the latest copy would differ by what it has in common with the methods.
+    Sources are left out, as the methods have no file names until that copy is whole.
+    """
+    base: Any = sys.modules.get("cloudpickle", pickle).Pickler
+    parts: list[Any] = [decorated]
+
+    class Pickler(base):  # type: ignore[misc]
+        def reducer_override(self, x: Any) -> Any:
+            if type(x) is Sources:
+                return tuple, ()
+            if x is not part and issubclass(type(x), type) and not goes_by_name(x):
+                if x not in parts:
+                    parts.append(x)
+                return type, (parts.index(x),)  # only a mark: this is never loaded
+            return NotImplemented if base is pickle.Pickler else super().reducer_override(x)
+
+    file = io.BytesIO()
+    for part in parts:
+        Pickler(file, pickle.HIGHEST_PROTOCOL).dump(part)
+    return file.getvalue()
+
+
 def likeness(decorated: Wrapper) -> Hashable:
     """Equal for copies that hold the same code and data right now. None if that is too hard to tell."""
     with suppress(Exception):  # it has been given something that cannot be pickled
-        if len(pickled := sys.modules.get("cloudpickle", pickle).dumps(decorated)) <= LARGEST_RECOGNISED:
+        if len(pickled := _comparable_pickle(decorated)) <= LARGEST_RECOGNISED:
             # A pickle only names these, and reloading a module gives the names new meanings.
             named = frozenset(
                 x
