@@ -14,6 +14,7 @@ import sys
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import reduce
+from operator import itemgetter
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from warpsimd.control.source import NO_FILE, RECEIVED, NoSource, definition_of
 
 # In bytes of pickle. A shared trace keeps its first copy alive, with all that it captures.
 LARGEST_RECOGNISED = 2**20
+_WITHOUT_IDENTITY = {str, bytes, tuple, frozenset, CodeType}  # Python shares equal ones as it likes
 
 
 def is_found_by_name(x: Any) -> bool:
@@ -100,7 +102,8 @@ def _is_of_a_module(function: FunctionType) -> bool:
 def _comparable_pickle(decorated: Wrapper) -> bytes:
     """Copies share their classes, and cloudpickle refills those from each copy that arrives.
 
-    So a class is pickled apart, or the latest copy would differ by what it has in common with the methods.
+    So a class is pickled apart, or the latest copy would differ by the names that it shares with the methods.
+    Which other objects the parts share is kept, since the function may compare those by `is`.
     Sources are left out, as the methods have no file names until that copy is whole.
     """
     base: Any = sys.modules.get("cloudpickle", pickle).Pickler
@@ -117,8 +120,12 @@ def _comparable_pickle(decorated: Wrapper) -> bytes:
             return NotImplemented if base is pickle.Pickler else super().reducer_override(x)
 
     file = io.BytesIO()
+    met: dict[int, tuple[int, Any]] = {}  # it holds each object, so that no id is used again
     for part in parts:
-        Pickler(file, pickle.HIGHEST_PROTOCOL).dump(part)
+        (pickler := Pickler(file, pickle.HIGHEST_PROTOCOL)).dump(part)
+        in_order = sorted(pickler.memo.copy().values(), key=itemgetter(0))
+        objects = (x for _, x in in_order if type(x) not in _WITHOUT_IDENTITY)
+        pickle.dump([met.setdefault(id(x), (len(met), x))[0] for x in objects], file)
     return file.getvalue()
 
 
