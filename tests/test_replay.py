@@ -148,6 +148,16 @@ def test_tuples_and_constants_of_every_form(cupy, full_calls, monkeypatch):
         assert len(full_calls) == calls
 
 
+def test_an_operation_pickles_without_its_replays(cupy):
+    cloudpickle = pytest.importorskip("cloudpickle")
+    doubled = replayed_operation(lambda x: kernels.multiply(x, 2))
+    size = len(cloudpickle.dumps(doubled))
+    for _ in range(3):
+        doubled(cupy.asarray(np.arange(3)))
+    assert len(sent := cloudpickle.dumps(doubled)) == size
+    assert cloudpickle.loads(sent)(cupy.asarray(np.arange(3))).tolist() == [0, 2, 4]
+
+
 def test_a_keyword_that_is_no_name(cupy):
     @replayed_operation
     def scaled(x, **factors):

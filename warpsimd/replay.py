@@ -40,6 +40,10 @@ class Replayer:
         self.replays, self.names, self.run_time = replays, names, run_time
         self.fingerprinter = Fingerprinter(run_time)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What it has learnt holds this process's kernels and the types of its arguments."""
+        return Replayer, ({}, self.names, self.run_time)
+
     def call(
         self, grid: Hashable, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
