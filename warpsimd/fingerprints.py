@@ -13,13 +13,14 @@ from warpsimd import recording
 from warpsimd.arguments import constant_key
 from warpsimd.arrays import imported_class
 from warpsimd.backends import named_backend, watcher
+from warpsimd.decorated import MAX_REMEMBERED
 from warpsimd.dtypes import NAMES
 from warpsimd.exchange import ArrayWrapper
 from warpsimd.ir import WIDEST_ACCESS
 from warpsimd.scalars import CLASSES
 
 NUMBER_TYPES = {int, float, *(dtype.type for dtype in NAMES), *CLASSES.values()}
-MAX_READERS, MAX_ARGUMENTS = 64, 10_000
+MAX_READERS, MAX_ARGUMENTS = MAX_REMEMBERED, 10_000
 
 # A key, the arguments with the items of tuples after them, and the address or the value of each.
 # The key is None unless the call can be repeated.
@@ -104,13 +105,15 @@ def _reader(
         f"if len(args) != {count} or {'(*kwargs,) != KEYWORDS' if keywords else 'kwargs'}: return None",
         "given = [*args, *kwargs.values()]" if keywords else "given = [*args]",
     ]
-    keys = ["FORM", "grid"]
+    keys, reads = ["FORM", "grid"], []  # the reads come last, so that another form is turned away cheaply
     for i, x in enumerate(given):
         scope[f"TYPE{i}"] = type(x)
         key, value, first = (text.format(x=f"x{i}", v=f"v{i}") for text in _reading(x, i in run_time))
-        lines += f"if type(x{i} := given[{i}]) is not TYPE{i}: return None", first, f"v{i} = {value}"
+        lines += f"if type(x{i} := given[{i}]) is not TYPE{i}: return None", first
+        reads.append(f"v{i} = {value}")
         keys.append(key)
-    lines.append(f"return ({', '.join(keys)}), given, [{', '.join(f'v{i}' for i in range(len(given)))}]")
+    values = (f"v{i}" for i in range(len(given)))
+    lines += *reads, f"return ({', '.join(keys)}), given, [{', '.join(values)}]"
     scope["FORM"] = frozenset([(count, *keywords, *map(type, given))])  # which keeps its hash
     exec("\n  ".join(lines), scope)
     return scope["read"]
