@@ -14,7 +14,6 @@ import sys
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import reduce
-from operator import itemgetter
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -123,8 +122,7 @@ def _comparable_pickle(decorated: Wrapper) -> bytes:
     met: dict[int, tuple[int, Any]] = {}  # it holds each object, so that no id is used again
     for part in parts:
         (pickler := Pickler(file, pickle.HIGHEST_PROTOCOL)).dump(part)
-        in_order = sorted(pickler.memo.copy().values(), key=itemgetter(0))
-        objects = (x for _, x in in_order if type(x) not in _WITHOUT_IDENTITY)
+        objects = (x for _, x in sorted(pickler.memo.copy().values()) if type(x) not in _WITHOUT_IDENTITY)
         pickle.dump([met.setdefault(id(x), (len(met), x))[0] for x in objects], file)
     return file.getvalue()
 
