@@ -1,3 +1,6 @@
+import importlib
+import sys
+
 import pytest
 
 import warpsimd as ws
@@ -110,3 +113,19 @@ def full_calls(monkeypatch):
     calls, bind = [], Signature.bind
     monkeypatch.setattr(Signature, "bind", lambda *args: calls.append(None) or bind(*args))
     return calls
+
+
+@pytest.fixture
+def module(monkeypatch, tmp_path):
+    """Gives a way to write a module, which other processes cannot import, and to load or reload it."""
+
+    def load(text):
+        (tmp_path / "shipped.py").write_text(text)
+        importlib.invalidate_caches()
+        known = sys.modules.get("shipped")
+        return importlib.reload(known) if known else importlib.import_module("shipped")
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield load
+    del sys.modules["shipped"]

@@ -2,46 +2,33 @@
 
 import copy
 import functools
-import importlib
-import os
 import pickle
-import subprocess
-import sys
-import threading
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
+from pickling_support import (
+    FOLDED,
+    SCRIPT,
+    SEND,
+    Scaler,
+    X,
+    by_cloudpickle,
+    by_pickle,
+    fold,
+    python,
+    sent_by_a_script,
+)
 from support import assert_same_bits, each_dtype
 
 import warpsimd as ws
-from warpsimd import Mask, Simd, decorated, f32, i32, kernels, pickling
+from warpsimd import Mask, Simd, f32, i32, kernels
 from warpsimd.control import calls
 
 cloudpickle = pytest.importorskip("cloudpickle")
 
-ROOT = Path(__file__).parent.parent
-X = np.int32([[1, 1], [1, 9]])
-FOLDED = np.int32([[1, 1], [-1, -9]])
-SCALE = 2
-
-
-def by_pickle(x):
-    return pickle.loads(pickle.dumps(x))
-
-
-def by_cloudpickle(x):
-    return pickle.loads(cloudpickle.dumps(x))
-
-
 each_way = pytest.mark.parametrize("clone", [by_pickle, by_cloudpickle, copy.deepcopy])
 by_value = pytest.mark.parametrize("clone", [by_cloudpickle, copy.deepcopy])
-
-
-def python(*arguments, given=b""):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    return subprocess.check_output([sys.executable, *map(str, arguments)], input=given, env=environment)
 
 
 def elsewhere(pickled, expression):
@@ -58,10 +45,6 @@ pickle.dump(result, sys.stdout.buffer)
     return pickle.loads(python("-c", script, given=pickled))
 
 
-def fold(x, negate=lambda x: -x):
-    return negate(x) if x.reduce_sum() > 5 else x
-
-
 @ws.jit
 def importable_jit(x):
     return fold(x)
@@ -75,18 +58,6 @@ def importable_elementwise(x):
 @ws.kernel
 def importable_kernel(x):
     fold(Simd[i32, 2].load(x[ws.warp_id()])).store(x[ws.warp_id()])
-
-
-class Scaler:
-    def __init__(self, scale):
-        self.scale, self.apply = scale, ws.jit(self.scaled)
-
-    def scaled(self, x):
-        return fold(x) * self.scale
-
-    @ws.jit
-    def in_a_class(x):
-        return x
 
 
 # Types and values
@@ -222,42 +193,8 @@ def test_plain_pickle_refuses_a_closure_as_it_does_any_other():
 
 # Source
 
-SCRIPT = """\
-from __future__ import annotations
-import sys, cloudpickle, warpsimd as ws
-
-ONLY_IN_ANNOTATIONS = ws.i32
-
-def fold(x):
-    if x.reduce_sum() > 5:
-        return -x
-    return x
-
-class Doubler:
-    def __call__(self, x, times):
-        def double(x):
-            return x * 2 if x[1] != 0 else x
-        for _ in range(times):
-            x = double(x)
-        return x
-
-@ws.jit
-def recursive(x, depth: ws.Const):
-    return recursive(x, depth - 1) if depth else fold(x)
-
-@ws.jit
-def function(x, times: ONLY_IN_ANNOTATIONS):
-    assert times < 9, "too many"
-    return Doubler()(recursive(x, 2), times) + times - times
-"""
-SEND = "sys.stdout.buffer.write(cloudpickle.dumps(function));"
 CALL = "x(X, np.int32([1, 2])).tolist()"
 RESULT = [[2, 2], [-4, -36]]
-
-
-def sent_by_a_script(path, text=SCRIPT):
-    path.write_text(text + SEND)
-    return python(path)
 
 
 @pytest.mark.parametrize("afterwards", ["deleted", "edited"])
@@ -306,22 +243,6 @@ def test_the_source_of_each_notebook_cell_travels(monkeypatch, tmp_path):
         f"for cell in {cells}: InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()"
     )
     assert elsewhere(python("-c", script), CALL) == RESULT
-
-
-@pytest.fixture
-def module(monkeypatch, tmp_path):
-    """Gives a way to write a module, which other processes cannot import, and to load or reload it."""
-
-    def load(text):
-        (tmp_path / "shipped.py").write_text(text)
-        importlib.invalidate_caches()
-        known = sys.modules.get("shipped")
-        return importlib.reload(known) if known else importlib.import_module("shipped")
-
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    yield load
-    del sys.modules["shipped"]
 
 
 def test_a_module_that_is_registered_to_go_by_value(module, tmp_path):
@@ -388,133 +309,3 @@ def test_a_fault_arrives_with_its_line_though_no_process_has_the_file(tmp_path):
         '    assert times < 9, "too many"',
         "In row [1] of (2,).",
     ]
-
-
-# Copies share their traces
-
-
-@pytest.fixture
-def traces(monkeypatch):
-    flows, flow = [], calls.Flow
-    monkeypatch.setattr(calls, "Flow", lambda *args: flows.append(None) or flow(*args))
-    monkeypatch.setattr(decorated, "_traces_of_copies", {})
-    return flows
-
-
-def test_equal_copies_are_traced_once(traces, tmp_path):
-    of_script = sent_by_a_script(tmp_path / "script.py")
-    for _ in range(5):
-        assert_same_bits(pickle.loads(of_script)(X, 1), FOLDED * 2)
-        assert_same_bits(by_pickle(ws.jit(fold))(X), FOLDED)
-        assert_same_bits(by_pickle(Scaler(3)).apply(X), FOLDED * 3)
-    assert len(traces) == 3
-
-
-def test_copies_whose_class_a_later_one_has_refilled_are_traced_once(traces, tmp_path, monkeypatch):
-    """cloudpickle keeps one class for them all, and a worker unpickles while it runs earlier tasks."""
-    sent = sent_by_a_script(tmp_path / "script.py")
-    first, second, third = (pickle.loads(sent) for _ in range(3))
-    for function in third, second:
-        assert_same_bits(function(X, 1), FOLDED * 2)
-    monkeypatch.setattr(pickling.Sources, "give_to", lambda *args: None)  # as if halfway through a fourth
-    pickle.loads(sent)
-    assert_same_bits(first(X, 1), FOLDED * 2)
-    assert len(traces) == 1
-
-
-def test_copies_differ_when_their_class_is_refilled_with_other_data():
-    class Settings:
-        scale = 2
-
-    function = ws.jit(lambda x: x * Settings.scale)
-    for Settings.scale in 2, 3:
-        assert_same_bits(pickle.loads(cloudpickle.dumps(function))(X), X * Settings.scale)
-
-
-@pytest.mark.parametrize("make", [object, list, dict, set, lambda: np.zeros(3), lambda: lambda: None])
-def test_copies_differ_when_their_class_holds_another_of_two_like_objects(make):
-    double, triple = make(), make()
-
-    class Settings:
-        mode = None
-
-    function = ws.jit(lambda x: x * (2 if Settings.mode is double else 3 if Settings.mode is triple else 0))
-    for Settings.mode, factor in (double, 2), (triple, 3), (make(), 0):
-        assert_same_bits(pickle.loads(cloudpickle.dumps(function))(X), X * factor)
-
-
-def test_copies_that_capture_different_things_differ(traces):
-    table, offset = [2], 0
-    function = ws.jit(lambda x: x * table[0] + offset)
-    for table[0], offset in (2, 0), (2, 1), (3, 1), (2, 0):
-        assert_same_bits(by_cloudpickle(function)(X), X * table[0] + offset)
-    assert len(traces) == 3
-
-
-def test_rebinding_in_one_copy_leaves_the_others_alone():
-    def set_scale(new):
-        global SCALE
-        SCALE = new
-
-    sent = cloudpickle.dumps((ws.jit(lambda x: x * SCALE), set_scale))
-    (first, set_first), (second, set_second), (third, _) = (pickle.loads(sent) for _ in range(3))
-    assert_same_bits(first(X), X * 2)
-    assert_same_bits(second(X), X * 2)
-    set_first(3)
-    set_second(4)
-    assert [f(X)[0, 0] for f in (first, second, third)] == [3, 4, 2]
-
-
-def test_a_module_that_changes_between_two_copies(module):
-    shipped = module("SCALE = 2\ndef helper(x): return x * SCALE")
-    helper = shipped.helper
-    sent = cloudpickle.dumps(ws.jit(lambda x: helper(x)))
-    assert_same_bits(pickle.loads(sent)(X), X * 2)
-    shipped.SCALE = 3
-    assert_same_bits(pickle.loads(sent)(X), X * 3)
-    module("def helper(x): return x + SCALE")
-    assert_same_bits(pickle.loads(sent)(X), X + 3)
-
-
-@pytest.mark.parametrize("extra", [threading.Lock(), bytes(pickling.LARGEST_RECOGNISED)], ids=type)
-def test_a_copy_that_cannot_be_compared_cheaply_is_traced_alone(traces, extra):
-    for _ in range(2):
-        scaler = by_pickle(Scaler(2))
-        scaler.extra = extra
-        assert_same_bits(scaler.apply(X), FOLDED * 2)
-    assert (len(traces), decorated._traces_of_copies) == (2, {})
-
-
-def test_shared_traces_are_bounded(traces, monkeypatch):
-    monkeypatch.setattr(decorated, "MAX_REMEMBERED", 3)
-    for scale in range(6):
-        assert_same_bits(by_pickle(Scaler(scale)).apply(X), FOLDED * scale)
-    assert len(decorated._traces_of_copies) == 3
-
-
-# Dask
-
-
-def test_a_local_cluster(tmp_path):
-    distributed, da = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
-    function = pickle.loads(sent_by_a_script(path := tmp_path / "script.py"))
-    path.unlink()
-
-    def count_traces():
-        flow, calls.traced = calls.Flow, []
-        calls.Flow = lambda *args: calls.traced.append(None) or flow(*args)
-
-    blocks = da.from_array(np.tile(X, (100, 1)), chunks=(2, 2))
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
-        distributed.Client(cluster) as client,
-    ):
-        client.run(count_traces)
-        result = blocks.map_blocks(function, 2, meta=X[:0]).compute()
-        assert_same_bits(result, np.tile(FOLDED * 4, (100, 1)))
-        assert 1 <= sum(client.run(lambda: len(calls.traced)).values()) <= 2
-        with pytest.raises(
-            ws.KernelFault, match=r'script.py:25: .*\n    assert times < 9, "too many"\nIn row'
-        ):
-            blocks.map_blocks(function, 9, meta=X[:0]).compute()

@@ -1,0 +1,144 @@
+"""Equal copies of a pickled function share a trace, as on a Dask worker, and unequal ones never do."""
+
+import pickle
+import threading
+
+import numpy as np
+import pytest
+from pickling_support import FOLDED, Scaler, X, by_cloudpickle, by_pickle, fold, sent_by_a_script
+from support import assert_same_bits
+
+import warpsimd as ws
+from warpsimd import decorated, pickling
+from warpsimd.control import calls
+
+cloudpickle = pytest.importorskip("cloudpickle")
+
+SCALE = 2
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    flows, flow = [], calls.Flow
+    monkeypatch.setattr(calls, "Flow", lambda *args: flows.append(None) or flow(*args))
+    monkeypatch.setattr(decorated, "_traces_of_copies", {})
+    return flows
+
+
+def test_equal_copies_are_traced_once(traces, tmp_path):
+    of_script = sent_by_a_script(tmp_path / "script.py")
+    for _ in range(5):
+        assert_same_bits(pickle.loads(of_script)(X, 1), FOLDED * 2)
+        assert_same_bits(by_pickle(ws.jit(fold))(X), FOLDED)
+        assert_same_bits(by_pickle(Scaler(3)).apply(X), FOLDED * 3)
+    assert len(traces) == 3
+
+
+def test_copies_whose_class_a_later_one_has_refilled_are_traced_once(traces, tmp_path, monkeypatch):
+    """cloudpickle keeps one class for them all, and a worker unpickles while it runs earlier tasks."""
+    sent = sent_by_a_script(tmp_path / "script.py")
+    first, second, third = (pickle.loads(sent) for _ in range(3))
+    for function in third, second:
+        assert_same_bits(function(X, 1), FOLDED * 2)
+    monkeypatch.setattr(pickling.Sources, "give_to", lambda *args: None)  # as if halfway through a fourth
+    pickle.loads(sent)
+    assert_same_bits(first(X, 1), FOLDED * 2)
+    assert len(traces) == 1
+
+
+def test_copies_differ_when_their_class_is_refilled_with_other_data():
+    class Settings:
+        scale = 2
+
+    function = ws.jit(lambda x: x * Settings.scale)
+    for Settings.scale in 2, 3:
+        assert_same_bits(pickle.loads(cloudpickle.dumps(function))(X), X * Settings.scale)
+
+
+@pytest.mark.parametrize("make", [object, list, dict, set, lambda: np.zeros(3), lambda: lambda: None])
+def test_copies_differ_when_their_class_holds_another_of_two_like_objects(make):
+    double, triple = make(), make()
+
+    class Settings:
+        mode = None
+
+    function = ws.jit(lambda x: x * (2 if Settings.mode is double else 3 if Settings.mode is triple else 0))
+    for Settings.mode, factor in (double, 2), (triple, 3), (make(), 0):
+        assert_same_bits(pickle.loads(cloudpickle.dumps(function))(X), X * factor)
+
+
+def test_copies_that_capture_different_things_differ(traces):
+    table, offset = [2], 0
+    function = ws.jit(lambda x: x * table[0] + offset)
+    for table[0], offset in (2, 0), (2, 1), (3, 1), (2, 0):
+        assert_same_bits(by_cloudpickle(function)(X), X * table[0] + offset)
+    assert len(traces) == 3
+
+
+def test_rebinding_in_one_copy_leaves_the_others_alone():
+    def set_scale(new):
+        global SCALE
+        SCALE = new
+
+    sent = cloudpickle.dumps((ws.jit(lambda x: x * SCALE), set_scale))
+    (first, set_first), (second, set_second), (third, _) = (pickle.loads(sent) for _ in range(3))
+    assert_same_bits(first(X), X * 2)
+    assert_same_bits(second(X), X * 2)
+    set_first(3)
+    set_second(4)
+    assert [f(X)[0, 0] for f in (first, second, third)] == [3, 4, 2]
+
+
+def test_a_module_that_changes_between_two_copies(module):
+    shipped = module("SCALE = 2\ndef helper(x): return x * SCALE")
+    helper = shipped.helper
+    sent = cloudpickle.dumps(ws.jit(lambda x: helper(x)))
+    assert_same_bits(pickle.loads(sent)(X), X * 2)
+    shipped.SCALE = 3
+    assert_same_bits(pickle.loads(sent)(X), X * 3)
+    module("def helper(x): return x + SCALE")
+    assert_same_bits(pickle.loads(sent)(X), X + 3)
+
+
+@pytest.mark.parametrize("extra", [threading.Lock(), bytes(pickling.LARGEST_RECOGNISED)], ids=type)
+def test_a_copy_that_cannot_be_compared_cheaply_is_traced_alone(traces, extra):
+    for _ in range(2):
+        scaler = by_pickle(Scaler(2))
+        scaler.extra = extra
+        assert_same_bits(scaler.apply(X), FOLDED * 2)
+    assert (len(traces), decorated._traces_of_copies) == (2, {})
+
+
+def test_shared_traces_are_bounded(traces, monkeypatch):
+    monkeypatch.setattr(decorated, "MAX_REMEMBERED", 3)
+    for scale in range(6):
+        assert_same_bits(by_pickle(Scaler(scale)).apply(X), FOLDED * scale)
+    assert len(decorated._traces_of_copies) == 3
+
+
+# Dask
+
+
+def test_a_local_cluster(tmp_path):
+    distributed, da = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
+    function = pickle.loads(sent_by_a_script(path := tmp_path / "script.py"))
+    path.unlink()
+
+    def count_traces():
+        flow, calls.traced = calls.Flow, []
+        calls.Flow = lambda *args: calls.traced.append(None) or flow(*args)
+
+    blocks = da.from_array(np.tile(X, (100, 1)), chunks=(2, 2))
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        client.run(count_traces)
+        result = blocks.map_blocks(function, 2, meta=X[:0]).compute()
+        assert_same_bits(result, np.tile(FOLDED * 4, (100, 1)))
+        assert 1 <= sum(client.run(lambda: len(calls.traced)).values()) <= 2
+        with pytest.raises(
+            ws.KernelFault, match=r'script.py:25: .*\n    assert times < 9, "too many"\nIn row'
+        ):
+            blocks.map_blocks(function, 9, meta=X[:0]).compute()
