@@ -4,16 +4,15 @@ import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support import ROOT
 
 import warpsimd as ws
 
 cloudpickle = pytest.importorskip("cloudpickle")
 
-ROOT = Path(__file__).parent.parent
 X = np.int32([[1, 1], [1, 9]])
 FOLDED = np.int32([[1, 1], [-1, -9]])
 

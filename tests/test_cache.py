@@ -9,11 +9,10 @@ import subprocess
 import sys
 import time
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same_bits, placed
+from support import ROOT, assert_same_bits, placed
 from test_first_functions import softmax
 
 import warpsimd as ws
@@ -21,7 +20,6 @@ from warpsimd import decorated
 from warpsimd.codegen import disk_cache, nvrtc
 from warpsimd.control import calls
 
-ROOT = Path(__file__).parent.parent
 X = placed(np.arange(8, dtype=np.float32))
 KB = 1024
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and file modes")

@@ -6,13 +6,12 @@ import runpy
 import subprocess
 import sys
 from contextlib import nullcontext
-from pathlib import Path
 
 import pytest
+from support import ROOT
 
 import warpsimd as ws
 
-ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted({*ROOT.glob("examples/*.py")} - {ROOT / "examples/mnist.py"})  # test_mnist.py runs that one
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from support import ROOT
 
 import warpsimd as ws
 from warpsimd import remedies
@@ -18,7 +19,6 @@ from warpsimd.codegen.nvrtc import compile_cuda, has_nvrtc
 from warpsimd.driver import Driver, Gpu
 from warpsimd.remedies import CuPy, Nvrtc
 
-ROOT = Path(__file__).parent.parent
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 WORKING_CUPY = """
 from types import SimpleNamespace as N

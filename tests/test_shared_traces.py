@@ -52,7 +52,7 @@ def test_copies_differ_when_their_class_is_refilled_with_other_data():
 
     function = ws.jit(lambda x: x * Settings.scale)
     for Settings.scale in 2, 3:
-        assert_same_bits(pickle.loads(cloudpickle.dumps(function))(X), X * Settings.scale)
+        assert_same_bits(by_cloudpickle(function)(X), X * Settings.scale)
 
 
 @pytest.mark.parametrize("make", [object, list, dict, set, lambda: np.zeros(3), lambda: lambda: None])
@@ -64,7 +64,7 @@ def test_copies_differ_when_their_class_holds_another_of_two_like_objects(make):
 
     function = ws.jit(lambda x: x * (2 if Settings.mode is double else 3 if Settings.mode is triple else 0))
     for Settings.mode, factor in (double, 2), (triple, 3), (make(), 0):
-        assert_same_bits(pickle.loads(cloudpickle.dumps(function))(X), X * factor)
+        assert_same_bits(by_cloudpickle(function)(X), X * factor)
 
 
 def test_copies_that_capture_different_things_differ(traces):

@@ -5,11 +5,10 @@ import pickle
 import subprocess
 import sys
 import traceback
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same_bits, numbered
+from support import ROOT, assert_same_bits, numbered
 
 import warpsimd as ws
 from warpsimd import Mask, Simd, i32
@@ -139,7 +138,7 @@ def debugged(tmp_path, blocks, commands, statement="breakpoint()", **settings):
     )
     environment = {
         **os.environ,
-        "PYTHONPATH": str(Path(__file__).parent.parent),
+        "PYTHONPATH": str(ROOT),
         "WARPSIMD_BACKEND": "python",
         **settings,
     }
