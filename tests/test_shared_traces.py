@@ -119,26 +119,47 @@ def test_shared_traces_are_bounded(traces, monkeypatch):
 # Dask
 
 
-def test_a_local_cluster(tmp_path):
-    distributed, da = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
-    function = pickle.loads(sent_by_a_script(path := tmp_path / "script.py"))
-    path.unlink()
-
-    def count_traces():
-        flow, calls.traced = calls.Flow, []
-        calls.Flow = lambda *args: calls.traced.append(None) or flow(*args)
-
-    blocks = da.from_array(np.tile(X, (100, 1)), chunks=(2, 2))
+@pytest.fixture
+def workers(tmp_path):
+    distributed = pytest.importorskip("distributed")
     settings = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
         distributed.Client(cluster) as client,
     ):
-        client.run(count_traces)
-        result = blocks.map_blocks(function, 2, meta=X[:0]).compute()
-        assert_same_bits(result, np.tile(FOLDED * 4, (100, 1)))
-        assert 1 <= sum(client.run(lambda: len(calls.traced)).values()) <= 2
-        with pytest.raises(
-            ws.KernelFault, match=r'script.py:25: .*\n    assert times < 9, "too many"\nIn row'
-        ):
-            blocks.map_blocks(function, 9, meta=X[:0]).compute()
+        yield client
+
+
+@pytest.fixture
+def from_a_lost_script(tmp_path):
+    function = pickle.loads(sent_by_a_script(path := tmp_path / "script.py"))
+    path.unlink()
+    return function
+
+
+@pytest.fixture
+def blocks():
+    return pytest.importorskip("dask.array").from_array(np.tile(X, (100, 1)), chunks=(2, 2))
+
+
+@pytest.mark.parametrize("library", ["numpy", pytest.param("cupy", marks=pytest.mark.real_gpu)])
+def test_a_local_cluster(library, workers, from_a_lost_script, blocks):
+    def count_traces():
+        flow, calls.traced = calls.Flow, []
+        calls.Flow = lambda *args: calls.traced.append(None) or flow(*args)
+
+    workers.run(count_traces)
+    arrays = pytest.importorskip(library)
+    empty = arrays.asarray(X[:0])
+    result = (
+        blocks.map_blocks(arrays.asarray, meta=empty).map_blocks(from_a_lost_script, 2, meta=empty).compute()
+    )
+    assert isinstance(result, arrays.ndarray)
+    assert_same_bits(np.array(result.tolist(), result.dtype), np.tile(FOLDED * 4, (100, 1)))
+    assert 1 <= sum(workers.run(lambda: len(calls.traced)).values()) <= 2
+
+
+@pytest.mark.usefixtures("workers")
+def test_a_fault_on_a_worker_quotes_its_line(from_a_lost_script, blocks):
+    with pytest.raises(ws.KernelFault, match=r'script.py:25: .*\n    assert times < 9, "too many"\nIn row'):
+        blocks.map_blocks(from_a_lost_script, 9, meta=X[:0]).compute()
