@@ -56,6 +56,42 @@ def test_an_accumulator_is_added_to_once(device, add_to, widths):
     assert {*widths} == ({32, 64, 128} if device == "cuda" else {32})
 
 
+@pytest.mark.real_gpu
+@pytest.mark.parametrize("steps", [[1, 10**6, 10**5], [10**6, 1, 10**5], [10**6, 10**5, 1]])
+def test_the_real_timer_picks_the_least_work(steps):
+    """Each step waits for the last, so the others take hundreds of times as long on any card."""
+
+    @ws.autotune({"steps": steps})
+    @ws.elementwise
+    def chain(x, steps: int):
+        for _ in range(steps):
+            x = (x + 1).sqrt()
+        return x
+
+    assert chain.choice(*on("cuda", X)) == {"steps": 1}
+
+
+def test_what_compiles_is_the_config_that_was_chosen(device, monkeypatch):
+    def grid(config):
+        seen.append(config)
+        return ws.cdiv(N, config["width"] * config["warps"]), config["warps"]
+
+    seen, best = [], {"width": 64, "warps": 4}
+    monkeypatch.setattr(gpu, "seconds_for", lambda work: work() or seen[-1] != best)
+    tuned, (x, total) = ws.autotune({**WIDTHS, "warps": [1, 4]})(accumulate), on(device, X, X)
+    chosen = best if device == "cuda" else {"width": 32, "warps": 1}
+    for given in {}, {"width": 128, "warps": 2}:
+        config = chosen | given
+        expected = accumulate[grid(config)].compile(x, total, config["width"], arch="sm_80")
+        assert tuned[grid].compile(x, total, arch="sm_80", **given).cubin == expected.cubin
+    assert_same_bits(total.numpy(), X)
+
+
+def test_a_tuned_elementwise_function_compiles():
+    scaled = ws.elementwise(lambda x, by: x * by)
+    assert ws.autotune({"by": [2, 3]})(scaled).compile(X).cuda == scaled.compile(X, by=2).cuda
+
+
 def test_a_kernel_takes_its_grid_from_the_config(device):
     tuned, (x, total) = ws.autotune({**WIDTHS, "warps": [1, 4]})(accumulate), on(device, X, X)
     for _ in range(2):
@@ -91,6 +127,23 @@ def test_the_choice_is_remembered_by_size_class_and_on_disk(add_to, widths):
     assert calls_for(ws.autotune(WIDTHS)(add_to), 1001) == 4 < first  # each once, to see that it is unchanged
     by_parity = ws.autotune(WIDTHS, key=lambda x, total: len(x) % 2)(add_to)
     assert [calls_for(by_parity, n) for n in (5, 999, 6)] == [first, 1, first]
+
+
+@pytest.mark.gpu
+def test_configs_that_launch_the_same_code_are_told_apart_on_disk(widths):
+    def shift(x, width, helper):
+        widths.append(width)
+        return x + width
+
+    def calls_to_choose(choices):
+        widths.clear()
+        helpers.append(lambda: None)  # at another address, as it would be in another process
+        assert ws.autotune({"width": choices, "helper": helpers[-1:]})(shift).choice(x)["width"] == 64
+        return len(widths)
+
+    (x,), helpers = on("cuda", X), []
+    first = calls_to_choose([32, 64])
+    assert [calls_to_choose(choices) for choices in ([64, 32], [64, 128], [32, 64])] == [first, first, 2]
 
 
 @pytest.mark.gpu
@@ -145,6 +198,12 @@ def test_bad_configs():
         ws.autotune(WIDTHS, key=["n"])
     with pytest.raises(TypeError, match="only a tuned"):
         ws.autotune(WIDTHS)(print)[4]
+    with pytest.raises(TypeError, match=r"only a tuned .* can be compiled"):
+        ws.autotune(WIDTHS)(print).compile(X)
+    with pytest.raises(TypeError, match="a kernel needs a grid"):
+        ws.autotune(WIDTHS)(accumulate).compile(X, X)
+    with pytest.raises(TypeError, match=r"is a method: bind it first, as in ws.autotune\(configs\)\("):
+        ws.autotune(WIDTHS)(lambda self, x, width: x)
 
 
 @pytest.mark.gpu

@@ -29,6 +29,14 @@ def remember(cache: dict[Hashable, Any], key: Hashable, entry: Any) -> None:
         cache.pop(oldest, None)
 
 
+def require_function(function: Any, verb: str, example: str) -> None:
+    """For wrappers of host code, which would not be given a method's `self`."""
+    if not callable(function):
+        raise TypeError(f"expected a function to {verb}, not {type(function).__name__}")
+    if inspect.isfunction(function) and function.__code__.co_varnames[:1] == ("self",):
+        raise TypeError(f"{function.__name__} is a method: bind it first, as in {example}(model.forward)")
+
+
 class Decorated(Wrapper):
     __qualname__: str
     _is_copy = False

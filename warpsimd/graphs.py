@@ -1,7 +1,6 @@
 """`ws.graph`: a function's work on the GPU, captured once and replayed as a CUDA graph."""
 
 import functools
-import inspect
 import sys
 import warnings
 from collections.abc import Callable, Hashable
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple, overload
 from warpsimd import gpu, recording, torch_tensors
 from warpsimd.arrays import Array, is_array
 from warpsimd.captures import Captures, Wrapper
-from warpsimd.decorated import MANY_RETRACES, remember
+from warpsimd.decorated import MANY_RETRACES, remember, require_function
 from warpsimd.exchange import as_array
 from warpsimd.fingerprints import Fingerprinter
 from warpsimd.pickling import goes_by_name
@@ -51,10 +50,7 @@ class Graph(Wrapper):
     __qualname__: str
 
     def __init__(self, function: Callable[..., Any], dependent: bool) -> None:
-        if not callable(function):
-            raise TypeError(f"expected a function to capture, not {type(function).__name__}")
-        if inspect.isfunction(function) and function.__code__.co_varnames[:1] == ("self",):
-            raise TypeError(f"{function.__name__} is a method: bind it first, as in ws.graph(model.forward)")
+        require_function(function, "capture", "ws.graph")
         functools.update_wrapper(self, function, updated=())
         self._function, self._dependent = function, dependent
         self._known: dict[Hashable, _Run | _Captured] = {}

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import statistics
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -13,8 +14,9 @@ from warpsimd.arrays import Array, is_array, snapshot
 from warpsimd.backends import choose_target
 from warpsimd.captures import Wrapper
 from warpsimd.codegen import disk_cache
+from warpsimd.compiled import Compiled
 from warpsimd.debug.rehearsal import map_leaves
-from warpsimd.decorated import remember
+from warpsimd.decorated import remember, require_function
 from warpsimd.errors import CompileError
 from warpsimd.exchange import as_array
 from warpsimd.launch import Kernel
@@ -108,8 +110,7 @@ class Tuned(Wrapper):
     __qualname__: str
 
     def __init__(self, function: Any, configs: list[Config], key: Callable[..., Hashable] | None) -> None:
-        if not callable(function):
-            raise TypeError(f"expected a function to tune, not {type(function).__name__}")
+        require_function(function, "tune", "ws.autotune(configs)")
         functools.update_wrapper(self, function, updated=())
         self._function, self._configs, self._key = function, configs, key
         self._choices: dict[Hashable, Config] = {}
@@ -127,11 +128,15 @@ class Tuned(Wrapper):
         if not callable(grid) and (unknown := tuned - own):
             raise TypeError(f"`{min(unknown)}` is tuned, but neither {kernel._name}() nor its grid takes it")
 
-        def launch(*args: Any, **kwargs: Any) -> None:
-            config = {name: kwargs[name] if name in own else kwargs.pop(name) for name in tuned}
-            kernel[grid(config) if callable(grid) else grid](*args, **kwargs)
+        def through(method: str) -> Callable[..., Any]:
+            def call(*args: Any, **kwargs: Any) -> Any:
+                config = {name: kwargs[name] if name in own else kwargs.pop(name) for name in tuned}
+                return getattr(kernel[grid(config) if callable(grid) else grid], method)(*args, **kwargs)
 
-        launch.__name__ = kernel._name
+            return call
+
+        launch = through("__call__")
+        launch.__name__, vars(launch)["compile"] = kernel._name, through("compile")
         with_grid = object.__new__(Tuned)
         vars(with_grid).update(vars(self), _function=launch)
         return with_grid
@@ -140,6 +145,13 @@ class Tuned(Wrapper):
         """Without its choices, as the other process may have another card."""
         parts = self._function, self._configs, self._key
         return self.__qualname__ if goes_by_name(self) else (Tuned, parts)
+
+    def compile(self, /, *args: Any, arch: str = "sm_90", **kwargs: Any) -> Compiled:
+        """Compiles with the constants that `choice` gives for these arguments."""
+        if not hasattr(self._function, "compile"):
+            raise TypeError("only a tuned ws.kernel, ws.jit or ws.elementwise function can be compiled")
+        compiled: Compiled = self._function.compile(*args, arch=arch, **self.choice(*args, **kwargs) | kwargs)
+        return compiled
 
     def choice(self, /, *args: Any, **kwargs: Any) -> Config:
         """The constants that a call with these arguments gets. It is tuned now if it has not been."""
@@ -180,10 +192,10 @@ class Tuned(Wrapper):
             with _tried(runs[place], arrays) as trial:
                 return trial.seconds()
 
-        # Keyed by the code that was timed, a choice on disk cannot outlive a change to it.
-        (best,) = disk_cache.fetch(
-            repr((launches, key)), ["choice"], lambda: [b"%d" % min(launches, key=seconds)]
-        )
+        # Keyed by the code that was timed, a choice on disk cannot outlive a change to it. A run-time number
+        # is not in the code, so the configs count too, less any address, which is new in each process.
+        timed = repr((launches, key)) + re.sub(r" at 0x\w+", "", repr(configs))
+        (best,) = disk_cache.fetch(timed, ["choice"], lambda: [b"%d" % min(launches, key=seconds)])
         return configs[int(best)]
 
 
