@@ -69,6 +69,7 @@ def mistakes(*cases):
     ("only inside a launched ws.kernel", lambda x: x + ws.warp_id()),
     ("pass the array to the kernel", lambda x: x.store(X[0])),
     ("flat tuple of them, but it returns None", lambda x: None),
+    ("write 0 for a result that is not needed", lambda x: (None, x)),
 )
 def test_mistakes_in_a_function_name_their_line(backend, match, mistake):
     with raises_at(ws.CompileError, match, "lambda x:"):

@@ -102,6 +102,13 @@ def accumulate(total, x, times=1):
     add_rows[len(x)](total, x, times)
 
 
+@pytest.mark.parametrize("decorator", [ws.jit, ws.elementwise])
+def test_a_traced_backward_returns_0_for_an_argument_with_no_gradient(decorator, run, randn):
+    backward = decorator(lambda grad, keep: (0, keep.select(grad, 0)))
+    masked = custom_op(decorator(lambda keep, x: keep.select(x, 0)), backward=backward)
+    assert_agree(run(masked), lambda keep, x: x * keep, randn(3, 37) > 0, randn(3, 37))
+
+
 def test_a_jit_function_at_new_sizes(run, randn):
     ours = run(softmax)
     for shape in (5, 37), (9, 37), (1, 37), (0, 37), (3, 11), (2, 3, 11), (11,):
@@ -399,6 +406,7 @@ def test_calls_that_are_refused():
         "takes no out=": lambda: product(x, x, out=x),
         r"`a` \(3, 5\), `b` \(5, 3\) do not broadcast": lambda: product(x, x.T),
         "`total` is written to, so it must be a tensor": lambda: accumulate(1, x),
+        "pass a fake= that does too, or return None": lambda: custom_op(lambda y: y, mutates="y")(x),
         "the fake of .* must return a tensor": lambda: custom_op(kernels.exp, fake=lambda y: y.shape)(x),
         "must return a tensor .* not ndarray": lambda: custom_op(lambda y: y.numpy(), fake=lambda y: y)(x),
         "float32, 2.* its fake gave .*float64, 2": lambda: custom_op(kernels.exp, fake=torch.Tensor.double)(

@@ -220,6 +220,8 @@ class _MappedCall:
             message = (
                 f"expected a scalar, a vector, a mask or a flat tuple of them, but it returns {returned!r}"
             )
+            if isinstance(returned, tuple) and any(x is None for x in returned):
+                message += ": write 0 for a result that is not needed"
             raise CompileError(message, self.mapped._where)
         outputs = [unify(result)[0] for result in results]
         require_in_scope(*outputs)

@@ -208,6 +208,10 @@ class Operator:
 
     def _run(self, *inputs: Any) -> Any:
         results = self._results(self._call(self.family.function, self.values(inputs)), "")
+        if results and not self.results:
+            raise TypeError(
+                f"{self.family.name}() returns a tensor: pass a fake= that does too, or return None"
+            )
         if (found := [(x.dtype, x.ndim) for x in results]) != self.results:
             raise TypeError(
                 f"the dtypes and ranks of the results of {self.family.name}() are {found}, but its fake gave "
