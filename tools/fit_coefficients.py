@@ -1,6 +1,6 @@
 """Fits the polynomials of the f32 math functions.
 
-python tools/fit_coefficients.py > warpsimd/language/math/coefficients.py
+python tools/fit_coefficients.py > warpsimd.ir.math/coefficients.py
 """
 
 import math

@@ -11,7 +11,8 @@ from warpsimd.codegen.lowering.layout import Layout
 from warpsimd.ir.dtypes import F32, FLOATS, I32, INTEGERS, SIGNED, U32, U64, Data
 from warpsimd.ir.hardware import WARP_SIZE
 from warpsimd.ir.nodes import Constant, Value
-from warpsimd.ir.semantics.values import identity, next_power_of_two
+from warpsimd.ir.semantics.folds import identity
+from warpsimd.ir.semantics.values import next_power_of_two
 
 
 def _pad(lanes: Lanes, layout: Layout, registers: Registers, fold: str) -> Registers:

@@ -64,7 +64,7 @@ class Lanes:
 
     def broadcast(self, value: Value) -> Value:
         """Returns the value as a vector with an element for each lane, even if it is a scalar."""
-        return value if value.type.width else self.builder.emit("splat", value, width=WARP_SIZE)
+        return value if value.type.width else self.builder.emit("splat", value, shape=(WARP_SIZE,))
 
     def element(self, layout: Layout, register: int) -> Value:
         """Returns the index of the element that each lane holds in a register."""

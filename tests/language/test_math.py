@@ -8,7 +8,7 @@ import pytest
 import warpsimd as ws
 from tests.support import FLOATS, assert_same_bits, each_dtype, random_bits, specials
 from tools import fit_coefficients
-from warpsimd.language.math import coefficients
+from warpsimd.ir.math import coefficients
 
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 HALVES = [dtype for dtype in FLOATS if dtype.itemsize == 2]

@@ -35,7 +35,7 @@ def union(bounds: Sequence[Bounds]) -> Bounds:
 def _exact_bounds(name: str, operands: list[Bounds], dtype: DType) -> Bounds:
     """Returns the bounds that the result would have if integers did not wrap."""
     match name, operands:
-        case "cast" | "splat" | "uniform", [a]:
+        case "cast" | "splat" | "uniform" | "reshape" | "broadcast" | "transpose", [a]:
             return a
         case "add", [a, b]:
             return Bounds(a.low + b.low, a.high + b.high, min(a.multiple, b.multiple))
@@ -81,6 +81,8 @@ def unchanged_operand(name: str, operands: Sequence[Value], attrs: Mapping[str, 
     """Returns the operand that an op's result always equals, as in `x + 0`, if there is one."""
     match name, operands:
         case "cast" | "bitcast", [a] if a.type.dtype == attrs["dtype"]:
+            return a
+        case "reshape", [a] if a.type.shape == attrs["shape"]:
             return a
         case "select", [condition, a, b] if a is b or condition.bounds.low == condition.bounds.high:
             return a if condition.is_always(1) else b

@@ -14,6 +14,7 @@ from warpsimd.ir.nodes import Bounds, Constant, Value, power_of_two_dividing
 from warpsimd.ir.ops import OPS, evaluate, result_types
 from warpsimd.ir.prune import prune
 
+Values = tuple[Value, ...]
 _NEVER_MERGED = (Kind.READ, Kind.EFFECT)
 
 
@@ -25,10 +26,10 @@ class Builder:
         self.body = Body()
         self.out_of_scope: set[Value] = set()  # the values of nested bodies that have been closed
         self.after_body: Callable[[], None] = lambda: None  # It is called at the end of each nested body.
-        # The result of each pure op in scope, for merging equal ones. Those of inner bodies come last.
-        self._computed: dict[Hashable, Value] = {}
+        # The results of each pure op in scope, for merging equal ones. Those of inner bodies come last.
+        self._computed: dict[Hashable, Values] = {}
         # The body that was closed last, with its entries of `_computed`, which `splice` puts back.
-        self._last_closed: tuple[Body | None, list[tuple[Hashable, Value]]] = None, []
+        self._last_closed: tuple[Body | None, list[tuple[Hashable, Values]]] = None, []
 
     def emit(self, name: str, *operands: Value, **attrs: Any) -> Value:
         """Adds an op that has one result."""
@@ -39,30 +40,28 @@ class Builder:
         """Adds an op with any number of results."""
         if OPS[name].kind not in _NEVER_MERGED:
             key = (name, *map(value_key, operands), *attrs.items())
-            if (result := self._computed.get(key)) is None:
-                result = self._computed[key] = self._pure(name, operands, attrs)
-            return (result,)
+            if (known := self._computed.get(key)) is None:
+                known = self._computed[key] = self._pure(name, operands, attrs)
+            return known
         results = tuple(map(Value, result_types(name, operands, attrs)))
         enabled = operands[0]
-        if results or not enabled.is_always(0):
-            self.body.ops.append(Op(name, operands, attrs, results, self.where))
-        return results
+        return self._append(name, operands, attrs, results) if results or not enabled.is_always(0) else ()
 
-    def _pure(self, name: str, operands: tuple[Value, ...], attrs: dict[str, Any]) -> Value:
-        """Returns a constant or an existing value if one equals the op's result, and else adds the op."""
+    def _pure(self, name: str, operands: Values, attrs: dict[str, Any]) -> Values:
+        """Returns constants or existing values if those equal the op's results, and else adds the op."""
         constants = [operand for operand in operands if isinstance(operand, Constant)]
         if operands and len(constants) == len(operands):
-            (folded,) = evaluate(name, constants, attrs)
-            dtype, width, _ = folded.type
-            return folded if width or dtype in FLOATS else integer_constant(folded.data.item(), dtype)
-        (type,) = result_types(name, operands, attrs)
+            return tuple(map(_with_known_bounds, evaluate(name, constants, attrs)))
+        type, *other_types = result_types(name, operands, attrs)
+        if other_types:
+            return self._append(name, operands, attrs, tuple(map(Value, (type, *other_types))))
         bounds = bounds_of(name, operands, attrs, type.dtype)
         if type.dtype not in FLOATS and bounds.low == bounds.high:
             known: Value | None = integer_constant(bounds.low, type.dtype)
         else:
             known = unchanged_operand(name, operands, attrs)
         if known:
-            return known if known.type == type else self.emit("splat", known, width=type.width)
+            return (known if known.type == type else self.emit("splat", known, shape=type.shape),)
         result = Value(type, bounds=bounds)
         if name in ("add", "mul") and constants and type.dtype in INTEGERS and not type.width:
             a, b = operands
@@ -71,8 +70,11 @@ class Builder:
             result._affine = (
                 (base, factor, term + number) if name == "add" else (base, factor * number, term * number)
             )
-        self.body.ops.append(Op(name, operands, attrs, (result,), self.where))
-        return result
+        return self._append(name, operands, attrs, (result,))
+
+    def _append(self, name: str, operands: Values, attrs: dict[str, Any], results: Values) -> Values:
+        self.body.ops.append(Op(name, operands, attrs, results, self.where))
+        return results
 
     @contextmanager
     def nested(self, *params: Value) -> Iterator[Body]:
@@ -134,6 +136,14 @@ def integer_constant(number: int, dtype: DType) -> Constant:
     return constant
 
 
+def _with_known_bounds(folded: Constant) -> Constant:
+    is_integer = not (folded.type.width or folded.type.dtype in FLOATS)
+    return integer_constant(folded.data.item(), folded.type.dtype) if is_integer else folded
+
+
 def value_key(value: Value) -> Hashable:
     """Returns a key that is equal only for the same value, or for constants with the same type and bits."""
-    return (value.type, value.data.tobytes()) if isinstance(value, Constant) else value
+    if not isinstance(value, Constant):
+        return value
+    is_splat = value.type.width and value.is_splat  # A wide row's key would otherwise take megabytes.
+    return value.type, (value.data[:, :1] if is_splat else value.data).tobytes()

@@ -4,7 +4,8 @@ WARP_SIZE = 32
 WIDEST_ACCESS = 16  # the most bytes that one lane can load or store in one instruction
 AMPERE, HOPPER = 80, 90  # the compute capabilities sm_80 and sm_90
 
-MAX_WIDTH = 8192  # the most elements in a vector
+MAX_WIDTH = 8192  # the most elements in a vector that one warp holds
+MAX_ROW = 2**20  # the most elements in a row of a `jit` function, which is spread over warps
 MAX_WARPS = 2**32  # the most independent warps in a launch
 MAX_BLOCKS = (2**31 - 1, 65535, 65535)  # the most thread blocks along each axis of a grid
 MAX_SHARED_BYTES = 227 * 1024  # the most shared memory that any card gives a block

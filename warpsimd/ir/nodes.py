@@ -19,11 +19,29 @@ ACQUIRING, RELEASING = ("acquire", "acq_rel", "seq_cst"), ("release", "acq_rel",
 
 
 class Type(NamedTuple):
-    """The type of a vector, of a buffer in memory or, with no width, of a scalar that a whole warp shares."""
+    """The type of a vector, of a buffer in memory or, with no width, of a scalar that a whole warp shares.
+
+    A vector with `columns` has two axes. Its `width` counts all its elements, which are in row-major order.
+    """
 
     dtype: DType
     width: int | None = None
     is_buffer: bool = False
+    columns: int | None = None
+
+    @classmethod
+    def of(cls, dtype: DType, shape: Sequence[int]) -> Type:
+        """Returns the type of a scalar, a vector or a matrix, for a shape with 0, 1 or 2 sizes."""
+        return cls(dtype, math.prod(shape) if shape else None, columns=shape[1] if len(shape) == 2 else None)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if self.width and self.columns:
+            return self.width // self.columns, self.columns
+        return (self.width,) if self.width else ()
+
+    def with_dtype(self, dtype: DType) -> Type:
+        return Type(dtype, self.width, columns=self.columns)
 
     def __str__(self) -> str:
         name = NAMES[self.dtype]
@@ -31,7 +49,8 @@ class Type(NamedTuple):
             return f"Buffer[{name}]"
         if self.width is None:
             return name
-        return f"Mask[{self.width}]" if self.dtype == BOOL else f"Simd[{name}, {self.width}]"
+        size = self.shape if self.columns else self.width
+        return f"Mask[{size}]" if self.dtype == BOOL else f"Simd[{name}, {size}]"
 
 
 class Bounds(NamedTuple):
@@ -154,7 +173,8 @@ class Constant(Value):
 
     @classmethod
     def vector(cls, elements: Data) -> Constant:
-        return cls(Type(elements.dtype, len(elements)), canonical(_unmasked(elements))[None])
+        """`elements` has one axis or two."""
+        return cls(Type.of(elements.dtype, elements.shape), canonical(_unmasked(elements)).reshape(1, -1))
 
     @cached_property
     def bounds(self) -> Bounds:  # type: ignore[override]
@@ -163,7 +183,7 @@ class Constant(Value):
         bits = int(np.bitwise_or.reduce(self.data, axis=None))
         return Bounds(int(self.data.min()), int(self.data.max()), power_of_two_dividing(bits))
 
-    @property
+    @cached_property
     def is_splat(self) -> bool:
         """Whether all its elements have the same bits."""
         return bool(self.data.tobytes() == self.data[0, 0].tobytes() * self.data.size)

@@ -11,9 +11,11 @@ import numpy as np
 
 from warpsimd.ir import type_rules as rules
 from warpsimd.ir.definitions import Attrs, Definition, Kind, Signature, Use
-from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, INTEGERS, NUMBERS, UNSIGNED, DType
+from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, INTEGERS, NUMBERS, UNSIGNED, Data, DType
+from warpsimd.ir.math.expansions import math_function
+from warpsimd.ir.math.terms import Emitter, Term
 from warpsimd.ir.nodes import Constant, Type, Value
-from warpsimd.ir.semantics import footprints, memory, rounding, tensor_cores, tiles, values
+from warpsimd.ir.semantics import folds, footprints, memory, rounding, tensor_cores, tiles, values
 from warpsimd.ir.semantics.footprints import Footprint
 from warpsimd.ir.semantics.values import through_f32
 
@@ -36,6 +38,37 @@ _lanewise, _cross_lane, _read, _effect = map(
 def _arithmetic(operands: str, domain: frozenset[DType], meaning: Meaning, **traits: bool) -> Definition:
     """Defines a lanewise op whose operands and result all have one dtype from `domain`."""
     return _lanewise(operands, rules.lanewise(domain), meaning, **traits)
+
+
+def _expanded(expansion: Callable[..., Term], **traits: bool) -> Definition:
+    """Defines an op on one float that stands for a formula. Passes see the op, and the GPU runs the formula."""
+
+    def meaning(x: Data, **attrs: Any) -> Any:
+        result = expansion(Term(Constant(Type(x.dtype, 1), x), _COMPUTING), **attrs).value
+        assert isinstance(result, Constant)
+        return result.data
+
+    return _lanewise("a", rules.lanewise(FLOATS), meaning, expansion=expansion, lowered_away=True, **traits)
+
+
+def _compute_one(name: str, *operands: Constant, **attrs: Any) -> Constant:
+    data = OPS[name].meaning(*(x.data for x in operands), **attrs)
+    return Constant(Type(data.dtype, 1), data)
+
+
+def _compute_if_any(mask: Any, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+    return then() if mask.data.any() else otherwise()
+
+
+_COMPUTING = Emitter(_compute_one, _compute_if_any)
+
+
+def _rearranging(operands: str, rule: Callable[..., Type], meaning: Meaning) -> Definition:
+    return _cross_lane(operands, rule, meaning, lowered_away=True, rearranges=True)
+
+
+def _folding(rule: Callable[..., Any], meaning: Meaning) -> Definition:
+    return _cross_lane("*sources *identities", rule, meaning, lowered_away=True, combines_lanes=True)
 
 
 def _comparison(domain: frozenset[DType], meaning: Meaning) -> Definition:
@@ -99,7 +132,10 @@ OPS: dict[str, Definition] = {
     "ceil": _arithmetic("a", FLOATS, through_f32(np.ceil)),
     "trunc": _arithmetic("a", FLOATS, through_f32(np.trunc)),
     "round_ties_even": _arithmetic("a", FLOATS, through_f32(np.rint)),
-    # These two name a `function`, and are the only ops whose bits differ between the CPU and the GPU.
+    "neg": _expanded(Term.__neg__, copies_bits=True),
+    "abs": _expanded(Term.abs, copies_bits=True),
+    "math": _expanded(math_function, is_costly=True),  # It names a `function`, and may be `fast`.
+    # `math` may expand to these two, which are the only ops whose bits differ between the CPU and the GPU.
     "libm": _arithmetic("a", frozenset({F64}), values.math_function, is_costly=True),
     "approximate": _arithmetic("a", frozenset({F32}), values.math_function),
     # Bits. A shift takes its count, `b`, modulo the number of bits.
@@ -129,8 +165,12 @@ OPS: dict[str, Definition] = {
     "any": _cross_lane("mask", rules.vote, values.vote),
     "bitmask": _cross_lane("mask", rules.bitmask, values.bitmask),
     "match_any": _cross_lane("source", rules.match_any, values.match_any, needs_whole_warp=True),
-    "reduce": _cross_lane("source", rules.reduce, values.reduce, lowered_away=True, combines_lanes=True),
-    "swizzle": _cross_lane("*sources", rules.swizzle, values.swizzle, lowered_away=True),
+    "reduce": _folding(rules.reduce, folds.reduce),
+    "scan": _folding(rules.scan, folds.scan),
+    "reshape": _rearranging("source", rules.reshape, values.reshape),
+    "broadcast": _rearranging("source", rules.broadcast, values.broadcast),
+    "transpose": _rearranging("source", rules.transpose, values.transpose),
+    "swizzle": _rearranging("*sources", rules.swizzle, values.swizzle),
     "lookup": _cross_lane("source index", rules.lookup, values.lookup, lowered_away=True),
     "rank": _cross_lane("mask", rules.rank, values.rank, lowered_away=True),
     "compress": _cross_lane("source mask", rules.compress, values.compress, lowered_away=True),
@@ -211,7 +251,7 @@ OPS: dict[str, Definition] = {
     "shuffle": _cross_lane("source lane", rules.shuffle, values.shuffle, is_shuffle=True),
     "shuffle_xor": _cross_lane("source", rules.shuffle, values.shuffle_xor, is_shuffle=True),
     "uniform": _cross_lane("source", rules.uniform, values.uniform, keeps_low_bits=True),
-    "reduce_warp": _cross_lane("source", rules.reduce_warp, values.reduce),
+    "reduce_warp": _cross_lane("source", rules.reduce_warp, folds.reduce_warp),
     "sync_warp": _ordering(),
     "fence": _ordering(),
     "order": _ordering(),  # Its `instruction` is PTX that orders asynchronous work.

@@ -4,14 +4,16 @@ A rule takes the types of an op's operands and its attributes, and returns the t
 that the op cannot take raise a `CompileError`. The rules of ops with no results return an empty tuple.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import BOOL, F32, FLOATS, HALVES, I32, I64, INTEGERS, NUMBERS, U32, U64, DType
-from warpsimd.ir.hardware import WARP_SIZE, WIDEST_ACCESS
+from warpsimd.ir.hardware import MAX_WIDTH, WARP_SIZE, WIDEST_ACCESS
 from warpsimd.ir.nodes import Type
-from warpsimd.ir.semantics.values import FOLDS
+from warpsimd.ir.semantics.folds import FOLDS, Fold
 
+Shape = tuple[int, ...]
 BITWISE_FOLDS = ("and", "or", "xor")
 
 
@@ -20,52 +22,68 @@ def _require(condition: object, message: str) -> None:
         raise CompileError(message)
 
 
-def _common_width(*types: Type) -> int | None:
-    """Returns the width that all the vectors among `types` must share, or None if all are scalars."""
+def _common_shape(*types: Type) -> Shape:
+    """Returns the shape that all the vectors among `types` must share, or () if all are scalars."""
     vectors = [type for type in types if type.width]
     for other in vectors[1:]:
-        if other.width != vectors[0].width:
-            remedy = (
-                "only a scalar serves every lane, so take the one element as v[0]"
-                if 1 in (other.width, vectors[0].width)
-                else "give both one width, cut the wider with extract(), or repeat lanes with swizzle()"
-            )
-            raise CompileError(
-                f"{vectors[0]} and {other} have different widths, and vectors do not broadcast: {remedy}"
-            )
-    return vectors[0].width if vectors else None
+        if other.shape == vectors[0].shape:
+            continue
+        if other.columns or vectors[0].columns:
+            raise CompileError(f"{vectors[0]} and {other} have different shapes")
+        remedy = (
+            "only a scalar serves every lane, so take the one element as v[0]"
+            if 1 in (other.width, vectors[0].width)
+            else "give both one width, cut the wider with extract(), or repeat lanes with swizzle()"
+        )
+        raise CompileError(
+            f"{vectors[0]} and {other} have different widths, and vectors do not broadcast: {remedy}"
+        )
+    return vectors[0].shape if vectors else ()
 
 
-def common_type(*types: Type) -> Type:
-    """Returns the type of a lanewise result. The operands must share a dtype, and the vectors a width."""
+def _common_dtype(*types: Type) -> DType:
     for other in types:
         _require(not other.is_buffer, "a buffer is not a value")
         if other.dtype != types[0].dtype:
             raise CompileError(f"{types[0]} and {other} have different types: convert one with .cast(T)")
-    return Type(types[0].dtype, _common_width(*types))
+    return types[0].dtype
+
+
+def common_type(*types: Type) -> Type:
+    """Returns the type of a lanewise result. The operands must share a dtype, and the vectors a shape."""
+    return Type.of(_common_dtype(*types), _common_shape(*types))
+
+
+def require_fits_a_warp(width: int | None, action: str = "moving elements between lanes") -> None:
+    """Refuses an op that cannot be spread over several warps, on a vector that is too wide for one."""
+    if (width or 0) > MAX_WIDTH:
+        raise CompileError(
+            f"{action} takes vectors of up to {MAX_WIDTH} elements, not {width}: a wider row has "
+            "elementwise ops, iota, reading one lane, reductions and scans"
+        )
 
 
 def lanewise(domain: frozenset[DType], result: DType | None = None) -> Callable[..., Type]:
     """Returns the rule that all operands have one dtype from `domain`, as has the result unless given."""
     wanted = "numbers" if domain >= NUMBERS else "floats" if domain <= FLOATS else "integers"
 
-    def rule(*types: Type, **_: str) -> Type:
+    def rule(*types: Type, **_: object) -> Type:
         common = common_type(*types)
         if common.dtype not in domain:
             raise CompileError(f"this operation takes {wanted}, not {common}: convert it with .cast(T)")
-        return common if result is None else Type(result, common.width)
+        return common if result is None else common.with_dtype(result)
 
     return rule
 
 
 def select(condition: Type, if_true: Type, if_false: Type) -> Type:
     _require(condition.dtype == BOOL, "a condition is a mask or a bool")
-    return Type(common_type(if_true, if_false).dtype, _common_width(condition, if_true, if_false))
+    return Type.of(common_type(if_true, if_false).dtype, _common_shape(condition, if_true, if_false))
 
 
 def cast(source: Type, *, dtype: DType) -> Type:
     _require(dtype in NUMBERS, "a mask is made by a comparison, not by a cast")
-    return Type(dtype, source.width)
+    return source.with_dtype(dtype)
 
 
 def bitcast(source: Type, *, dtype: DType) -> Type:
@@ -73,36 +91,75 @@ def bitcast(source: Type, *, dtype: DType) -> Type:
     return cast(source, dtype=dtype)
 
 
-def splat(source: Type, *, width: int) -> Type:
+def splat(source: Type, *, shape: Shape) -> Type:
     _require(source.width is None, "splat takes a scalar")
-    return Type(source.dtype, width)
+    return Type.of(source.dtype, shape)
 
 
 # Ops across lanes
 
 
-def reduce(source: Type, *, fold: str) -> Type:
-    _require(source.width and source.dtype not in HALVES and fold in FOLDS, "not a reduction")
-    lanewise(INTEGERS | {BOOL} if fold in BITWISE_FOLDS else NUMBERS)(source)
-    return Type(source.dtype)
+def reshape(source: Type, *, shape: Shape) -> Type:
+    result = Type.of(source.dtype, shape)
+    _require(
+        source.width and source.width == result.width, f"{source} does not have the elements of {result}"
+    )
+    if result.columns:
+        require_fits_a_warp(result.width, "reshaping to two axes")
+    return result
+
+
+def broadcast(source: Type, *, shape: Shape, axis: int) -> Type:
+    _require(len(shape) == 2 and source.width == shape[1 - axis], "not a broadcast")
+    require_fits_a_warp(math.prod(shape), "broadcasting")
+    return Type.of(source.dtype, shape)
+
+
+def transpose(source: Type, *, shape: Shape) -> Type:
+    _require(len(shape) == 2 and source.shape == shape[::-1], "not a transpose")
+    return Type.of(source.dtype, shape)
+
+
+def scan(*operands: Type, fold: Fold, columns: int | None = None, **_: int) -> tuple[Type, ...]:
+    sources, identities = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    _require(all(x.width for x in sources) and _common_shape(*sources), "a fold takes vectors")
+    _require([Type(x.dtype) for x in sources] == [*identities], "an identity is a scalar of its field's type")
+    _require((sources[0].width or 0) % (columns or 1) == 0, "the lines of a fold are equally long")
+    if isinstance(fold, str):
+        _require(len(sources) == 1 and sources[0].dtype not in HALVES and fold in FOLDS, "not a fold")
+        lanewise(INTEGERS | {BOOL} if fold in BITWISE_FOLDS else NUMBERS)(*sources)
+    return sources
+
+
+def reduce(
+    *operands: Type, fold: Fold, columns: int | None = None, axis: int = 1, repeats: bool = False
+) -> tuple[Type, ...]:
+    sources = scan(*operands, fold=fold, columns=columns)
+    lines = columns and ((sources[0].width or 0) // columns if axis else columns)
+    return sources if repeats else tuple(Type(x.dtype, lines) for x in sources)
 
 
 def reduce_warp(source: Type, *, fold: str) -> Type:
     _require(source.dtype in (I32, U32) and source.width == WARP_SIZE and fold != "mul", "not in hardware")
-    return reduce(source, fold=fold)
+    return Type(source.dtype)
 
 
 def swizzle(*sources: Type, indices: tuple[int, ...]) -> Type:
-    dtype, width, _ = common_type(*sources)
-    total = len(sources) * (width or 0)
+    """The sources are laid end to end, whatever their shapes, and the result has one axis."""
+    widths = [x.width or 0 for x in sources]
+    require_fits_a_warp(max(*widths, len(indices)))
     for index in (min(indices), max(indices)):
-        _require(0 <= index < total, f"swizzle index {index} is outside the {total} elements given")
-    return Type(dtype, len(indices))
+        _require(
+            0 <= index < sum(widths), f"swizzle index {index} is outside the {sum(widths)} elements given"
+        )
+    return Type(_common_dtype(*sources), len(indices))
 
 
 def lookup(source: Type, index: Type) -> Type:
     _require(source.width and index.dtype == I32, "a lookup takes a vector and i32 indices")
-    return Type(source.dtype, index.width)
+    if index.width:
+        require_fits_a_warp(max(source.width or 0, index.width))
+    return index.with_dtype(source.dtype)
 
 
 def vote(mask: Type) -> Type:
@@ -118,17 +175,19 @@ def bitmask(mask: Type) -> Type:
 
 def rank(mask: Type) -> Type:
     vote(mask)
-    return Type(I32, mask.width)
+    require_fits_a_warp(mask.width)
+    return mask.with_dtype(I32)
 
 
 def compress(source: Type, mask: Type) -> Type:
-    _require(source.width and mask == Type(BOOL, source.width), "compress takes a vector and a mask as wide")
+    _require(source.width and mask == source.with_dtype(BOOL), "compress takes a vector and a mask as wide")
+    require_fits_a_warp(source.width)
     return source
 
 
 def match_any(source: Type) -> Type:
     _require(source.dtype in (U32, U64) and 0 < (source.width or 0) <= WARP_SIZE, "not a warp of bits")
-    return Type(U64, source.width)
+    return source.with_dtype(U64)
 
 
 def shuffle(source: Type, lane: Type | None = None, **_: int) -> Type:
@@ -148,12 +207,12 @@ def _access(enabled: Type, buffer: Type, indices: Sequence[Type], payloads: Sequ
     """Checks what all accesses to memory have in common, and returns the type that is moved."""
     _require(enabled.dtype == BOOL and buffer.is_buffer, "an access starts with a mask and a buffer")
     _require(all(index.dtype == I64 for index in indices), "offsets are i64")
-    return Type(common_type(*payloads).dtype, _common_width(*payloads, enabled, *indices))
+    return Type.of(common_type(*payloads).dtype, _common_shape(*payloads, enabled, *indices))
 
 
 def load(enabled: Type, buffer: Type, *window_and_payload: Type, columns: int | None = None) -> Type:
     *window, payload = window_and_payload
-    _require(not _common_width(*window), "a load's place is uniform")
+    _require(not _common_shape(*window), "a load's place is uniform")
     _require(_access(enabled, buffer, window, [payload]) == payload, "a scalar takes no mask")
     return payload
 
@@ -196,17 +255,19 @@ def load_matrices(enabled: Type, buffer: Type, offset: Type, *, count: int, **_:
 
 
 def once_per_warp(enabled: Type, *operands: Type, **_: object) -> tuple[()]:
-    _require(enabled == Type(BOOL) and not _common_width(*operands), "this op happens once per warp")
+    _require(enabled == Type(BOOL) and not _common_shape(*operands), "this op happens once per warp")
     return ()
 
 
 def fault(enabled: Type, *details: Type, message: str, is_located: bool = False) -> tuple[()]:
     _require(enabled.dtype == BOOL, "a fault's condition is a mask or a bool")
-    _common_width(enabled, *details)
+    _common_shape(enabled, *details)
     return ()
 
 
 def accumulate(enabled: Type, *operands: Type, **_: object) -> tuple[Type, ...]:
     """The f32 operands of an op on the tensor cores are its accumulator, whose new value it returns."""
     once_per_warp(enabled)
-    return tuple(Type(F32, x.width or WARP_SIZE) for x in operands if x.dtype == F32 and not x.is_buffer)
+    return tuple(
+        x if x.width else Type(F32, WARP_SIZE) for x in operands if x.dtype == F32 and not x.is_buffer
+    )

@@ -37,7 +37,7 @@ def is_vector(x: Any) -> bool:
 def _fill_vector(fill: Any, type: Type) -> Any:
     fills = adapt(fill, type.dtype)
     if not fills.type.width:
-        fills = apply("splat", fills, width=type.width)
+        fills = apply("splat", fills, shape=type.shape)
     if fills.type != type:
         raise CompileError(f"the fill of a load of {type} cannot be {fills.type}")
     return wrap(fills)

@@ -278,7 +278,7 @@ class Arithmetic(Operand, Generic[T_co, Truth_co]):
         """Negates signed integers and floats. The least integer stays as it is. Floats flip the sign bit."""
         self._require_dtype(SIGNED | FLOATS, "unary `-`", "signed numbers (unsigned ones have wrapping_neg)")
         if self._dtype in FLOATS:
-            return self._with_bits(self.to_bits() ^ self._sign_bit)
+            return lanewise("neg", self)
         return 0 - self
 
     def __invert__(self) -> Self:
@@ -301,7 +301,7 @@ class Arithmetic(Operand, Generic[T_co, Truth_co]):
         """
         self._require_dtype(SIGNED | FLOATS, "abs()", "signed numbers")
         if self._dtype in FLOATS:
-            return self._with_bits(self.to_bits() & (self._sign_bit - 1))
+            return lanewise("abs", self)
         return self.simd_max(-self)
 
     __abs__ = abs

@@ -10,9 +10,9 @@ import ml_dtypes
 from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import F32, FLOATS, HALVES, NAMES
 from warpsimd.language.arithmetic import Arithmetic, element_dtype
-from warpsimd.language.math import dispatch
-from warpsimd.language.operands import lanewise
+from warpsimd.language.operands import lanewise, wrap
 from warpsimd.language.static_types import PlainNumber, T_co, Truth_co
+from warpsimd.language.tracing import apply, options
 
 
 class FloatMethods(Arithmetic[T_co, Truth_co]):
@@ -126,40 +126,44 @@ class FloatMethods(Arithmetic[T_co, Truth_co]):
 
     # Math functions
 
+    def _math(self, function: str) -> Any:
+        x = self._as_float(function)._value
+        return wrap(apply("math", x, function=function, fast=options().fast_math))
+
     def exp(self) -> Self:
         """Returns e to the power of each float. It overflows to infinity and underflows to 0.
 
         In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
         """
-        return dispatch.compute("exp", self._as_float("exp"))
+        return self._math("exp")
 
     def exp2(self) -> Self:
         """Returns 2 to the power of each float. It overflows to infinity and underflows to 0.
 
         In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
         """
-        return dispatch.compute("exp2", self._as_float("exp2"))
+        return self._math("exp2")
 
     def ln(self) -> Self:
         """Returns the natural logarithm of floats. Zero gives -inf, and a negative number NaN.
 
         In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
         """
-        return dispatch.compute("ln", self._as_float("ln"))
+        return self._math("ln")
 
     def log2(self) -> Self:
         """Returns the base-2 logarithm of floats. Zero gives -inf, and a negative number NaN.
 
         In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
         """
-        return dispatch.compute("log2", self._as_float("log2"))
+        return self._math("log2")
 
     def log10(self) -> Self:
         """Returns the base-10 logarithm of floats. Zero gives -inf, and a negative number NaN.
 
         In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
         """
-        return dispatch.compute("log10", self._as_float("log10"))
+        return self._math("log10")
 
     def sin(self) -> Self:
         """Returns the sine of floats in radians. An infinity gives NaN.
@@ -167,7 +171,7 @@ class FloatMethods(Arithmetic[T_co, Truth_co]):
         In f32 it is within 3 ulp for any angle, with the same bits on every backend. With `fast_math` it is
         the GPU's approximation, which loses accuracy outside [-pi, pi].
         """
-        return dispatch.compute("sin", self._as_float("sin"))
+        return self._math("sin")
 
     def cos(self) -> Self:
         """Returns the cosine of floats in radians. An infinity gives NaN.
@@ -175,7 +179,7 @@ class FloatMethods(Arithmetic[T_co, Truth_co]):
         In f32 it is within 3 ulp for any angle, with the same bits on every backend. With `fast_math` it is
         the GPU's approximation, which loses accuracy outside [-pi, pi].
         """
-        return dispatch.compute("cos", self._as_float("cos"))
+        return self._math("cos")
 
     def tanh(self) -> Self:
         """Returns the hyperbolic tangent of floats. The infinities give -1 and 1.
@@ -183,21 +187,21 @@ class FloatMethods(Arithmetic[T_co, Truth_co]):
         In f32 it is within 3 ulp, with the same bits on every backend. With `fast_math` it is the GPU's
         approximation, which has about 11 good bits.
         """
-        return dispatch.compute("tanh", self._as_float("tanh"))
+        return self._math("tanh")
 
     def erf(self) -> Self:
         """Returns the error function of floats. The infinities give -1 and 1.
 
         In f32 it is within 3 ulp, with the same bits on every backend. `fast_math` does not change it.
         """
-        return dispatch.compute("erf", self._as_float("erf"))
+        return self._math("erf")
 
     def rsqrt(self) -> Self:
         """Returns `1 / self.sqrt()` for floats. Zero gives an infinity, and a negative number NaN.
 
         In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
         """
-        return dispatch.compute("rsqrt", self._as_float("rsqrt"))
+        return self._math("rsqrt")
 
     def log(self, base: Self | T_co | PlainNumber | None = None) -> Self:
         """Returns `self.ln() / base.ln()` for floats. f16 and bf16 are computed in f32 and rounded once.

@@ -20,7 +20,7 @@ from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.ops import evaluate
 from warpsimd.language.hints import no_attribute, spelling
 from warpsimd.language.printing import placeholder
-from warpsimd.language.tracing import Handle, apply, apply_all, branch, current, refuse, why_not_rewritten
+from warpsimd.language.tracing import Handle, apply, apply_all, current, refuse, why_not_rewritten
 
 _PYTHON_NUMBERS, _NUMPY_VALUES = (int, float), (np.generic, np.ndarray)
 _RUN_TIME_VALUE_HINT = (
@@ -260,10 +260,3 @@ def lanewise(name: str, *operands: Any) -> Any:
 def fault_if(condition: Value, message: str, *details: Value) -> None:
     """Adds a run-time check. The values of `details` fill the `{}` fields of `message`."""
     apply_all("fault", condition, *details, message=message)
-
-
-def select_lazily(condition: Any, compute: Callable[[], Any], usual: Any) -> Any:
-    """Returns `condition.select(compute(), usual)`. A warp skips `compute` if no lane needs it."""
-    needed = apply("any", condition._value) if condition._value.type.width else condition._value
-    (result,) = branch(needed, lambda: [condition.select(compute(), usual)._value], lambda: [usual._value])
-    return wrap(result)

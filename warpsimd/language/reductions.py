@@ -10,7 +10,7 @@ import numpy as np
 from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import F32, FLOATS, HALVES, I32, INTEGERS
 from warpsimd.ir.nodes import Type
-from warpsimd.ir.semantics.values import identity as identity_of
+from warpsimd.ir.semantics.folds import identity as identity_of
 from warpsimd.language.access import is_vector
 from warpsimd.language.blocks import across_block
 from warpsimd.language.folding import Combine, Fields, butterfly_reduce, sklansky_scan, split_into_groups
@@ -184,7 +184,7 @@ def _reduce(x: Any, op: str, group: int | None, block: bool) -> Any:
     if group_size < len(x):
         identity = identity_of(op, x._dtype)
         return butterfly_reduce(_combine_with_op(op), [x], [identity], group, commutes=True)[0]
-    total = wrap(apply("reduce", x._value, fold=op))
+    total = wrap(apply("reduce", x._value, x._as_element(identity_of(op, x._dtype)), fold=op))
     if block:
         return _reduce(across_block([total])[0], op, None, False)
     return type(x).splat(total) if group else total

@@ -42,8 +42,8 @@ class Vector(Swizzles[T_co, Resized_co]):
     @classmethod
     def splat(cls, scalar: T_co | PlainNumber) -> Self:
         """Makes a vector with `scalar` in every lane. A typed scalar must already have the element type."""
-        width = cls._type_and_width()[1]
-        return cls._of(apply("splat", cls._as_element(scalar), width=width))
+        shape = cls._type_and_width()[0].shape
+        return cls._of(apply("splat", cls._as_element(scalar), shape=shape))
 
     @classmethod
     def default(cls) -> Self:

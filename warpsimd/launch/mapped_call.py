@@ -181,7 +181,7 @@ class MappedCall:
             if any(x.type.width not in (None, self.chunk) for x in outputs):
                 message = "an elementwise function cannot choose a width: use scalars, or type(x).splat()"
                 raise CompileError(message, self.mapped._where)
-            outputs = [x if x.type.width else apply("splat", x, width=self.chunk) for x in outputs]
+            outputs = [x if x.type.width else apply("splat", x, shape=(self.chunk,)) for x in outputs]
         return outputs, isinstance(returned, tuple)
 
     def trace(self) -> RowFunction:

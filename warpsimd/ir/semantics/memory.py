@@ -14,7 +14,8 @@ from warpsimd.ir.definitions import Operands
 from warpsimd.ir.dtypes import U8, U64, Data, DType, unsigned
 from warpsimd.ir.hardware import WIDEST_ACCESS
 from warpsimd.ir.nodes import Shared, canonical
-from warpsimd.ir.semantics.values import FOLDS, Fault, Unwritten
+from warpsimd.ir.semantics.folds import FOLDS
+from warpsimd.ir.semantics.values import Fault, Unwritten
 
 T = TypeVar("T")
 

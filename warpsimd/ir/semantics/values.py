@@ -20,7 +20,6 @@ from warpsimd.ir.dtypes import (
     Data,
     DType,
     bit_width,
-    limits,
     unsigned,
 )
 from warpsimd.ir.hardware import WARP_SIZE
@@ -99,40 +98,26 @@ def bitcast(x: Data, *, dtype: DType) -> Data:
     return x.view(dtype)
 
 
-def splat(x: Data, *, width: int) -> Data:
-    return np.broadcast_to(x, (len(x), width))
+def splat(x: Data, *, shape: tuple[int, ...]) -> Data:
+    return np.broadcast_to(x, (len(x), math.prod(shape)))
+
+
+def reshape(x: Data, *, shape: tuple[int, ...]) -> Data:
+    return x
+
+
+def broadcast(x: Data, *, shape: tuple[int, int], axis: int) -> Data:
+    """Repeats the elements along one axis of a matrix. There is one of them for each place on the other."""
+    return np.broadcast_to(np.expand_dims(x, 1 + axis), (len(x), *shape)).reshape(len(x), -1)
+
+
+def transpose(x: Data, *, shape: tuple[int, int]) -> Data:
+    """`shape` is that of the result."""
+    return x.reshape(len(x), *shape[::-1]).swapaxes(1, 2).reshape(len(x), -1)
 
 
 def iota(*, dtype: DType, width: int) -> Data:
     return np.arange(width, dtype=dtype)[None]
-
-
-FOLDS: dict[str, Callable[[Data, Data], Data]] = {
-    "add": np.add,
-    "mul": np.multiply,
-    "min": minimum,
-    "max": maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
-
-
-def identity(fold: str, dtype: DType) -> float:
-    """Returns the value that a fold can combine with any other without changing that one's bits."""
-    if dtype in FLOATS:
-        return {"add": -0.0, "mul": 1.0}.get(fold, np.nan)
-    low, high = limits(dtype)
-    return {"mul": 1, "min": high, "max": low, "and": low | high}.get(fold, 0)
-
-
-def reduce(x: Data, *, fold: str) -> Data:
-    """Folds the upper half onto the lower until one element is left. Every backend keeps to this order."""
-    if padding := next_power_of_two(x.shape[1]) - x.shape[1]:
-        x = np.hstack([x, np.full((len(x), padding), identity(fold, x.dtype), x.dtype)])
-    while half := x.shape[1] // 2:
-        x = FOLDS[fold](x[:, :half], x[:, half:])
-    return x
 
 
 def next_power_of_two(count: int) -> int:

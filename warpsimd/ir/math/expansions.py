@@ -2,33 +2,29 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from warpsimd.ir.dtypes import F32, F64
-from warpsimd.language.math import exact
-from warpsimd.language.operands import wrap
-from warpsimd.language.tracing import apply, options
+from warpsimd.ir.math import exact
+from warpsimd.ir.math.terms import Term
+
+Formula = Callable[[Term], Term]
 
 
-def _call(op: str, function: str, x: Any) -> Any:
-    return wrap(apply(op, x._value, function=function))
+def _hardware(function: str) -> Formula:
+    return lambda x: x.apply("approximate", x, function=function)
 
 
-def _hardware(function: str) -> Callable[[Any], Any]:
-    return partial(_call, "approximate", function)
-
-
-def _library(function: str) -> Callable[[Any], Any]:
-    return partial(_call, "libm", function)
+def _library(function: str) -> Formula:
+    return lambda x: x.apply("libm", x, function=function)
 
 
 class _Implementations(NamedTuple):
     """One function's default f32 version, its f32 version under `fast_math`, and its f64 version."""
 
-    exact: Callable[[Any], Any]
-    fast: Callable[[Any], Any]
-    f64: Callable[[Any], Any]
+    exact: Formula
+    fast: Formula
+    f64: Formula
 
 
 _IMPLEMENTATIONS = {
@@ -45,10 +41,9 @@ _IMPLEMENTATIONS = {
 }
 
 
-def compute(name: str, x: Any) -> Any:
-    """Applies the math function `name`. f16 and bf16 are computed in f32, and rounded at the end."""
-    choices = _IMPLEMENTATIONS[name]
-    if x._dtype == F64:
+def math_function(x: Term, *, function: str, fast: bool) -> Term:
+    """Expands the op `math`. f16 and bf16 are computed in f32, and rounded at the end."""
+    choices = _IMPLEMENTATIONS[function]
+    if x.dtype == F64:
         return choices.f64(x)
-    implementation = choices.fast if options().fast_math else choices.exact
-    return implementation(x.cast(F32)).cast(x._dtype)
+    return (choices.fast if fast else choices.exact)(x.cast(F32)).cast(x.dtype)

@@ -1,1 +1,0 @@
-"""The math functions, such as exp and sin."""
