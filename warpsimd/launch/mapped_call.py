@@ -12,7 +12,7 @@ from warpsimd.errors import CompileError, KernelFault
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.dtypes import NAMES, DType
 from warpsimd.ir.function import Function
-from warpsimd.ir.hardware import MAX_WIDTH
+from warpsimd.ir.hardware import MAX_ROW
 from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.verify import verify
 from warpsimd.language.operands import Operand, unify, wrap
@@ -35,7 +35,7 @@ def _named_outs(out: Any) -> dict[str, Any]:
     return {} if out is None else {"out": out}
 
 
-def _row_shape(array: Array, annotation: Declared, is_elementwise: bool) -> tuple[int, ...]:
+def _row_shape(mapped: Decorated, array: Array, annotation: Declared, is_elementwise: bool) -> tuple[int, ...]:
     """The shape that each call of the function gets of an array: `(width,)`, or `()` for one element."""
     declared, row = annotation.type, array.shape[-1:]
     if declared and declared.dtype != array.dtype:
@@ -46,10 +46,11 @@ def _row_shape(array: Array, annotation: Declared, is_elementwise: bool) -> tupl
         return ()
     if declared and row != (declared.width,):
         raise ValueError(f"`{array.name}` takes rows of {declared}, but it has shape {array.shape}")
-    if row and not 1 <= row[0] <= MAX_WIDTH:
+    if row and not 1 <= row[0] <= MAX_ROW:
         raise ValueError(
-            f"a row has from 1 to {MAX_WIDTH} elements, but `{array.name}` has shape {array.shape}: "
-            "use ws.elementwise or ws.kernel for other lengths"
+            f"{mapped._where}: a row of {mapped._name}() has from 1 to {MAX_ROW} elements, but "
+            f"`{array.name}` has shape {array.shape}: use ws.elementwise if each element is treated alone, "
+            "or else a ws.kernel that loops over the row"
         )
     return row
 
@@ -71,7 +72,7 @@ class MappedCall:
             zip(self.bound.arguments, self.bound.declared, strict=True)
         ):
             if isinstance(x, Array):
-                rows[position] = x, _row_shape(x, annotation, is_elementwise)
+                rows[position] = x, _row_shape(mapped, x, annotation, is_elementwise)
         self.shape = self._broadcast(list(rows.values()))  # the axes that the function is mapped over
         self.inputs = {position: x.broadcast_to(self.shape + row) for position, (x, row) in rows.items()}
 
