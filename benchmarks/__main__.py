@@ -27,7 +27,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="run only the workloads whose name has this text")
     parser.add_argument("--plots", type=Path, default=".", help="the folder for widths.png and squares.png")
+    parser.add_argument("--seed", type=int, default=0, help="the seed from which a sweep draws its shapes")
+    parser.add_argument("--shapes", type=int, default=40, help="how many shapes a sweep draws")
     options = parser.parse_args()
+    if options.shapes < 1:
+        parser.error("--shapes must be at least 1")
     only = options.only
 
     versions = sorted({f"{x.name} {x.version}" for x in distributions() if x.name in PACKAGES})
@@ -42,8 +46,13 @@ def main() -> None:
         show([accuracy.measure(name) for name in accuracy.REFERENCES if only in accuracy.NAME.format(name)])
         show(counters.measure() if only in counters.NAME and shutil.which("ncu") else [])
         if find_spec("torch") and find_spec("triton"):
-            from benchmarks import host_side, matmul, tensor_ops, widths
+            from benchmarks import host_side, jit_rows, matmul, tensor_ops, widths
 
+            show(jit_rows.named() if only in jit_rows.NAMED else [])
+            show(jit_rows.first_calls() if only in jit_rows.FIRST_CALL else [])
+            if only in jit_rows.SWEEP:
+                for table in jit_rows.sweep(options.seed, options.shapes):
+                    show(table)
             show([row for name, rows in host_side.WORKLOADS.items() if only in name for row in rows()])
             show([tensor_ops.measure(case) for case in tensor_ops.CASES if only in f"kernels: {case.name}"])
             if only in widths.NAME:

@@ -77,3 +77,21 @@ extern "C" __global__ void nbody(const float4* __restrict__ bodies, float3* out,
   }
   out[blockIdx.x * 128 + threadIdx.x] = pull;
 }
+
+// The weights are not flipped, and pixels outside the image count as zero.
+extern "C" __global__ void convolution(const float* __restrict__ image, const float* __restrict__ weights,
+                                       float* __restrict__ out, int height, int width) {
+  int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
+  if (row >= height || column >= width) return;
+  float total = 0;
+#pragma unroll
+  for (int i = 0; i < 5; ++i) {
+#pragma unroll
+    for (int j = 0; j < 5; ++j) {
+      int y = row + i - 2, x = column + j - 2;
+      float pixel = y >= 0 && y < height && x >= 0 && x < width ? image[y * width + x] : 0;
+      total = fmaf(pixel, weights[i * 5 + j], total);
+    }
+  }
+  out[row * width + column] = total;
+}

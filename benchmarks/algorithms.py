@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import cupy as cp
 import numpy as np
 
+import warpsimd as ws
 from benchmarks.gpu_timing import time_in_turn
 from examples import compaction, int4_gemv, mandelbrot, nbody, spmv
 
@@ -19,15 +20,18 @@ class Workload(NamedTuple):
     by_hand: Callable[[Any], Any]
     out: Any
     is_ordered: bool = True
+    target: float | None = None  # the least ratio that the workload must keep
 
 
 @cache
-def _by_hand(name: str, warps: int) -> Callable[..., None]:
+def _launcher(name: str, grid: tuple[int, ...], block: tuple[int, ...]) -> Callable[..., None]:
     source = Path(__file__).with_suffix(".cu").read_text()
     kernel = cp.RawKernel(source, name, options=("--fmad=false",))
-    return lambda *args: kernel(
-        (warps // 4,), (128,), tuple(np.int32(x) if type(x) is int else x for x in args)
-    )
+    return lambda *args: kernel(grid, block, tuple(np.int32(x) if type(x) is int else x for x in args))
+
+
+def _by_hand(name: str, warps: int) -> Callable[..., None]:
+    return _launcher(name, (warps // 4,), (128,))
 
 
 def _mandelbrot(rng: Any, side: int = 4096) -> Workload:
@@ -70,6 +74,7 @@ def _gemv(rng: Any, rows: int = 28672, columns: int = 8192) -> Workload:
         lambda out: int4_gemv.gemv[rows](*inputs, out),
         lambda out: _by_hand("gemv", rows)(*inputs, out, columns // 8),
         cp.zeros(rows, cp.float32),
+        target=0.9,
     )
 
 
@@ -82,17 +87,32 @@ def _nbody(rng: Any, n: int = 2**16) -> Workload:
     )
 
 
+def _convolution(rng: Any, side: int = 4096) -> Workload:
+    from examples import stencil
+
+    image, weights = (rng.standard_normal(shape, cp.float32) for shape in ((side, side), (5, 5)))
+    weights = weights + weights[::-1, ::-1]  # With this symmetry, convolution and correlation agree.
+    by_hand = _launcher("convolution", (ws.cdiv(side, 32), ws.cdiv(side, 8)), (32, 8))
+    return Workload(
+        lambda out: stencil.convolve(image, weights, out),
+        lambda out: by_hand(image, weights, out, side, side),
+        cp.zeros_like(image),
+        target=0.95,
+    )
+
+
 WORKLOADS: dict[str, Callable[[Any], Workload]] = {
     "mandelbrot, 4096x4096": _mandelbrot,
     "compaction, 2**27, half kept": _compaction,
     "spmv, 2**19 rows of 0 to 255": _spmv,
     "int4_gemv, 28672x8192": _gemv,
     "nbody, 65536 bodies": _nbody,
+    "convolution 5x5, 4096x4096": _convolution,
 }
 
 
 def measure(name: str) -> dict[str, str]:
-    ours, by_hand, out, is_ordered = WORKLOADS[name](cp.random.default_rng(0))
+    ours, by_hand, out, is_ordered, target = WORKLOADS[name](cp.random.default_rng(0))
     expected = out.copy()
     ours(out)
     by_hand(expected)
@@ -101,4 +121,6 @@ def measure(name: str) -> dict[str, str]:
         raise SystemExit(f"{name}: the two sides disagree")
     seconds = time_in_turn({"warpsimd": lambda: ours(out), "CUDA": lambda: by_hand(expected)})
     times = {f"{side} µs": f"{time * 1e6:.0f}" for side, time in seconds.items()}
-    return {"Workload": name, **times, "Ratio": f"{seconds['CUDA'] / seconds['warpsimd']:.2f}"}
+    ratio = seconds["CUDA"] / seconds["warpsimd"]
+    verdict = f"{target} {'met' if ratio >= target else 'MISSED'}" if target else ""
+    return {"Workload": name, **times, "Ratio": f"{ratio:.2f}", "Target": verdict}

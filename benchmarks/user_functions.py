@@ -1,4 +1,4 @@
-"""The functions of `examples/`, as a user writes them, on arrays of 2**27 elements."""
+"""Functions as a user writes them, most of them from `examples/` and on arrays of 2**27 elements."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from examples.bias_relu import bias_relu
 from examples.relu_dot import relu_dot
 from examples.saxpy import saxpy
 from examples.softmax import softmax
+from warpsimd import Simd
 
 ELEMENTS = 2**27
 
@@ -19,6 +20,11 @@ def run_saxpy(x: Any, y: Any) -> Any:
     out = cp.empty_like(x)
     saxpy[ws.cdiv(len(x), 256)](2.0, x, y, out)
     return out
+
+
+@ws.elementwise
+def add(x: Simd, y: Simd) -> Simd:
+    return x + y
 
 
 CASES = [
@@ -63,5 +69,16 @@ CASES = [
         cupy_fused=cp.ElementwiseKernel("T x, T bias", "T out", "out = max(x + bias, T(0))", "bias_relu"),
         torch=lambda x, bias: (x + bias).relu(),
         triton="bias_relu",
+    ),
+    *(
+        Case(
+            f"x + x.T f32, {side}x{side}",
+            0.9,
+            [(side, side)],
+            lambda x: add(x, x.T),
+            formula=lambda x: x + x.T,
+            torch=lambda x: x + x.T,
+        )
+        for side in (6000, 6001)
     ),
 ]
