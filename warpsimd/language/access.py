@@ -1,4 +1,4 @@
-"""Moving vectors to and from views: loads, stores, tiles, gathers and scatters."""
+"""Moving vectors to and from views by their lanes' indices: gathers and scatters."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -12,9 +12,9 @@ from warpsimd.ir.hardware import WIDEST_ACCESS
 from warpsimd.ir.nodes import Type, Value
 from warpsimd.ir.packing import Packing
 from warpsimd.ir.type_rules import common_type
+from warpsimd.language.broadcasting import broadcast_to, broadcasts_to
 from warpsimd.language.indices import as_index
-from warpsimd.language.operands import Operand, adapt, class_of, constant_int, unify, wrap
-from warpsimd.language.scalars import i64
+from warpsimd.language.operands import Operand, adapt, constant_int, unify, wrap
 from warpsimd.language.static_types import Indices, Predicate, ViewLike
 from warpsimd.language.tracing import apply, branch, options
 from warpsimd.language.views import View, as_view
@@ -34,73 +34,30 @@ def is_vector(x: Any) -> bool:
     return isinstance(x, Operand) and x._value.type.width is not None
 
 
-def _fill_vector(fill: Any, type: Type) -> Any:
+def fill_vector(fill: Any, type: Type) -> Any:
     fills = adapt(fill, type.dtype)
     if not fills.type.width:
         fills = apply("splat", fills, shape=type.shape)
-    if fills.type != type:
+    if fills.type.dtype != type.dtype or not broadcasts_to(fills.type, type.shape):
         raise CompileError(f"the fill of a load of {type} cannot be {fills.type}")
-    return wrap(fills)
+    return wrap(broadcast_to(apply, fills, type.shape))
 
 
-def _omits_check(view: View, unchecked: bool, enabled: Any, axis: int, index: Any, inside: Any) -> bool:
+def spread_over(operand: Any, type: Type, role: str) -> Any:
+    """Broadcasts the mask or an index of an access to the shape of `type`, which it may not enlarge."""
+    given = operand._value.type
+    if not (given.columns or type.columns):
+        return operand  # The op itself checks that the widths are equal.
+    if not broadcasts_to(given, type.shape):
+        raise CompileError(f"{role} is {given}, which does not broadcast to the shape of {type}")
+    return wrap(broadcast_to(apply, operand._value, type.shape))
+
+
+def omits_check(view: View, unchecked: bool, enabled: Any, axis: int, index: Any, inside: Any) -> bool:
     """Returns whether to leave out a range check. An `unchecked` access that is out of range is a fault."""
     if unchecked:
         view._fault_if_outside(enabled & ~inside, axis, index)
     return unchecked and not options().checked
-
-
-def _address_operands(
-    view: View, type: Type, enabled: Any, shape: Any, unchecked: bool
-) -> tuple[list[Any], dict[str, int]]:
-    """Returns the operands and attributes that say where a load or a store goes.
-
-    The operands are the offset, and then the stride and size of each axis, starting from the last.
-    """
-    view._require_type(type.dtype)
-    if shape is None:
-        extents = [type.width or 1]
-    elif isinstance(shape, tuple | list) and len(shape) == 2:
-        extents = [constant_int(size, "a tile's size") for size in shape]
-    else:
-        raise CompileError(f"a tile's shape is (rows, columns), not {shape!r}")
-    if math.prod(extents) != type.width or min(extents) < 1:
-        raise CompileError(f"a tile of shape {shape} does not have the {type.width} elements of {type}")
-    if view.ndim != len(extents):
-        raise CompileError(
-            f"loads and stores take a 1-D view, but `{view._name}` has {view.ndim} axes here: index the "
-            f"others, as in {view._name}[row], or give a 2-D view a tile's shape=(rows, columns)"
-            if shape is None
-            else f"a tile takes a 2-D view, but `{view._name}` has {view.ndim} axes here"
-        )
-    address = [view._offset]
-    for axis in reversed(range(view.ndim)):
-        size = view._sizes[axis]
-        if unchecked:
-            lanes = class_of(Type(I32, type.width)).iota()
-            index = (lanes // math.prod(extents[axis + 1 :])) % extents[axis]
-            if _omits_check(view, True, enabled, axis, index, index.cast(I64) < size):
-                size = i64(extents[axis])
-        address += view._strides[axis], size
-    return address, {} if shape is None else {"columns": extents[1]}
-
-
-def load(view: View, type: Type, fill: Any, mask: Any, shape: Any, unchecked: bool) -> Any:
-    enabled = as_mask(mask)
-    address, attrs = _address_operands(view, type, enabled, shape, unchecked)
-    return view._apply("load", enabled, *address, _fill_vector(fill, type), **attrs)[0]
-
-
-def store(view: View, value: Value, mask: Any, shape: Any, unchecked: bool) -> None:
-    enabled = as_mask(mask)
-    address, attrs = _address_operands(view, value.type, enabled, shape, unchecked)
-    view._write("store", enabled, *address, wrap(value), **attrs)
-
-
-def require_length(view: View, width: int) -> None:
-    if view.ndim == 1:  # The load or store itself reports any other rank.
-        (size,) = view._sizes
-        view._fault_if(size < width, f"a slice of {{}} elements is too short for {width}", size)
 
 
 class IndexedElements:
@@ -138,7 +95,7 @@ class IndexedElements:
         else:  # Compared as unsigned, a negative index is too large.
             bits = U32 if index._value.bounds.fit(I32) and size._value.bounds.fit(I32) else U64
             inside = index.cast(bits) < size.cast(bits)
-        return _omits_check(self.view, self.unchecked, enabled, axis, index, inside) or inside
+        return omits_check(self.view, self.unchecked, enabled, axis, index, inside) or inside
 
     def at(self, step: int) -> tuple[Any, Any]:
         """Returns the predicate and the offsets of the elements `step` further along the last axis."""
@@ -183,7 +140,10 @@ def gather(
     view: View, type: Type, indices: Any, fill: Any, mask: Any, run: int, unchecked: bool
 ) -> tuple[Any, ...]:
     view._require_type(type.dtype)
-    elements, fills = IndexedElements(view, indices, as_mask(mask), unchecked), _fill_vector(fill, type)
+    entries = indices if isinstance(indices, tuple) else (indices,)
+    entries = tuple(spread_over(x, type, "an index") if is_vector(x) else x for x in entries)
+    elements = IndexedElements(view, entries, spread_over(as_mask(mask), type, "mask="), unchecked)
+    fills = fill_vector(fill, type)
     count = _run_length(run)
     packing = Packing(apply, type.dtype, elements.widest_access(count))
 

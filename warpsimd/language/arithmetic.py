@@ -21,7 +21,7 @@ from warpsimd.ir.dtypes import (
     unsigned,
 )
 from warpsimd.ir.nodes import Type
-from warpsimd.ir.type_rules import common_type
+from warpsimd.language.broadcasting import broadcast_type
 from warpsimd.language.equality import unequal
 from warpsimd.language.operands import (
     Operand,
@@ -87,7 +87,7 @@ def _truncating_division(name: str, a: Any, b: Any) -> Any:
 def floor_divmod(a: Any, b: Any) -> tuple[Any, Any]:
     """Builds Python's `divmod`, which rounds down, from the ops that round toward zero."""
     a, b = map(wrap, unify(a, b))
-    if common_type(a._value.type, b._value.type).dtype in HALVES:
+    if broadcast_type(a._value.type, b._value.type).dtype in HALVES:
         quotient, modulus = floor_divmod(a.cast(F32), b.cast(F32))
         return quotient.cast(a.dtype), modulus.cast(a.dtype)
     divisor = b._value.bounds.low
@@ -112,8 +112,8 @@ def floor_divmod(a: Any, b: Any) -> tuple[Any, Any]:
 class Arithmetic(Operand, Generic[T_co, Truth_co]):
     """The elementwise operations of both integers and floats.
 
-    Two operands must have the same element type, and two vectors the same width. A scalar is broadcast to
-    every lane, and a Python number takes the other operand's type.
+    Two operands must have the same element type, and two 1-D vectors the same width. Once either has two
+    axes, they broadcast as in NumPy. A scalar serves every lane, and a Python number takes the other's type.
     """
 
     @property
@@ -134,8 +134,9 @@ class Arithmetic(Operand, Generic[T_co, Truth_co]):
     def _as_same_type(self, other: Any) -> Any:
         """Adapts another operand to this one's element type, and raises if the two cannot be combined."""
         value = adapt(other, self._dtype)
-        common_type(self._value.type, value.type)
-        return wrap(value)
+        broadcast_type(self._value.type, value.type)
+        # As a row, a 1-D operand broadcasts with the method's other operands too.
+        return wrap(value)[None] if self._value.type.columns and len(value.type.shape) == 1 else wrap(value)
 
     def __add__(self, other: Self | T_co | PlainNumber) -> Self:
         """Adds. Integers wrap, and floats round to nearest even."""

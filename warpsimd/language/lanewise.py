@@ -24,8 +24,8 @@ class Numeric(IntegerMethods[T_co, Truth_co], FloatMethods[T_co, Truth_co]):
 
 
 def from_bits(bits: Any, type: Type) -> Any:
-    """Reinterprets unsigned integers as a value of `type`, which must have the same size and width."""
-    wanted = Type(unsigned(type.dtype), type.width)
+    """Reinterprets unsigned integers as a value of `type`, which must have the same size and shape."""
+    wanted = type.with_dtype(unsigned(type.dtype))
     value = adapt(bits, wanted.dtype)
     if value.type != wanted:
         raise CompileError(f"from_bits takes {wanted}, not {value.type}")
@@ -38,7 +38,7 @@ def _refuse_arithmetic(*_: Any) -> NoReturn:
 
 
 class Logical(Operand):
-    """A mask or a scalar bool. It combines with masks of the same width and with bools, never numbers."""
+    """A mask or a scalar bool. It combines with masks, as `Simd` do, and with bools, never numbers."""
 
     @property
     def dtype(self) -> np.dtype[np.bool_]:

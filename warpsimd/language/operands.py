@@ -15,7 +15,7 @@ import numpy as np
 from warpsimd.errors import CompileError
 from warpsimd.ir.builder import integer_constant
 from warpsimd.ir.dtypes import BOOL, F64, FLOATS, I64, INTEGERS, NAMES, U64, Data, DType, limits
-from warpsimd.ir.hardware import MAX_WIDTH
+from warpsimd.ir.hardware import MAX_ROW, MAX_WIDTH
 from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.ops import evaluate
 from warpsimd.language.hints import no_attribute, spelling
@@ -43,7 +43,7 @@ class Operand(Handle):
         if (context := current()) and not context.builder:
             context.has_branched = True
         data: Data = self._value.data
-        return data[0] if self._value.type.width else data.reshape(())
+        return data.reshape(self._value.type.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
         """Copies the elements into a NumPy array. While tracing, a run-time value is an error."""
@@ -247,9 +247,29 @@ def constant_int(number: Any, role: str) -> int:
 
 def constant_width(number: Any) -> int:
     width = constant_int(get_args(number)[0] if get_origin(number) is Literal else number, "a width")
-    if not 1 <= width <= MAX_WIDTH:
-        raise CompileError(f"a vector has from 1 to {MAX_WIDTH} elements, not {width}")
+    if not 1 <= width <= MAX_ROW:
+        raise CompileError(
+            f"a vector has from 1 to {MAX_WIDTH} elements, or as a row of ws.jit up to {MAX_ROW}, not {width}"
+        )
     return width
+
+
+def constant_shape(shape: Any) -> tuple[int, ...]:
+    """Returns the sizes that a width, a tuple of sizes, or a `tuple[Literal[m], Literal[n]]` gives."""
+    given = get_args(shape) if get_origin(shape) is tuple else shape
+    if not isinstance(given, tuple | list):
+        return (constant_width(given),)
+    if not 1 <= len(given) <= 2:
+        raise CompileError(
+            f"a value has one or two axes, not {len(given)}: merge two of them, or keep a list of matrices"
+        )
+    sizes = tuple(map(constant_width, given))
+    if len(sizes) == 2 and math.prod(sizes) > MAX_WIDTH:
+        raise CompileError(
+            f"a value with two axes has at most {MAX_WIDTH} elements, but {sizes} has {math.prod(sizes)}: "
+            "work on it in tiles"
+        )
+    return sizes
 
 
 def lanewise(name: str, *operands: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 
 from warpsimd.ir.dtypes import BOOL, NAMES, NUMBERS
 from warpsimd.ir.nodes import Bounds, Constant, Type
-from warpsimd.language.operands import SCALAR_CLASSES, class_of, constant_width
+from warpsimd.language.operands import SCALAR_CLASSES, class_of, constant_shape
 from warpsimd.language.scalars import Bool
 from warpsimd.language.simd import Mask, Simd
 from warpsimd.language.untyped import Number
@@ -19,14 +19,14 @@ from warpsimd.language.views import View
 
 _BOOL_CLASS = "Scalar[bool]"  # Bool is not exported, so it gets a name that no program can mean by accident
 _DTYPES = {NAMES[dtype]: dtype for dtype in NUMBERS}
+_VECTOR_CLASS = re.compile(r"(?:Mask\[|Simd\[(?P<element>\w+), )(?P<shape>\d+|\(\d+, \d+\))\]")
 
 
 def unexported_class(name: str) -> type | None:
-    """Returns the class that is pickled under a name such as "Simd[f32, 32]" or "Mask[8]", or None."""
-    if match := re.fullmatch(r"Mask\[(\d+)\]", name):
-        return class_of(Type(BOOL, constant_width(int(match[1]))))
-    if (match := re.fullmatch(r"Simd\[(\w+), (\d+)\]", name)) and match[1] in _DTYPES:
-        return class_of(Type(_DTYPES[match[1]], constant_width(int(match[2]))))
+    """Returns the class that is pickled under a name such as "Simd[f32, 32]" or "Mask[(4, 8)]", or None."""
+    if (match := _VECTOR_CLASS.fullmatch(name)) and match["element"] in (None, *_DTYPES):
+        shape = constant_shape([int(size) for size in re.findall(r"\d+", match["shape"])])
+        return class_of(Type.of(_DTYPES.get(match["element"], BOOL), shape))
     return Bool if name == _BOOL_CLASS else None
 
 

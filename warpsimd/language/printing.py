@@ -6,6 +6,7 @@ all work, and the placeholders become operands when the text is printed.
 
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from warpsimd.errors import CompileError
@@ -14,7 +15,7 @@ from warpsimd.ir.nodes import ALWAYS, Constant, Value
 from warpsimd.language.tracing import apply, apply_all, current, refuse, why_not_rewritten
 from warpsimd.user_code import user_frame
 
-# A vector that is wider than MAX_SHOWN prints only its first and last few elements.
+# A vector that is wider than MAX_SHOWN prints only the first and last few along each axis.
 MAX_SHOWN, SHOWN_AT_EACH_END = 128, 3
 _PLACEHOLDER = re.compile(r"<traced (\d+)>")
 _PRINTF_SPEC = re.compile(r"[<>]?[+ ]?#?0?\d*(\.\d+)?[deEfgGoxX]?")  # The GPU's printf has these formats.
@@ -49,7 +50,10 @@ def require_known_text(*objects: Any) -> None:
 
 
 def vector_text(vector: Any) -> str:
-    """Returns text such as `Simd[i32, 2]([0, 1])`, with a placeholder for each run-time element."""
+    """Returns text such as `Simd[i32, 2]([0, 1])`, with a placeholder for each run-time element.
+
+    With two axes, each row has a line of its own.
+    """
     if (context := current()) and context.lanewise_only:
         # An elementwise function may read single lanes here, since printing them changes no result.
         context.lanewise_only = False
@@ -57,14 +61,22 @@ def vector_text(vector: Any) -> str:
             return vector_text(vector)
         finally:
             context.lanewise_only = True
-    lanes = range(vector._type.width)
-    elements = vector._value.data[0] if isinstance(vector._value, Constant) else vector
-    if len(lanes) <= MAX_SHOWN:
-        shown = [str(elements[lane]) for lane in lanes]
-    else:
-        shown = [str(elements[lane]) for lane in range(-SHOWN_AT_EACH_END, SHOWN_AT_EACH_END)]
-        shown = [*shown[SHOWN_AT_EACH_END:], "...", *shown[:SHOWN_AT_EACH_END]]
-    return f"{vector._type}([{', '.join(shown)}])"
+    type, flat = vector._type, vector._flat()
+    elements = flat._value.data[0] if isinstance(flat._value, Constant) else flat
+
+    def along(axis: int, text: Callable[[int], str]) -> list[str]:
+        places, ends = range(type.shape[axis]), SHOWN_AT_EACH_END
+        if type.width <= MAX_SHOWN or len(places) <= 2 * ends:
+            return [*map(text, places)]
+        return [*map(text, places[:ends]), "...", *map(text, places[-ends:])]
+
+    def row(start: int) -> str:
+        return f"[{', '.join(along(-1, lambda place: str(elements[start + place])))}]"
+
+    if not type.columns:
+        return f"{type}({row(0)})"
+    lines = "".join(f"    {line},\n" for line in along(0, lambda place: row(place * type.columns)))
+    return f"{type}([\n{lines}])"
 
 
 def as_template(text: str) -> tuple[str, list[Value]]:

@@ -7,21 +7,24 @@ from __future__ import annotations
 
 import operator
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, SupportsIndex, TypeVar, get_args, overload
 
 import numpy as np
 
 from warpsimd.errors import CompileError
-from warpsimd.ir.dtypes import BOOL, I32, NAMES, U32, U64, unsigned
+from warpsimd.ir.dtypes import BOOL, I32, NAMES, U32, U64, DType, unsigned
 from warpsimd.ir.hardware import WARP_SIZE
 from warpsimd.ir.nodes import Type
+from warpsimd.ir.type_rules import require_fits_a_warp
+from warpsimd.language.access import is_vector
 from warpsimd.language.arithmetic import element_dtype
 from warpsimd.language.blocks import across_block
 from warpsimd.language.indices import as_index
 from warpsimd.language.lanewise import Logical, from_bits
-from warpsimd.language.operands import adapt, class_of, constant_width, register_vector_classes, wrap
+from warpsimd.language.operands import adapt, class_of, constant_shape, register_vector_classes, wrap
 from warpsimd.language.reductions import Reductions
 from warpsimd.language.scalars import Bool, f64, i32, i64, u64
+from warpsimd.language.shapes import require_one_axis
 from warpsimd.language.static_types import (
     AnyScalar,
     BoolLike,
@@ -43,28 +46,41 @@ if TYPE_CHECKING:
 
 
 class Simd(Reductions[T_co, N], Vector[T_co, "Simd[T_co, Any]"], Generic[T_co, N]):
-    """An immutable vector of N numbers of type T, spread over the lanes of a warp. N is from 1 to 8192.
+    """An immutable vector of N numbers of type T, spread over the lanes of a warp.
+
+    N is from 1 to 8192, or for a row of `ws.jit` up to 2**20. `Simd[T, (rows, columns)]` has two axes, and at
+    most 8192 elements.
 
     Operators work lane by lane, and comparisons give a `Mask`. Nothing is promoted: two element types need a
-    `cast`, and two widths never combine. A scalar is broadcast, and a Python number takes the type T.
+    `cast`, and two widths never combine. Once either side has two axes, they broadcast as in NumPy. A scalar
+    serves every lane, and a Python number takes the type T.
 
-    Type checkers need the width written as `Simd[f32, Literal[32]]`, which is the same class as
-    `Simd[f32, 32]`. As an annotation, a bare `Simd` stands for any element type and width.
+    Type checkers need `Simd[f32, Literal[32]]` and `Simd[f32, tuple[Literal[16], Literal[64]]]`, which are
+    the same classes. As an annotation, a bare `Simd` stands for any element type and shape.
     """
 
     def __class_getitem__(cls, parameters: Any) -> type[Simd]:
-        """Returns the class `Simd[T, N]`, for a constant N. With `Any` or a TypeVar it is plain `Simd`."""
+        """Returns the class for a constant width or shape. With `Any` or a TypeVar it is plain `Simd`."""
         if not (isinstance(parameters, tuple) and len(parameters) == 2):
-            raise CompileError("Simd takes an element type and a width, as in Simd[f32, 32]")
-        if any(x is Any or isinstance(x, TypeVar) for x in parameters):
+            raise CompileError(
+                "Simd takes an element type and a width, as in Simd[f32, 32], or a shape, as in "
+                "Simd[f32, (16, 64)]"
+            )
+        if any(map(_is_open, parameters)):
             return cls
-        return _vector_class(Type(element_dtype(parameters[0]), constant_width(parameters[1])))
+        return _vector_class(Type.of(element_dtype(parameters[0]), constant_shape(parameters[1])))
 
     @classmethod
     def iota(cls) -> Self:
-        """Makes the vector 0, 1, ..., N - 1, cast to T. A narrow integer type wraps, and a float rounds."""
+        """Makes the vector 0, 1, ..., N - 1, cast to T. A narrow integer type wraps, and a float rounds.
+
+        With two axes it counts in row-major order.
+        """
         vector, width = cls._type_and_width()
-        return cls._of(apply("cast", apply("iota", dtype=I32, width=width), dtype=vector.dtype))
+        lanes = apply("iota", dtype=I32, width=width)
+        if vector.columns:
+            lanes = apply("reshape", lanes, shape=vector.shape)
+        return cls._of(apply("cast", lanes, dtype=vector.dtype))
 
     @classmethod
     def from_bits(cls, bits: Simd[Any, N]) -> Self:
@@ -78,22 +94,19 @@ class Simd(Reductions[T_co, N], Vector[T_co, "Simd[T_co, Any]"], Generic[T_co, N
     def bitcast(self, T: object) -> Simd:
         """Reinterprets the vector's bytes, little-endian, as elements of type `T`.
 
-        The width changes with the size of an element: 32 of f32 make 64 of f16. It is an error if the bytes
-        do not make a whole number of elements.
+        The last axis changes with the size of an element: 32 of f32 make 64 of f16. It is an error if the
+        bytes along it do not make a whole number of elements.
         """
         target, size = element_dtype(T), self._dtype.itemsize
         bits: Any = super().to_bits()
-        word, part_bits = unsigned(target), 8 * min(size, target.itemsize)
-        if target.itemsize > size:
-            ratio = target.itemsize // size
-            if len(self) % ratio:
-                raise CompileError(f"the bytes of {self._type} do not make a whole number of {NAMES[target]}")
-            bits = reduce(operator.or_, (bits[i::ratio].cast(word) << (i * part_bits) for i in range(ratio)))
-        elif target.itemsize < size:
-            ratio = size // target.itemsize
-            bits = bits.swizzle(i // ratio for i in range(len(self) * ratio))
-            shifts = type(bits).iota() % ratio * part_bits
-            bits = (bits >> shifts).cast(word)
+        if target.itemsize != size:
+            *rows, columns = self.shape
+            if columns * size % target.itemsize:
+                whole = f"each row of {self._type}" if rows else self._type
+                raise CompileError(f"the bytes of {whole} do not make a whole number of {NAMES[target]}")
+            widest = max(self.LEN, self.LEN * size // target.itemsize)
+            require_fits_a_warp(widest, "a bitcast to another size")
+            bits = _regrouped(bits._flat(), unsigned(target)).reshape(*rows, -1)
         return wrap(apply("bitcast", bits._value, dtype=target))
 
     def match_any(self) -> Simd[u64, N]:
@@ -101,7 +114,7 @@ class Simd(Reductions[T_co, N], Vector[T_co, "Simd[T_co, Any]"], Generic[T_co, N
 
         Since bits are compared, the two zeros of a float differ, and a NaN matches an identical NaN.
         """
-        if len(self) > 64:
+        if self._lanes_for("match_any") > 64:
             raise CompileError(f"a bitmask holds 64 elements, too few for {self._type}: extract() a part")
         bits: Any = super().to_bits().cast(U64 if self._dtype.itemsize == 8 else U32)
         if len(self) <= WARP_SIZE:
@@ -138,26 +151,33 @@ class Mask(Logical, Vector[Bool, "Mask[Any]"], Generic[N]):
     """An immutable vector of N truth values, which is what comparing two `Simd` gives.
 
     A mask is neither true nor false: choose per lane with `select`, or ask `any` or `all`. It loads from
-    and stores to bool arrays.
+    and stores to bool arrays. `Mask[(rows, columns)]` has two axes.
     """
 
-    def __class_getitem__(cls, width: Any) -> type[Mask]:
-        """Returns the class `Mask[N]`, for a constant N. With `Any` or a TypeVar it is plain `Mask`."""
-        if width is Any or isinstance(width, TypeVar):
-            return cls
-        return _vector_class(Type(BOOL, constant_width(width)))
+    def __class_getitem__(cls, shape: Any) -> type[Mask]:
+        """Returns the class for a constant width or shape. With `Any` or a TypeVar it is plain `Mask`."""
+        return cls if _is_open(shape) else _vector_class(Type.of(BOOL, constant_shape(shape)))
+
+    @classmethod
+    def _flat_width(cls, method: str) -> int:
+        vector, width = cls._type_and_width()
+        if vector.columns:
+            raise CompileError(
+                f"{method}() makes a 1-D mask, not {vector}: make a Mask[{width}], and reshape() it"
+            )
+        return width
 
     @classmethod
     def first_n(cls, count: SupportsIndex) -> Self:
         """Makes a mask that is true in the first `count` lanes: none if it is negative, and all from N up."""
-        width = cls._type_and_width()[1]
+        width = cls._flat_width("first_n")
         limit = as_index(count).simd_max(0).simd_min(width).cast(I32)
         return class_of(Type(I32, width)).iota() < limit
 
     @classmethod
     def from_bitmask(cls, bits: u64 | int | np.uint64) -> Self:
         """Makes a mask whose lane i is bit i of a u64. N is at most 64, and higher bits are ignored."""
-        width = cls._type_and_width()[1]
+        width = cls._flat_width("from_bitmask")
         if width > 64:
             raise CompileError(f"a bitmask holds 64 elements, too few for {cls._type}")
         if (word := adapt(bits, U64)).type != Type(U64):
@@ -166,55 +186,103 @@ class Mask(Logical, Vector[Bool, "Mask[Any]"], Generic[N]):
 
     def to_bitmask(self) -> u64:
         """Returns a u64 whose bit i is lane i, as a ballot does. N is at most 64, and higher bits are 0."""
+        require_one_axis(self._type, "to_bitmask()")
         return u64._of(apply("bitmask", self._value))
 
     def test(self, index: SupportsIndex) -> Bool:
         """Returns `mask[index]`. A negative index counts from the end, and one out of range is a fault."""
+        require_one_axis(self._type, "test()")
         return self[index]
 
     @overload
-    def any(self, *, group: None = None, block: bool = False) -> bool: ...
+    def any(
+        self, *, axis: None = None, keepdims: Literal[False] = False, group: None = None, block: bool = False
+    ) -> bool: ...
     @overload
     def any(self, *, group: int, block: bool = False) -> Mask[N]: ...
-    def any(self, *, group: int | None = None, block: bool = False) -> bool | Mask[N]:
-        """Tests whether any lane is true. `group` and `block` are as for `count`.
+    @overload
+    def any(self, *, axis: int | None = None, keepdims: bool = False, block: bool = False) -> Mask: ...
+    def any(
+        self,
+        *,
+        axis: int | None = None,
+        keepdims: bool = False,
+        group: int | None = None,
+        block: bool = False,
+    ) -> bool | Mask:
+        """Tests whether any lane is true. The keywords are as for `count`.
 
         In an elementwise function, the result can only decide when a loop ends.
         """
-        if group is not None or block:
-            return self.count(group=group, block=block) != 0
+        if axis is not None or keepdims or group is not None or block:
+            return self._count(axis, keepdims, group, block) != 0
         return vote(wrap(apply("any", self._value)))
 
     @overload
-    def all(self, *, group: None = None, block: bool = False) -> bool: ...
+    def all(
+        self, *, axis: None = None, keepdims: Literal[False] = False, group: None = None, block: bool = False
+    ) -> bool: ...
     @overload
     def all(self, *, group: int, block: bool = False) -> Mask[N]: ...
-    def all(self, *, group: int | None = None, block: bool = False) -> bool | Mask[N]:
-        """Tests whether every lane is true. `group` and `block` are as for `count`.
+    @overload
+    def all(self, *, axis: int | None = None, keepdims: bool = False, block: bool = False) -> Mask: ...
+    def all(
+        self,
+        *,
+        axis: int | None = None,
+        keepdims: bool = False,
+        group: int | None = None,
+        block: bool = False,
+    ) -> bool | Mask:
+        """Tests whether every lane is true. The keywords are as for `count`.
 
         In an elementwise function, the result can only decide when a loop ends.
         """
-        if group is not None or block:
-            return (~self).count(group=group, block=block) == 0
+        if axis is not None or keepdims or group is not None or block:
+            return (~self)._count(axis, keepdims, group, block) == 0
         return vote(~wrap(apply("any", (~self)._value)))
 
     @overload
-    def count(self, *, group: None = None, block: bool = False) -> int: ...
+    def count(
+        self, *, axis: None = None, keepdims: Literal[False] = False, group: None = None, block: bool = False
+    ) -> int: ...
     @overload
     def count(self, *, group: int, block: bool = False) -> Simd[i32, N]: ...
-    def count(self, *, group: int | None = None, block: bool = False) -> int | Simd[i32, N]:
+    @overload
+    def count(
+        self, *, axis: int | None = None, keepdims: bool = False, block: bool = False
+    ) -> Simd[i32, Any]: ...
+    def count(
+        self,
+        *,
+        axis: int | None = None,
+        keepdims: bool = False,
+        group: int | None = None,
+        block: bool = False,
+    ) -> int | Simd[i32, Any]:
         """Counts the true lanes.
 
-        With `group=g`, which must divide N, the result is a vector in which each lane has the result for
-        its own g consecutive lanes. `block=True` covers every warp of the block, all of which must call it.
+        `axis` and `keepdims` are as in NumPy, and a result that is a vector holds i32. With `group=g`, which
+        must divide N, each lane gets the result for its own g consecutive lanes. `block=True` covers every
+        warp of the block, all of which must call it.
         """
+        return self._count(axis, keepdims, group, block)
+
+    def _count(self, axis: int | None, keepdims: bool, group: int | None, block: bool) -> Any:
+        ones: Any
+        if axis is not None or keepdims:
+            ones = self.cast(i32)
+            total = ones.reduce_sum(axis=axis, keepdims=keepdims, group=group, block=block)
+            return total if is_vector(total) else untyped(i64(total))
         if group is not None:
             return self.cast(i32).reduce_sum(group=group, block=block)
-        total = self.to_bitmask().count_ones().cast(i32) if len(self) <= 64 else self.cast(i32).reduce_sum()
+        flat = self._flat()
+        total = flat.to_bitmask().count_ones().cast(i32) if len(flat) <= 64 else flat.cast(i32).reduce_sum()
         return untyped(i64(across_block([total])[0].reduce_sum() if block else total))
 
     def first_set(self) -> int:
         """Returns the index of the lowest true lane, or -1 if none is true."""
+        require_one_axis(self._type, "first_set()")
         lane: Any
         if len(self) <= 64:
             lane = self.to_bitmask().trailing_zeros()
@@ -224,6 +292,7 @@ class Mask(Logical, Vector[Bool, "Mask[Any]"], Generic[N]):
 
     def last_set(self) -> int:
         """Returns the index of the highest true lane, or -1 if none is true."""
+        require_one_axis(self._type, "last_set()")
         if len(self) <= 64:
             return untyped(63 - i64(self.to_bitmask().leading_zeros()))
         return untyped(i64(self.select(self._lane_ids(), -1).reduce_max()))
@@ -259,11 +328,29 @@ class Mask(Logical, Vector[Bool, "Mask[Any]"], Generic[N]):
         def cast(self, T: object) -> Simd: ...
 
 
+def _is_open(parameter: Any) -> bool:
+    """Returns whether a parameter of `Simd` or `Mask` leaves the type or a size to a type checker."""
+    parts = parameter if isinstance(parameter, tuple) else (parameter, *get_args(parameter))
+    return any(x is Any or isinstance(x, TypeVar) for x in parts)
+
+
+def _regrouped(bits: Any, word: DType) -> Any:
+    """Joins or splits a 1-D vector of unsigned integers, little-endian, into those of another size."""
+    size = bits._dtype.itemsize
+    part_bits = 8 * min(size, word.itemsize)
+    if word.itemsize > size:
+        ratio = word.itemsize // size
+        return reduce(operator.or_, (bits[i::ratio].cast(word) << (i * part_bits) for i in range(ratio)))
+    ratio = size // word.itemsize
+    bits = bits.swizzle(i // ratio for i in range(len(bits) * ratio))
+    return (bits >> (type(bits).iota() % ratio * part_bits)).cast(word)
+
+
 _classes: dict[Type, Any] = {}
 
 
 def _vector_class(vector: Type) -> Any:
-    """Returns the one subclass of `Simd` or `Mask` for this element type and width."""
+    """Returns the one subclass of `Simd` or `Mask` for this element type and shape."""
     if vector not in _classes:
         base = Mask if vector.dtype == BOOL else Simd
         dtype = BOOL_TYPE if vector.dtype == BOOL else class_of(Type(vector.dtype))

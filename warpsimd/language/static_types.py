@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 
     # The defaults make a bare `Simd` or `Mask` fit every element type and width.
     T_co = TypeVar("T_co", covariant=True, default=AnyScalar)  # the element type of a vector
-    N = TypeVar("N", default=Any)  # its width, as a Literal
+    N = TypeVar("N", default=Any)  # its width as a Literal, or its shape as a tuple of two
     Truth_co = TypeVar("Truth_co", covariant=True, default=Any)  # what comparing gives: Bool or Mask[N]
-    Resized_co = TypeVar("Resized_co", covariant=True, default=Any)  # the same vector type at any width
+    Resized_co = TypeVar("Resized_co", covariant=True, default=Any)  # the same vector type in any shape
 
     ScalarLike: TypeAlias = Scalar | float | np.number[Any] | np.bool_
     BoolLike: TypeAlias = Bool | bool | np.bool_
@@ -43,7 +43,8 @@ else:
 
 PlainNumber: TypeAlias = float | np.number[Any] | np.bool_
 ScalarIndices: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...]
-Subscript: TypeAlias = SupportsIndex | slice | EllipsisType | None  # It indexes one axis of a view.
+Subscript: TypeAlias = SupportsIndex | slice | EllipsisType | None  # It indexes one axis.
+Offset: TypeAlias = SupportsIndex | tuple[SupportsIndex, SupportsIndex]  # the `at=` of a load or a store
 Shape: TypeAlias = int | tuple[int, ...] | list[int]
 
 ElementT = TypeVar("ElementT")

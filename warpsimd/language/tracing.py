@@ -17,9 +17,11 @@ from warpsimd.errors import CompileError, KernelFault, Reached, Where, fault_mes
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.function import Op
+from warpsimd.ir.hardware import MAX_WIDTH
 from warpsimd.ir.nodes import Constant, Grid, Shared, Value
 from warpsimd.ir.ops import OPS, evaluate
 from warpsimd.ir.semantics.values import Fault
+from warpsimd.language.broadcasting import broadcast_together
 from warpsimd.reflection.objects import Traced
 from warpsimd.user_code import user_frame
 
@@ -29,6 +31,9 @@ MAX_OPS = 50_000
 MAX_WORK = 240_000
 WORK_PER_FOLDED_OP = 2  # An op is folded if its operands are constants, or if it repeats an earlier op.
 SWIZZLE_INDICES_PER_WORK = 64  # A swizzle costs one more unit for every this many indices.
+
+# The operands of these ops broadcast. A load or a store is not among them, as its value decides its shape.
+_BROADCASTING = {name for name, op in OPS.items() if op.kind is Kind.LANEWISE or op.indexed} | {"fault"}
 
 
 class Handle(Traced):
@@ -186,6 +191,10 @@ def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
     if OPS[name].kind is Kind.CROSS_LANE and name != "any":
         refuse_in_elementwise()
     require_in_scope(*operands)
+    for operand in operands:
+        if operand.type.columns and name in _BROADCASTING:
+            operands = broadcast_together(apply, operands)
+            break
     context = current()
     if not (context and context.builder):
         try:
@@ -265,6 +274,22 @@ def require_in_scope(*values: Value) -> None:
             )
         if value.type.width:
             refuse_in_elementwise()
+            if context and value.type.width > MAX_WIDTH:
+                refuse_wide_in_kernel(value.type.width)
+                if context.builder and not value.is_splat:
+                    raise refuse(
+                        f"a captured vector has at most {MAX_WIDTH} elements, not {value.type.width}: pass "
+                        "a wider row as an argument"
+                    )
+
+
+def refuse_wide_in_kernel(width: int) -> None:
+    """Refuses a vector that is too wide for one warp, where the user's code is that of one warp."""
+    if width > MAX_WIDTH and (context := current()) and context.grid and context.follows_user_lines:
+        raise CompileError(
+            f"in a ws.kernel a vector has from 1 to {MAX_WIDTH} elements, not {width}: loop over pieces, or "
+            "use ws.jit, which spreads a wider row over warps"
+        )
 
 
 def refuse_in_elementwise() -> None:

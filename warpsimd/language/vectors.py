@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import ClassVar, NoReturn, Self, overload
+from typing import Any, ClassVar, NoReturn, Self, overload
 
 import numpy as np
 
@@ -12,22 +12,51 @@ from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import Data
 from warpsimd.ir.hardware import MAX_WIDTH
 from warpsimd.ir.nodes import Constant, Type
-from warpsimd.language import access
+from warpsimd.ir.type_rules import require_fits_a_warp
+from warpsimd.language import access, windows
 from warpsimd.language.operands import wrap
 from warpsimd.language.printing import placeholder, vector_text
-from warpsimd.language.static_types import Indices, PlainNumber, Predicate, Resized_co, Shape, T_co, ViewLike
+from warpsimd.language.static_types import (
+    Indices,
+    Offset,
+    PlainNumber,
+    Predicate,
+    Resized_co,
+    Shape,
+    T_co,
+    ViewLike,
+)
 from warpsimd.language.swizzles import Swizzles
-from warpsimd.language.tracing import apply, current, refuse_in_elementwise
+from warpsimd.language.tracing import apply, current, refuse_in_elementwise, refuse_wide_in_kernel
 from warpsimd.language.views import as_view
+
+
+def _counted(vector: Type) -> str:
+    return " rows of ".join(map(str, vector.shape)) + " values"
+
+
+def _items(values: Any, vector: Type, axis: int) -> Sequence[Any]:
+    """Returns what `from_array` was given along one axis, after checking how many there are."""
+    if not isinstance(values, Iterable):
+        remedy = "pass a list of rows, or reshape() a 1-D vector" if axis else "splat() repeats a single one"
+        raise CompileError(f"{vector} takes {_counted(vector)}: {remedy}")
+    size = vector.shape[axis]
+    most = max(size, MAX_WIDTH)
+    given = list(islice(values, most + 1))  # The iterable may be endless.
+    if len(given) != size:
+        count = len(given) if len(given) <= most else f"more than {most}"
+        found = f"a row of {count}" if axis else f"{count} rows" if vector.columns else count
+        raise CompileError(f"{vector} takes {_counted(vector)}, not {found}")
+    return given
 
 
 class Vector(Swizzles[T_co, Resized_co]):
     """A vector of numbers or a mask."""
 
     LEN: ClassVar[int]
-    """The number of elements, N."""
+    """The number of elements: N, or rows times columns."""
 
-    def __init__(self, values: Iterable[T_co | PlainNumber]) -> None:
+    def __init__(self, values: Iterable[T_co | PlainNumber | Iterable[T_co | PlainNumber]]) -> None:
         """Makes a vector from exactly N numbers or scalars, as `from_array` does."""
         self._value = self.from_array(values)._value
 
@@ -37,6 +66,7 @@ class Vector(Swizzles[T_co, Resized_co]):
             example = "Mask[32]" if cls.__name__ == "Mask" else "Simd[f32, 32]"
             raise CompileError(f"{cls.__name__} needs its parameters here, as in {example}")
         assert cls._type.width
+        refuse_wide_in_kernel(cls._type.width)
         return cls._type, cls._type.width
 
     @classmethod
@@ -51,24 +81,23 @@ class Vector(Swizzles[T_co, Resized_co]):
         return cls.splat(False)
 
     @classmethod
-    def from_array(cls, values: Iterable[T_co | PlainNumber]) -> Self:
+    def from_array(cls, values: Iterable[T_co | PlainNumber | Iterable[T_co | PlainNumber]]) -> Self:
         """Makes a vector from exactly N numbers or scalars, which may be run-time values.
 
-        NumPy's numbers take the element type here, as Python's do, and a constant that is out of its range
-        is an error. To read an array argument of a kernel, use `load`.
+        With two axes, `values` holds the rows. NumPy's numbers take the element type here, as Python's do,
+        and a constant that is out of its range is an error. To read a kernel's array argument, use `load`.
         """
         vector, width = cls._type_and_width()
         refuse_in_elementwise()
-        if not isinstance(values, Iterable):
-            raise CompileError(f"{vector} takes {width} values: splat() repeats a single one")
-        if isinstance(values, np.ndarray) and values.shape != (width,):
-            raise CompileError(f"{vector} takes {width} values, not an array of shape {values.shape}")
+        if current():
+            require_fits_a_warp(width, "from_array()")
+        if isinstance(values, np.ndarray) and values.shape != vector.shape:
+            raise CompileError(f"{vector} takes {_counted(vector)}, not an array of shape {values.shape}")
         if isinstance(values, np.ndarray) and values.dtype == vector.dtype:
             return cls._of(Constant.vector(values.copy()))
-        given = list(islice(values, MAX_WIDTH + 1))  # The iterable may be endless.
-        if len(given) != width:
-            count = len(given) if len(given) <= MAX_WIDTH else f"more than {MAX_WIDTH}"
-            raise CompileError(f"{vector} takes {width} values, not {count}")
+        given = _items(values, vector, 0)
+        if vector.columns:
+            given = [x for row in given for x in _items(row, vector, 1)]
         scalars = [
             cls._as_element(x.item() if isinstance(x, np.generic) and x.dtype != vector.dtype else x)
             for x in given
@@ -77,7 +106,7 @@ class Vector(Swizzles[T_co, Resized_co]):
             context.count_work(width // 8)
         # The constants make one vector, and each run-time scalar is then selected into its lane.
         constants = [x.data[0, 0] if isinstance(x, Constant) else 0 for x in scalars]
-        result = cls._of(Constant.vector(np.array(constants, vector.dtype)))
+        result = cls._of(Constant.vector(np.array(constants, vector.dtype).reshape(vector.shape)))
         for lane, scalar in enumerate(scalars):
             if not isinstance(scalar, Constant):
                 result = (result._lane_ids() == lane).select(wrap(scalar), result)
@@ -102,7 +131,7 @@ class Vector(Swizzles[T_co, Resized_co]):
         return vector_text(self) if isinstance(self._value, Constant) else placeholder(self)
 
     def _as_public_call(self, elements: Data) -> tuple[type[Self], tuple[Data]]:
-        return type(self), (np.array(elements),)
+        return type(self), (np.array(elements).reshape(self._type.shape),)
 
     # Memory
 
@@ -113,38 +142,48 @@ class Vector(Swizzles[T_co, Resized_co]):
         fill: Self | T_co | PlainNumber = False,
         mask: Predicate = None,
         *,
+        at: Offset | None = None,
         shape: Shape | None = None,
         unchecked: bool = False,
     ) -> Self:
-        """Loads the first N elements of a 1-D view, or a row-major tile of `shape` from a 2-D one.
+        """Loads the first N elements of a 1-D view, or with two axes the corner of a 2-D one.
 
-        Lanes past the end of the view, or where `mask` is false, read nothing and take `fill`. The default,
-        `False`, is zero in every type. The view must have this element type, since loads never convert.
+        Lanes outside the view, or where `mask` is false, read nothing and take `fill`. The default, `False`,
+        is zero in every type. The view must have this element type, since loads never convert.
+
+        `at` is the index, or the pair of them, at which the load starts. It may be a run-time value, and may
+        be negative: nothing wraps. With `shape`, a 1-D vector takes a row-major tile from a 2-D view.
 
         `unchecked=True` drops the GPU's range check. An enabled lane out of range is then a fault on the CPU
         backends, and reads other memory on the GPU.
         """
-        return access.load(as_view(view), cls._type_and_width()[0], fill, mask, shape, unchecked)
+        return windows.load(as_view(view), cls._type_and_width()[0], fill, mask, at, shape, unchecked)
 
     def store(
-        self, view: ViewLike, mask: Predicate = None, *, shape: Shape | None = None, unchecked: bool = False
+        self,
+        view: ViewLike,
+        mask: Predicate = None,
+        *,
+        at: Offset | None = None,
+        shape: Shape | None = None,
+        unchecked: bool = False,
     ) -> None:
-        """Stores to the first N elements of a 1-D view, or to a row-major tile of `shape` in a 2-D one.
+        """Stores to the first N elements of a 1-D view, or with two axes to the corner of a 2-D one.
 
-        Lanes past the end of the view, or where `mask` is false, write nothing. The view must have this
-        element type, since stores never convert. `unchecked` is as for `load`.
+        Lanes outside the view, or where `mask` is false, write nothing. The view must have this element type,
+        since stores never convert. `at`, `shape` and `unchecked` are as for `load`.
         """
-        access.store(as_view(view), self._value, mask, shape, unchecked)
+        windows.store(as_view(view), self._value, mask, at, shape, unchecked)
 
     @classmethod
     def from_slice(cls, view: ViewLike) -> Self:
-        """Loads the first N elements of a 1-D view. Unlike in `load`, a shorter view is a fault."""
-        access.require_length(as_view(view), cls._type_and_width()[1])
+        """Loads as `load` does, except that a view that is too short along any axis is a fault."""
+        windows.require_room(as_view(view), cls._type_and_width()[0].shape)
         return cls.load(view)
 
     def copy_to_slice(self, view: ViewLike) -> None:
-        """Stores to the first N elements of a 1-D view. Unlike in `store`, a shorter view is a fault."""
-        access.require_length(as_view(view), len(self))
+        """Stores as `store` does, except that a view that is too short along any axis is a fault."""
+        windows.require_room(as_view(view), self.shape)
         self.store(view)
 
     @overload
@@ -185,7 +224,8 @@ class Vector(Swizzles[T_co, Resized_co]):
         """Loads `view[indices]` in each lane. `indices` has an integer vector or scalar for each axis.
 
         Lanes whose index is out of range, or where `mask` is false, take `fill`. A negative index is out of
-        range: it does not count from the end. `unchecked` is as for `load`.
+        range: it does not count from the end. For a result with two axes, the indices, `fill` and `mask`
+        broadcast to its shape. `unchecked` is as for `load`.
 
         With `run`, a constant from 1 to 64, it returns that many vectors. The j-th comes from `indices + j`
         along the last axis, and where alignment allows, a lane reads up to 16 bytes at once.
@@ -209,5 +249,7 @@ class Vector(Swizzles[T_co, Resized_co]):
         Lanes whose index is negative or too large, or where `mask` is false, write nothing. Of lanes with
         the same index, the highest wins. `unique=True` promises that there are no such lanes, which is
         faster; the "python" and "emulator" backends check it. `unchecked` is as for `load`.
+
+        If any of the value, the indices and `mask` has two axes, they broadcast, and lanes count row-major.
         """
         access.scatter_run([self], view, indices, mask, unique, unchecked=unchecked)
