@@ -19,7 +19,7 @@ from warpsimd.language.operands import Operand, adapt, natural_dtype, typed_valu
 from warpsimd.language.type_names import is_torch_dtype
 from warpsimd.language.untyped import Number
 from warpsimd.language.vectors import Vector
-from warpsimd.launch.annotations import Declared, declared_by
+from warpsimd.launch.annotations import Declared, Shapes, declared_by
 from warpsimd.reflection.objects import members
 from warpsimd.runtime import recording
 from warpsimd.runtime.arrays import Array, is_array
@@ -121,13 +121,14 @@ class _Position(int):
 class Signature:
     """A decorated function's parameters and annotations."""
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, shapes: Shapes | None = None) -> None:
+        """`shapes` has local variables that its annotations may name."""
         self.name = name
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters.values()
         self.is_plain = all(parameter.kind == parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
         self.names = [parameter.name for parameter in parameters]
-        self.declared = {parameter.name: declared_by(parameter, function) for parameter in parameters}
+        self.declared = {x.name: declared_by(x, function, shapes or {}) for x in parameters}
 
     def run_time(self, count: int, *keywords: str) -> RunTimeParameters:
         """The run-time parameters of a call with `count` positional arguments, and then these keywords."""

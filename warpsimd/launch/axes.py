@@ -1,7 +1,11 @@
-"""The loop nest of a `jit` or `elementwise` call, and how many elements each warp takes from it."""
+"""The loop nest of a `jit` or `elementwise` call, and the piece of it that each warp takes."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from warpsimd.ir.semantics.values import next_power_of_two
 from warpsimd.runtime.arrays import Array
@@ -12,42 +16,117 @@ from warpsimd.runtime.arrays import Array
 CHUNK, CROWDED_CHUNK, CROWDED_BYTES = 256, 128, 24
 SMALLEST_CHUNK = 4
 
+# A chunk of a transposed array would touch a cache line for each element, so a warp takes a tile instead.
+# These are its rows and columns. A tile holds more than a chunk, so fewer bytes of inputs crowd it.
+TILE, CROWDED_TILE, CROWDED_TILE_BYTES = (32, 32), (16, 16), 16
+# Smaller matrices stay in the cache while chunks cross them.
+SMALLEST_TILE = 256
+# Tiles do not pay unless this share of their lanes holds elements, and not padding.
+LEAST_TILE_FILL = 0.5
+
 
 class Axes(NamedTuple):
     """The axes that a call loops over, outermost first, with as many as possible merged."""
 
-    order: list[int]  # the call's own axes, outermost first
+    order: list[int]  # the call's own axes, in the order that they have in a new output
     sizes: list[int]  # of the merged axes
-    innermost: list[int]  # for each merged axis, the call's axis whose stride it has
+    groups: list[list[int]]  # for each merged axis, the call's axes that make it up
+    # The shape that a warp takes from the last merged axes. It is empty for a `jit` row, and otherwise that
+    # of a chunk or a tile.
+    piece: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, shape: tuple[int, ...], arrays: Sequence[Array], order: list[int]) -> "Axes":
         """Drops axes of size 1, and merges neighbours that every array steps through as if they were one."""
         sizes: list[int] = []
-        innermost: list[int] = []
+        groups: list[list[int]] = []
         for axis in order:
             size = shape[axis]
             if size == 1:
                 continue
-            if sizes and all(x.strides[innermost[-1]] == x.strides[axis] * size for x in arrays):
+            if sizes and all(x.strides[groups[-1][-1]] == x.strides[axis] * size for x in arrays):
                 sizes[-1] *= size
-                innermost[-1] = axis
+                groups[-1].append(axis)
             else:
                 sizes.append(size)
-                innermost.append(axis)
-        return cls(order, sizes or [1], innermost)
+                groups.append([axis])
+        return cls(order, sizes or [1], groups or [[]])
 
     def merge(self, array: Array) -> Array:
-        """Views an array through the merged axes. The axis of its row, if it has one, stays last."""
+        """Views an array through the merged axes. The axes of its row, if it has any, stay last."""
         rank = len(self.order)
-        strides = [array.strides[axis] for axis in self.innermost] or [0]
+        strides = [array.strides[group[-1]] if group else 0 for group in self.groups]
         return array._replace(
             shape=(*self.sizes, *array.shape[rank:]), strides=(*strides, *array.strides[rank:])
         )
 
-    def chunk(self, inputs: Iterable[Array]) -> int:
-        """The vector width of an elementwise call. Short rows get narrow ones, packed several to a warp."""
-        full = CHUNK if sum(x.dtype.itemsize for x in inputs) < CROWDED_BYTES else CROWDED_CHUNK
-        if len(self.sizes) == 1:
-            return full
-        return min(max(next_power_of_two(self.sizes[-1]), SMALLEST_CHUNK), full)
+    def cut(self, inputs: Sequence[Array], outs: Sequence[Array]) -> "Axes":
+        """Chooses the piece of an elementwise call. The axis of a tile's rows moves next to the last."""
+        crowding = sum(x.dtype.itemsize for x in inputs)
+        for axis in self._transposed_axes([*outs, *inputs]):
+            if tile := _tile_for(self.sizes[axis], self.sizes[-1], crowding):
+                *outer, last = (i for i in range(len(self.sizes)) if i != axis)
+                nest = [*outer, axis, last]
+                return Axes(self.order, [self.sizes[i] for i in nest], [self.groups[i] for i in nest], tile)
+        chunk = CHUNK if crowding < CROWDED_BYTES else CROWDED_CHUNK
+        if len(self.sizes) > 1:  # Short rows get narrow chunks, which are packed several to a warp.
+            chunk = min(max(next_power_of_two(self.sizes[-1]), SMALLEST_CHUNK), chunk)
+        return self._replace(piece=(chunk,))
+
+    def _transposed_axes(self, arrays: Sequence[Array]) -> list[int]:
+        """The axes along which arrays are contiguous instead of the last, with the most bytes first."""
+        weights = Counter[int]()
+        if len(self.sizes) > 1 and 0 not in self.sizes:
+            for x in arrays:
+                *outer, last = (abs(x.strides[group[-1]]) for group in self.groups)
+                if last > 1 and 1 in outer:
+                    weights[outer.index(1)] += x.dtype.itemsize
+        return [axis for axis, _ in weights.most_common()]
+
+    @property
+    def extents(self) -> list[int]:
+        """How far a piece reaches along each merged axis."""
+        return [1] * (len(self.sizes) - len(self.piece)) + [*self.piece]
+
+    @property
+    def counts(self) -> list[int]:
+        """The number of pieces along each merged axis. The warps take them in row-major order."""
+        return [-(-size // extent) for size, extent in zip(self.sizes, self.extents, strict=True)]
+
+    def index_of(self, warp: int, lane: int, shape: tuple[int, ...]) -> list[int]:
+        """The index, along the call's own axes, of the element in one lane of a warp's piece."""
+        corner = np.multiply(np.unravel_index(warp, self.counts), self.extents)
+        index = [0] * len(shape)
+        for group, position in zip(self.groups, corner + np.unravel_index(lane, self.extents), strict=True):
+            for axis in reversed(group):
+                position, index[axis] = divmod(int(position), shape[axis])
+        return index
+
+
+def _tile_for(height: int, width: int, crowding: int) -> tuple[int, int] | None:
+    """The shape of the tiles for a matrix of this size, or None if tiles would not pay."""
+    most_rows, most_columns = next_power_of_two(height), next_power_of_two(width)
+    for rows, columns in [TILE, CROWDED_TILE] if crowding < CROWDED_TILE_BYTES else [CROWDED_TILE]:
+        area = rows * columns  # What a short side gives up goes to the other.
+        if most_rows < rows:
+            rows, columns = most_rows, min(area // most_rows, most_columns)
+        elif most_columns < columns:
+            rows, columns = min(area // most_columns, most_rows), most_columns
+        padded = math.ceil(height / rows) * rows * math.ceil(width / columns) * columns
+        if rows * columns >= SMALLEST_TILE and height * width >= LEAST_TILE_FILL * padded:
+            return rows, columns
+    return None
+
+
+def holds_a_row(piece: tuple[int, ...]) -> bool:
+    """Whether it is a narrow chunk. Only short rows get one, so the kernel does not cut them."""
+    return len(piece) == 1 and piece[0] < CROWDED_CHUNK
+
+
+def repeats_one_row(array: Array, axes: Axes) -> bool:
+    """Whether a warp takes a matrix from this merged array, and that is broadcast along its first axis.
+
+    A kernel then loads the row once. An array's key does not tell, since it knows only of the last stride.
+    """
+    rank = len(axes.piece) or len(array.shape) - len(axes.sizes)
+    return rank == 2 and array.strides[-2] == 0

@@ -10,7 +10,8 @@ from warpsimd.errors import CompileError
 from warpsimd.interop.exchange import as_arrays
 from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled
 from warpsimd.language.tracing import Options, current
-from warpsimd.launch.arguments import RunTimeParameters
+from warpsimd.launch.annotations import local_shapes
+from warpsimd.launch.arguments import RunTimeParameters, Signature
 from warpsimd.launch.decorated import Decorated, decorate
 from warpsimd.launch.dispatch import choose_backend
 from warpsimd.launch.export.compiled import Compiled
@@ -29,8 +30,15 @@ class Mapped(Decorated, MappedSignature[P, R_co]):
 
     def __init__(self, function: Callable[P, R_co], options: Options) -> None:
         super().__init__(function, options)
-        if "out" in inspect.signature(function).parameters:
+        parameters = inspect.signature(function).parameters
+        if "out" in parameters:
             raise TypeError(f"{self._name}() cannot have a parameter `out`, which is where its results go")
+        has_strings = any(isinstance(x.annotation, str) for x in parameters.values())
+        self._local_shapes = local_shapes(function) if has_strings else {}
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return Signature(self._function, self._name, self._local_shapes)
 
     if not TYPE_CHECKING:  # type checkers see the overloads of `MappedSignature`
 
@@ -105,11 +113,12 @@ def jit(
 ) -> Any:
     """Maps a function of vectors over the rows of arrays. The options are those of `ws.kernel`.
 
-    The last axis of each array is a vector, unless its parameter is annotated as a scalar, and the other axes
-    broadcast. The function returns a scalar, a vector, a mask or a flat tuple of them. A call gives a new
-    array for each, or fills `out=`, which may overlap the inputs. With no rows, the results are empty.
+    The last axis of each array is a vector of up to 2**20 elements. A parameter that is annotated with a 2-D
+    type takes the last two axes, and one annotated as a scalar takes none. The other axes broadcast.
 
-    A call with no arrays gives vectors and scalars. Inside a kernel, the function is inlined.
+    The function returns a scalar, a vector, a mask or a flat tuple of them. A call gives a new array for
+    each, with its axes last, or fills `out=`, which may overlap the inputs. With no rows, the results are
+    empty. A call with no arrays gives vectors and scalars. Inside a kernel, the function is inlined.
     """
     return decorate(Jit, function, fast_math, checked, dependent)
 

@@ -1,5 +1,6 @@
 """One call of a `jit` or `elementwise` function: broadcasting, its outputs, and its trace."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,12 +13,10 @@ from warpsimd.errors import CompileError, KernelFault
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.dtypes import NAMES, DType
 from warpsimd.ir.function import Function
-from warpsimd.ir.hardware import MAX_ROW
 from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.verify import verify
 from warpsimd.language.operands import Operand, unify, wrap
 from warpsimd.language.tracing import Context, apply, require_in_scope
-from warpsimd.launch.annotations import Declared
 from warpsimd.launch.arguments import Argument, ConstArgument, ScalarArgument, trace_key
 from warpsimd.launch.axes import Axes
 from warpsimd.launch.decorated import Decorated
@@ -25,6 +24,7 @@ from warpsimd.launch.export.compiled import Compiled
 from warpsimd.launch.export.mapped_interface import mapped_interface
 from warpsimd.launch.grids import check_grid
 from warpsimd.launch.program import Program
+from warpsimd.launch.row_shapes import row_shape
 from warpsimd.launch.rows import RowFunction
 from warpsimd.runtime.arrays import Array, duplicate, empty, is_array
 
@@ -33,26 +33,6 @@ def _named_outs(out: Any) -> dict[str, Any]:
     if isinstance(out, tuple) and out:
         return {f"out[{i}]": x for i, x in enumerate(out)}
     return {} if out is None else {"out": out}
-
-
-def _row_shape(mapped: Decorated, array: Array, annotation: Declared, is_elementwise: bool) -> tuple[int, ...]:
-    """The shape that each call of the function gets of an array: `(width,)`, or `()` for one element."""
-    declared, row = annotation.type, array.shape[-1:]
-    if declared and declared.dtype != array.dtype:
-        raise TypeError(
-            f"`{array.name}` takes {declared}, but it holds {NAMES[array.dtype]}: convert it first"
-        )
-    if is_elementwise or annotation.is_scalar:
-        return ()
-    if declared and row != (declared.width,):
-        raise ValueError(f"`{array.name}` takes rows of {declared}, but it has shape {array.shape}")
-    if row and not 1 <= row[0] <= MAX_ROW:
-        raise ValueError(
-            f"{mapped._where}: a row of {mapped._name}() has from 1 to {MAX_ROW} elements, but "
-            f"`{array.name}` has shape {array.shape}: use ws.elementwise if each element is treated alone, "
-            "or else a ws.kernel that loops over the row"
-        )
-    return row
 
 
 class MappedCall:
@@ -72,15 +52,19 @@ class MappedCall:
             zip(self.bound.arguments, self.bound.declared, strict=True)
         ):
             if isinstance(x, Array):
-                rows[position] = x, _row_shape(mapped, x, annotation, is_elementwise)
+                is_vector = all(x is not array for array in self.bound.arrays)
+                rows[position] = x, row_shape(mapped, x, annotation, is_elementwise, is_vector)
         self.shape = self._broadcast(list(rows.values()))  # the axes that the function is mapped over
         self.inputs = {position: x.broadcast_to(self.shape + row) for position, (x, row) in rows.items()}
 
         self.outs = self._describe_outs(outs)
         arrays = [*self.outs, *self.inputs.values()]
         self.axes = Axes.of(self.shape, arrays, self._axis_order(arrays))
-        self.chunk = self.axes.chunk(self.inputs.values()) if is_elementwise else None
-        self.types = {i: Type(x.dtype, row[0] if row else self.chunk) for i, (x, row) in rows.items()}
+        if is_elementwise:
+            self.axes = self.axes.cut([*self.inputs.values()], self.outs)
+        self.chunk = math.prod(self.axes.piece) if is_elementwise else None  # A tile is traced flat too.
+        flat = (self.chunk,) if self.chunk else ()
+        self.types = {i: Type.of(x.dtype, row or flat) for i, (x, row) in rows.items()}
         self.user_arrays = self.bound.arrays + self.outs
         # An output may be exactly an input, since a warp loads its row before it stores. Any other overlap
         # would be a race, so that input is copied first.
@@ -135,12 +119,12 @@ class MappedCall:
     def run_traced(self, launch: Callable[[Program, tuple[int, ...], list[Argument]], None]) -> Any:
         """Traces the function, allocates the outputs, and has `launch` run the kernel over them."""
         traced = self.trace()
-        warps = traced.warps(self.axes.sizes)
+        warps = math.prod(self.axes.counts)
         check_grid((warps,), None)
         outputs = self.outputs(traced.result_types, self.device)
         if warps:
             arguments = self._kernel_arguments(outputs)
-            program = traced.program(arguments)
+            program = traced.program(arguments, self.axes)
             with self.naming_the_index(self._index_in_kernel):
                 launch(program, (warps,), arguments)
         return self.result(outputs, traced.returns_tuple)
@@ -149,6 +133,11 @@ class MappedCall:
         """What the caller gets: arrays, or vectors and scalars if it passed no array."""
         results = [x.owner if x.original is None else x.original for x in outputs]
         if not self.user_arrays:
+            if shape := next((x.shape for x in results if x.ndim > 2), None):
+                raise ValueError(
+                    f"a result of {self.mapped._name}() has shape {shape}, but a vector has one or two axes: "
+                    "pass an array, as in v.to_array(), to get arrays"
+                )
             results = [wrap(Constant.vector(x) if x.ndim else Constant.scalar(x, x.dtype)) for x in results]
         return tuple(results) if returns_tuple else results[0]
 
@@ -156,8 +145,8 @@ class MappedCall:
         traced = self.trace()
         outputs = self.outputs(traced.result_types, None)
         arguments = self._kernel_arguments(outputs)
-        describe = partial(mapped_interface, [*self.bound.arguments, *outputs], self.axes, self.chunk)
-        return traced.program(arguments).compile(arguments, arch, describe)
+        describe = partial(mapped_interface, [*self.bound.arguments, *outputs], self.axes)
+        return traced.program(arguments, self.axes).compile(arguments, arch, describe)
 
     def context(self, builder: Builder | None, params: Sequence[Value]) -> Context:
         return Context(builder, None, self.mapped._options, lanewise_only=bool(self.chunk), values={*params})
@@ -179,7 +168,7 @@ class MappedCall:
         outputs = [unify(result)[0] for result in results]
         require_in_scope(*outputs)
         if self.chunk:
-            if any(x.type.width not in (None, self.chunk) for x in outputs):
+            if any(x.type.shape not in ((), (self.chunk,)) for x in outputs):
                 message = "an elementwise function cannot choose a width: use scalars, or type(x).splat()"
                 raise CompileError(message, self.mapped._where)
             outputs = [x if x.type.width else apply("splat", x, shape=(self.chunk,)) for x in outputs]
@@ -210,7 +199,7 @@ class MappedCall:
 
     def outputs(self, types: list[Type], device: int | None) -> list[Array]:
         """The arrays for results of these types: those of `out=`, checked, or else new ones on `device`."""
-        shapes = [self.shape + ((x.width,) if x.width and not self.chunk else ()) for x in types]
+        shapes = [self.shape + (() if self.chunk else x.shape) for x in types]
         if not self.outs:
             pairs = zip(shapes, types, strict=True)
             made = [_empty_in_order(shape, self.axes.order, x.dtype, device) for shape, x in pairs]
@@ -257,14 +246,9 @@ class MappedCall:
 
     def _index_in_kernel(self, fault: KernelFault) -> Sequence[Any] | None:
         """Maps the warp and lane of a fault back to an index along the call's own axes."""
-        if (flat := fault.warp_id) is None:
+        if fault.warp_id is None:
             return None
-        if self.chunk:
-            chunks_per_row = (self.axes.sizes[-1] + self.chunk - 1) // self.chunk
-            outer, piece = divmod(flat, chunks_per_row)
-            flat = outer * self.axes.sizes[-1] + piece * self.chunk + (fault.lane or 0)
-        index = np.unravel_index(flat, [self.shape[axis] for axis in self.axes.order])
-        return [index[position] for position in np.argsort(self.axes.order)]
+        return self.axes.index_of(fault.warp_id, (fault.lane or 0) if self.chunk else 0, self.shape)
 
 
 def _empty_in_order(shape: tuple[int, ...], order: list[int], dtype: DType, device: int | None) -> Any:

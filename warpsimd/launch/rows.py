@@ -1,4 +1,4 @@
-"""The kernel around a `jit` or `elementwise` function: find this warp's row, load it, compute, store."""
+"""The kernel around a `jit` or `elementwise` function: find this warp's piece, load it, compute, store."""
 
 import math
 from collections.abc import Sequence
@@ -6,18 +6,19 @@ from functools import partial
 from typing import Any
 
 from warpsimd.ir.builder import Builder
-from warpsimd.ir.dtypes import BOOL
+from warpsimd.ir.dtypes import I32
 from warpsimd.ir.function import Function, Op
 from warpsimd.ir.nodes import Grid, Type, Value
 from warpsimd.ir.rebuild import Rebuilder
 from warpsimd.language.operands import class_of, lanewise, wrap
 from warpsimd.language.scalars import i64
-from warpsimd.language.tracing import Context, Options, current
+from warpsimd.language.tracing import Context, Options, apply, current
 from warpsimd.language.untyped import cdiv
 from warpsimd.language.views import View
 from warpsimd.launch.arguments import Argument, trace_key
-from warpsimd.launch.axes import CROWDED_CHUNK
+from warpsimd.launch.axes import Axes, holds_a_row, repeats_one_row
 from warpsimd.launch.program import Program, trace_kernel
+from warpsimd.runtime.arrays import Array
 
 
 class RowFunction:
@@ -26,63 +27,91 @@ class RowFunction:
     def __init__(self, function: Function, returns_tuple: bool, chunk: int | None, options: Options) -> None:
         self.function, self.options = function, options
         self.returns_tuple = returns_tuple
-        self.chunk = chunk  # for `elementwise`, the width of the vectors that the last axis is cut into
+        self.chunk = chunk  # for `elementwise`, the width of its vectors, which hold a chunk or a tile
         self._programs: dict[Any, Program] = {}
 
     @property
     def result_types(self) -> list[Type]:
         return [result.type for result in self.function.body.results]
 
-    def warps(self, sizes: list[int]) -> int:
-        return math.prod(sizes[:-1]) * int(cdiv(sizes[-1], self.chunk or 1))
-
-    def program(self, arguments: Sequence[Argument]) -> Program:
-        """`arguments` has one entry for each parameter, then one for each result."""
-        key = tuple(map(trace_key, arguments))
+    def program(self, arguments: Sequence[Argument], axes: Axes) -> Program:
+        """`arguments` has one entry for each parameter, then one for each result, all merged by `axes`."""
+        repeats = tuple(isinstance(x, Array) and repeats_one_row(x, axes) for x in arguments)
+        key = axes.piece, repeats, *map(trace_key, arguments)
         if key not in self._programs:
             function, grid = self.function, Grid.unknown(1, None)
-            body = partial(self._visit_row, wrap(grid.block_id[0]))
+            body = partial(self._visit, wrap(grid.block_id[0]), axes, repeats)
             context = Context(Builder(function.where), grid, self.options, follows_user_lines=False)
             self._programs[key] = trace_kernel(function.name, context, body, arguments)
         return self._programs[key]
 
-    def _visit_row(self, warp: Any, handles: list[Any]) -> None:
+    def _visit(self, warp: Any, axes: Axes, repeats: Sequence[bool], handles: list[Any]) -> None:
         """The body of the kernel. `handles` has the inputs, as views or scalars, and then the outputs."""
-        params, results = self.function.params, self.function.body.results
+        params, piece = self.function.params, axes.piece
         inputs, outputs = handles[: len(params)], handles[len(params) :]
-        sizes = list(outputs[0]._sizes)
-        if self.chunk:
-            length = sizes.pop()
-            if self.chunk >= CROWDED_CHUNK:
-                *index, piece = _unravel(warp, [*sizes, cdiv(length, self.chunk)])
-            else:  # a narrower chunk holds a whole row
-                index, piece = _unravel(warp, sizes), i64(0)
-            index.append(piece * self.chunk)
-            count = (length - index[-1]).simd_max(0)  # the elements from this chunk to the end of the row
-            live = class_of(Type(BOOL, self.chunk)).first_n(count)._value
-        else:
-            batch_sizes = sizes[:-1] if results[0].type.width else sizes
-            index, count, live = _unravel(warp, batch_sizes), None, None
+        index, remaining = _locate(warp, outputs[0]._sizes[: len(axes.sizes)], piece)
 
-        def row(view: View, type: Type) -> View:
+        def part(view: View, type: Type) -> View:
             offset = sum((i * stride for i, stride in zip(index, view._strides, strict=False)), i64(0))
-            if not type.width:
-                return view._part(offset, [], [])
-            return view._part(offset, [i64(type.width) if count is None else count], [view._strides[-1]])
+            sizes = remaining or [*map(i64, type.shape)]
+            return view._part(offset, sizes, [*view._strides[view.ndim - len(sizes) :]])
 
-        def load(handle: Any, type: Type) -> Any:
-            if not isinstance(handle, View):
-                return handle
-            if type.width and handle._strides[-1]._value.is_always(0):  # it is broadcast along the row
-                return class_of(type).splat(load(handle, Type(type.dtype)))
-            return class_of(type).load(row(handle, type)) if type.width else row(handle, type)[()]
-
-        arguments = [load(handle, param.type)._value for handle, param in zip(inputs, params, strict=True)]
-        for view, result in zip(outputs, _inline(self.function, arguments, live), strict=True):
-            if result.type.width:
-                wrap(result).store(row(view, result.type))
+        arguments = []
+        for handle, param, repeats_row in zip(inputs, params, repeats, strict=False):
+            if isinstance(handle, View):
+                loaded = _load(part(handle, param.type), piece or param.type.shape, repeats_row)
+                arguments.append(_reshaped(loaded, param.type.shape))
             else:
-                row(view, result.type)[()] = wrap(result)
+                arguments.append(handle._value)
+        results = _inline(self.function, arguments, _live_lanes(piece, remaining))
+        for view, result in zip(outputs, results, strict=True):
+            if result.type.width:
+                wrap(_reshaped(result, piece or result.type.shape)).store(part(view, result.type))
+            else:
+                part(view, result.type)[()] = wrap(result)
+
+
+def _locate(warp: Any, sizes: Sequence[Any], piece: tuple[int, ...]) -> tuple[list[Any], list[Any]]:
+    """Returns the index where a warp's piece starts, and what remains from there of each axis that is cut."""
+    rank = len(sizes) - len(piece)
+    whole, cut = [*sizes[:rank]], sizes[rank:]
+    if holds_a_row(piece):
+        index = [*_unravel(warp, whole), i64(0)]
+    else:
+        index = _unravel(warp, [*whole, *map(cdiv, cut, piece)])
+        index[rank:] = [i * extent for i, extent in zip(index[rank:], piece, strict=True)]
+    return index, [(size - start).simd_max(0) for size, start in zip(cut, index[rank:], strict=True)]
+
+
+def _live_lanes(piece: tuple[int, ...], remaining: list[Any]) -> Value | None:
+    """The flat mask of the lanes of a piece that hold elements. A `jit` row has no padding."""
+    if not piece:
+        return None
+    lanes = class_of(Type(I32, math.prod(piece))).iota()
+    limits = [count.simd_min(extent).cast(I32) for count, extent in zip(remaining, piece, strict=True)]
+    if len(piece) == 1:
+        return (lanes < limits[0])._value
+    return ((lanes < limits[0] * piece[1]) & (lanes % piece[1] < limits[1]))._value
+
+
+def _load(view: View, shape: tuple[int, ...], repeats_row: bool = False) -> Value:
+    """Loads a value of this shape. Along an axis where the view is broadcast, it loads once and repeats."""
+    if not shape:
+        return view[()]._value
+    is_repeated = view._strides[-1]._value.is_always(0)
+    if not (is_repeated or repeats_row):
+        return class_of(Type.of(view._element, shape)).load(view)._value
+    axis = 0 if repeats_row else len(shape) - 1
+    kept = [i for i in range(len(shape)) if i != axis]
+    line = view._part(view._offset, [view._sizes[i] for i in kept], [view._strides[i] for i in kept])
+    if repeats_row and is_repeated:
+        line, kept = view._part(view._offset, [], []), []
+    once = _load(line, tuple(shape[i] for i in kept))
+    return apply("broadcast", once, shape=shape, axis=axis) if kept else apply("splat", once, shape=shape)
+
+
+def _reshaped(value: Value, shape: tuple[int, ...]) -> Value:
+    return value if value.type.shape == shape else apply("reshape", value, shape=shape)
 
 
 def _unravel(position: Any, sizes: list[Any]) -> list[Any]:

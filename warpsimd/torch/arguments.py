@@ -17,11 +17,10 @@ class ArgumentKind(NamedTuple):
     """All that an operator assumes of an argument."""
 
     schema: str | None  # its type in torch's schema, or None for a constant
-    key: Hashable = (
-        None  # a constant's cache key, a tuple's length, or the width of a tensor's rows under `jit`
-    )
+    key: Hashable = None  # a constant's cache key, or a tuple's length
     dtype: Any = None
     rank: int = 0
+    row: tuple[int, ...] = ()  # the last sizes of a tensor, which a `jit` function takes as a vector
 
 
 INT, FLOAT, INVALID = ArgumentKind("SymInt"), ArgumentKind("float"), ArgumentKind("")
@@ -60,10 +59,18 @@ class Position(int):
     """An index into a call's arguments, then its results, and then their gradients."""
 
 
-def takes_rows(function: Any, name: str) -> bool:
-    """Whether the function is a `jit` one that takes this parameter's last axis as a vector."""
+def row_rank(function: Any, name: str) -> int:
+    """How many of a tensor's last axes this parameter takes as a vector. Only a `jit` function takes any."""
+    if not isinstance(function, Jit):
+        return 0
     declared = function._signature.declared.get(name.partition("[")[0])
-    return isinstance(function, Jit) and not (declared and declared.is_scalar)
+    return declared.rank if declared else 1
+
+
+def split_shape(x: Any, rank: int) -> tuple[Any, tuple[int, ...]]:
+    """Splits a tensor's shape into the sizes that are mapped over, and the `rank` fixed ones of its row."""
+    batch_rank = max(x.ndim - rank, 0)
+    return x.shape[:batch_rank], tuple(map(int, x.shape[batch_rank:]))
 
 
 def as_tuple(x: Any) -> tuple[Any, ...]:

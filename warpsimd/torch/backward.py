@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from warpsimd.launch.mapped import Jit, Mapped
-from warpsimd.torch.arguments import ArgumentKind, Function, Position, as_tuple, device_of, takes_rows
+from warpsimd.torch.arguments import ArgumentKind, Function, Position, as_tuple, device_of, row_rank
 
 
 class Forward(NamedTuple):
@@ -64,30 +64,35 @@ class Backward:
         known |= {name: Position(self.first_gradient + i) for name, i in zip(gradients, floats, strict=True)}
         sources = {name: known[name] for name in parameters if name in known}
         if forward.is_jit and isinstance(self.function, Mapped):
-            self._require_scalars(sources)
+            self._require_same_rows(sources)
         return sources
 
-    def _require_scalars(self, sources: dict[str, Any]) -> None:
-        """Refuses a backward that would take one scalar per row for a row, which might broadcast."""
+    def _require_same_rows(self, sources: dict[str, Any]) -> None:
+        """Refuses a backward that would line up the axes of its tensors wrongly, which might broadcast."""
         forward = self.forward
         ranks = [rank for _, rank in forward.results] * 2  # of the results, and then of their gradients
-        scalars, rows = list[str](), list[str]()
+        given: dict[str, int] = {}  # the number of axes in a row of each tensor that has any axes
         for name, x in sources.items():
             if isinstance(x, Position) and x >= len(forward.kinds):
-                rank = ranks[x - len(forward.kinds)]
-                is_row = rank > forward.batch_rank
-            elif isinstance(x, Position):
-                rank, is_row = forward.kinds[x].rank, forward.kinds[x].key is not None
-            else:
-                continue
-            if rank:
-                (rows if is_row else scalars).append(name)
-        for name in scalars:
-            if takes_rows(self.function, name) or (rows and not isinstance(self.function, Jit)):
+                if rank := ranks[x - len(forward.kinds)]:
+                    given[name] = rank - forward.batch_rank
+            elif isinstance(x, Position) and forward.kinds[x].rank:
+                given[name] = len(forward.kinds[x].row)
+        taken = {name: row_rank(self.function, name) for name in given}
+        for name in (name for name, rank in given.items() if not rank):
+            if taken[name] or (any(given.values()) and not isinstance(self.function, Jit)):
                 raise TypeError(
                     f"the backward of {self.name}() gets one scalar for each row in `{name}`: use ws.jit, "
                     "and annotate it as float, int or a scalar type"
                 )
+        # It may split every matrix into rows or elements, but not only some of them.
+        left_over = {name: given[name] - taken[name] for name in given}
+        if 2 in (*given.values(), *taken.values()) and len({*left_over.values()}) > 1:
+            name = next(name for name, count in left_over.items() if count)
+            raise TypeError(
+                f"the backward of {self.name}() gets a {given[name]}-D vector for each row in `{name}`: use "
+                f"ws.jit, and annotate it with a {given[name]}-D type"
+            )
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         """torch's `setup_context`. Of a tensor that the backward does not name, only the shape is kept."""
@@ -149,12 +154,21 @@ class Backward:
             if shape is not None and returned[i] is None:
                 gradients[position] = torch.zeros(shape, dtype=dtype, device=device_of(values))
             elif shape is not None:
-                gradient = returned[i]
-                is_scalar = self.forward.is_jit and kinds[position].key is None
-                if is_scalar and getattr(gradient, "ndim", 0) > self.forward.batch_rank:
-                    gradient = gradient.sum(-1)  # it was broadcast along the row
+                gradient = self._with_row_of(kinds[position], returned[i], name)
                 gradients[position] = _summed(gradient, shape, name).to(dtype)
         return [gradients[position] for position in sorted(gradients)]
+
+    def _with_row_of(self, kind: ArgumentKind, gradient: Any, name: str) -> Any:
+        """Under `jit`, sums the gradient of a scalar over the row along which that was broadcast."""
+        batch_rank = self.forward.batch_rank
+        if not self.forward.is_jit or getattr(gradient, "ndim", 0) <= batch_rank + len(kind.row):
+            return gradient
+        if kind.row:  # A vector may have been broadcast along either axis of a matrix.
+            raise ValueError(
+                f"`{name}` has rows of shape {kind.row}, but those of its gradient have "
+                f"{tuple(gradient.shape[batch_rank:])}: sum it in the backward, as in reduce_sum(axis=0)"
+            )
+        return gradient.flatten(batch_rank).sum(-1)
 
 
 def _summed(gradient: Any, shape: tuple[int, ...], name: str) -> Any:

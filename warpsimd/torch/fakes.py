@@ -8,20 +8,20 @@ import torch
 
 from warpsimd.interop.torch_tensors import dtype_of
 from warpsimd.launch.mapped import Mapped
-from warpsimd.torch.arguments import device_of, takes_rows, tensors_in
+from warpsimd.torch.arguments import device_of, row_rank, split_shape, tensors_in
 
 
 def traced_results(function: Mapped[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Returns empty tensors laid out like the results. Of symbolic sizes, only a row's width is fixed."""
+    """Returns empty tensors laid out like the results. Of symbolic sizes, only a row's are fixed."""
     run_time = function._run_time(len(args), *kwargs)
     values, batches = [*args, *kwargs.values()], []
     stand_ins = values[:]  # NumPy arrays with no memory, and plain numbers, to trace with
     for position, x in enumerate(values):
         if torch.is_tensor(x):
             name = run_time[position][0]
-            batches.append(x.shape[:-1] if takes_rows(function, name) else x.shape)
-            shape = [1 if isinstance(size, torch.SymInt) else size for size in batches[-1]]
-            shape += map(int, x.shape[len(shape) :])
+            sizes, row = split_shape(x, row_rank(function, name))
+            batches.append(sizes)
+            shape = [*(1 if isinstance(size, torch.SymInt) else size for size in sizes), *row]
             stand_ins[position] = np.broadcast_to(np.empty((), dtype_of(x, name)), shape)
         elif isinstance(x, torch.SymInt | torch.SymFloat):
             stand_ins[position] = 0 if isinstance(x, torch.SymInt) else 0.0
@@ -33,8 +33,8 @@ def traced_results(function: Mapped[..., Any], /, *args: Any, **kwargs: Any) -> 
     order = _memory_order(batch, tensors_in(values)) if traced.chunk else [*range(len(batch))]
     results = []
     for kind in traced.result_types:
-        row = [kind.width] if kind.width and not traced.chunk else []
-        layout = [*order, len(batch)] if row else order  # a row is always innermost
+        row = () if traced.chunk else kind.shape
+        layout = [*order, *range(len(batch), len(batch) + len(row))]  # a row is always innermost
         options = {"dtype": getattr(torch, kind.dtype.name), "device": device_of(values)}
         results.append(torch.empty_permuted([*batch, *row], layout, **options))
     return tuple(results) if traced.returns_tuple else results[0]

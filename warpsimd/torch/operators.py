@@ -33,7 +33,8 @@ from warpsimd.torch.arguments import (
     device_of,
     kind_of,
     packed,
-    takes_rows,
+    row_rank,
+    split_shape,
     tensors_in,
 )
 from warpsimd.torch.backward import Backward, Forward
@@ -106,7 +107,7 @@ class OperatorFamily(FunctionWrapper):
             raise TypeError(f"as an op, {self.name}() returns new tensors and takes no out=")
         values = [bool(x) if isinstance(x, torch.SymBool) else x for x in (*args, *kwargs.values())]
         kinds = list(map(kind_of, values))
-        if isinstance(self.function, Mapped):  # the types of its results depend on constants and row widths
+        if isinstance(self.function, Mapped):  # the types of its results depend on constants and rows
             run_time = self.function._run_time(len(args), *kwargs)
             for position, x in enumerate(values):
                 if isinstance(x, tuple) or position not in run_time:
@@ -114,12 +115,8 @@ class OperatorFamily(FunctionWrapper):
                     kinds[position] = ArgumentKind(
                         None, constant_key(f"argument {position}", values[position])
                     )
-                elif (
-                    isinstance(x, torch.Tensor)
-                    and x.ndim
-                    and takes_rows(self.function, run_time[position][0])
-                ):
-                    kinds[position] = kinds[position]._replace(key=int(x.shape[-1]))
+                elif isinstance(x, torch.Tensor) and (rank := row_rank(self.function, run_time[position][0])):
+                    kinds[position] = kinds[position]._replace(row=split_shape(x, rank)[1])
         operator = self.operators.get(key := (tuple(kwargs), *kinds))
         if operator is None or (operator.guards.changed() and not operator.still_fits(values)):
             with _defining:
@@ -147,7 +144,7 @@ class Operator:
         example, self.guards = self._example(values)
         self.returns_tuple = isinstance(example, tuple | list)
         self.results = [(x.dtype, x.ndim) for x in self._results(example, "the fake of ")]
-        self.batch_rank = max(x.rank - (x.key is not None) for x in kinds if x.schema == "Tensor")
+        self.batch_rank = max(x.rank - len(x.row) for x in kinds if x.schema == "Tensor")
         self.rows = self._rows(as_tuple(example))
 
         types = {

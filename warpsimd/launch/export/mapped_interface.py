@@ -10,7 +10,7 @@ from warpsimd.codegen.cuda.launcher import Interface, Parameter
 from warpsimd.codegen.cuda.printer import Source
 from warpsimd.codegen.lowering.lower import Lowered
 from warpsimd.launch.arguments import Argument, ConstArgument
-from warpsimd.launch.axes import CROWDED_CHUNK, Axes
+from warpsimd.launch.axes import Axes, holds_a_row, repeats_one_row
 from warpsimd.launch.export.interface import (
     CArgument,
     aliasing_conditions,
@@ -27,7 +27,6 @@ from warpsimd.runtime.arrays import Array
 def mapped_interface(
     given: Sequence[Argument],
     axes: Axes,
-    chunk: int | None,
     lowered: Lowered,
     source: Source,
     merged: Sequence[Argument],
@@ -37,8 +36,7 @@ def mapped_interface(
     parameters, result = parameters_of(lowered, given), examples[-1]
     assert isinstance(result, Array)
     shape = ["1" if result.shape[i] == 1 else parameters[-1].sizes[i] for i in range(len(axes.order))]
-    groups = _merged_groups(axes, shape)
-    sizes = [product([shape[axis] for axis in group]) for group in groups] or ["1"]
+    sizes = [product([shape[axis] for axis in group]) for group in axes.groups]
     shapes = validity_conditions(parameters)  # the conditions that every call must meet
     layouts: list[str] = []  # those that only a launch with some warps must meet
     passed: list[CArgument] = []
@@ -54,30 +52,26 @@ def mapped_interface(
                 shapes.append(f"{x.sizes[axis]} == {size}")
             if size != "1":
                 strides[axis] = x.strides[axis]
-        for outer, inner in (pair for group in groups for pair in pairwise(group)):
+        for outer, inner in (pair for group in axes.groups for pair in pairwise(group)):
             if strides[outer] != strides[inner]:  # they are the same text, "0", if both are broadcast
                 layouts.append(f"{strides[outer]} == {product([strides[inner], shape[inner]])}")
-        steps = [strides[group[-1]] for group in groups] or ["0"]
-        passed.append(CArgument(x.value, sizes + row, steps + strides[len(shape) :]))
+        steps = [strides[group[-1]] if group else "0" for group in axes.groups] + strides[len(shape) :]
+        if repeats_one_row(looped, axes) and steps[-2] != "0":
+            layouts.append(f"{steps[-2]} == 0")
+        passed.append(CArgument(x.value, sizes + row, steps))
 
-    if chunk and chunk < CROWDED_CHUNK:  # a narrow vector holds a whole row
-        layouts.append(f"{sizes[-1]} <= {chunk}")
+    if holds_a_row(axes.piece):
+        layouts.append(f"{sizes[-1]} <= {axes.piece[0]}")
     layouts += [
         *layout_conditions(lowered, merged, passed),
         *aliasing_conditions(parameters, lowered.may_alias),
     ]
     if lowered.may_alias:
         layouts += _in_place_conditions(parameters, passed)
-    warps = [product([*sizes[:-1], f"cdiv({sizes[-1]}, {chunk})"] if chunk else sizes)]
+    pairs = zip(sizes, axes.extents, strict=True)
+    warps = [product([size if extent == 1 else f"cdiv({size}, {extent})" for size, extent in pairs])]
     shapes += grid_conditions(lowered, warps)
     return Interface([], parameters, shapes, warps, [*dict.fromkeys(layouts)], flatten(passed))
-
-
-def _merged_groups(axes: Axes, shape: list[str]) -> list[list[int]]:
-    """The call's axes that make up each merged one."""
-    kept = [axis for axis in axes.order if shape[axis] != "1"]
-    ends = [kept.index(axis) + 1 for axis in axes.innermost]
-    return [kept[start:end] for start, end in pairwise([0, *ends])]
 
 
 def _in_place_conditions(parameters: list[Parameter], passed: list[CArgument]) -> Iterator[str]:

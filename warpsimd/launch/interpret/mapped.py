@@ -56,7 +56,7 @@ def _call_piece(
     if call.chunk:
         data = [x.flat[flat_indices][None] for x in inputs]
     else:
-        data = [np.array(x[np.unravel_index(piece, call.shape)], ndmin=2) for x in inputs]
+        data = [np.array(x[np.unravel_index(piece, call.shape)], order="C").reshape(1, -1) for x in inputs]
     constants = map(Constant, call.types.values(), map(canonical, data))
     by_position = dict(zip(call.inputs, constants, strict=True))
     values = [
