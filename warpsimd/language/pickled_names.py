@@ -36,10 +36,18 @@ def _old_vector_class(name: str) -> type:
     raise AttributeError(f"module 'warpsimd.simd' has no attribute {name!r}")
 
 
+class _OldConstant(Constant):
+    """Stands for `Constant` while an old pickle loads. Protocols 0 and 1 rebuild its type one field short."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, type=Type(*state["type"]))
+        self.__class__ = Constant  # type: ignore[assignment]
+
+
 # By module, the private names in pickles made by version 0.1.0. Such a pickle of a vector or a scalar also
 # sets the attributes of its `Constant` directly.
 _OLD_NAMES: dict[str, dict[str, Any]] = {
-    "warpsimd.ir": {"Bounds": Bounds, "Constant": Constant, "Type": Type},
+    "warpsimd.ir": {"Bounds": Bounds, "Constant": _OldConstant, "Type": Type},
     "warpsimd.scalars": {kind.__name__: kind for kind in SCALAR_CLASSES.values()},
     "warpsimd.simd": {"Mask": Mask, "Simd": Simd, "__getattr__": _old_vector_class},
     "warpsimd.untyped": {"Number": Number},
