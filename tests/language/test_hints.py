@@ -28,6 +28,8 @@ X = np.ones(4, np.float32)
         (r"mask\.select", lambda x: ws.where(x > 0, x, 0)),
         ("simd_max", lambda x: ws.maximum(x, 0)),
         (r"the method x\.exp\(\)", lambda x: ws.exp(x)),
+        (r"ws\.concat\(", lambda x: ws.cat([x, x])),
+        (r"x\[:, None\]", lambda x: x.unsqueeze(1)),
         ("iota", lambda x: ws.arange(0, 4)),
         ("block_id", lambda x: ws.program_id(0)),
         (r"ws\.f32", lambda x: x.cast(ws.float32)),
@@ -61,7 +63,7 @@ def test_a_view_must_be_loaded_first(backend):
 
 def test_the_names_are_still_missing():
     for owner in (Simd[f32, 4](X), Mask[4].default(), f32(1), ws):
-        assert not any(hasattr(owner, name) for name in ("astype", "sum", "where", "shape"))
+        assert not any(hasattr(owner, name) for name in ("astype", "sum", "where", "numel"))
 
 
 def test_every_spelling_exists():

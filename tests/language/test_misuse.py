@@ -55,7 +55,7 @@ IN_A_FUNCTION = [
     ("takes a function first", lambda x: ws.scan("add", x, 0)),
     ("sort takes a vector of numbers", lambda x: ws.sort(x > 0)),
     ("sort takes a vector of numbers", lambda x: ws.sort([3, 1])),
-    ("of the same width", lambda x: ws.sort(x, x[:4])),
+    ("of the same shape", lambda x: ws.sort(x, x[:4])),
 ]
 
 IN_A_KERNEL = [

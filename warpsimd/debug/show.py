@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from warpsimd.ir.dtypes import BOOL, Data
 from warpsimd.language.operands import is_run_time
 from warpsimd.language.printing import print_at_run_time
 from warpsimd.language.simd import Mask
@@ -11,27 +12,35 @@ from warpsimd.language.vectors import Vector
 CELLS_IN_A_ROW, FLAGS_IN_A_CELL = 8, 8
 
 
-def _by_lane(vector: Vector) -> str:
-    """Formats a vector as a title and rows of cells. A cell is one number, or several flags of a mask."""
-    elements = np.asarray(vector)
-    if isinstance(vector, Mask):
-        flags = "".join(".1"[flag] for flag in elements.tolist())
-        cells = [flags[i : i + FLAGS_IN_A_CELL] for i in range(0, len(flags), FLAGS_IN_A_CELL)]
-        title, in_a_cell = f"{vector._type}, {elements.sum()} true", FLAGS_IN_A_CELL
+def _cells(elements: Data, width: int) -> list[str]:
+    """Formats a line of elements. A cell is one number, padded to `width`, or several flags of a mask."""
+    if elements.dtype != BOOL:
+        return [str(x).rjust(width) for x in elements]
+    flags = "".join(".1"[flag] for flag in elements.tolist())
+    return [flags[i : i + FLAGS_IN_A_CELL] for i in range(0, len(flags), FLAGS_IN_A_CELL)]
+
+
+def _in_rows(vector: Vector) -> str:
+    """Formats a vector as a title and rows of cells, each after the number of its row or its first lane."""
+    elements, is_mask = np.asarray(vector), isinstance(vector, Mask)
+    title = f"{vector._type}, {elements.sum()} true" if is_mask else str(vector._type)
+    if elements.ndim == 2:
+        rows = dict(enumerate(elements))
     else:
-        texts, title, in_a_cell = list(map(str, elements)), str(vector._type), 1
-        cells = [x.rjust(max(map(len, texts))) for x in texts]
-    rows = {i * in_a_cell: cells[i : i + CELLS_IN_A_ROW] for i in range(0, len(cells), CELLS_IN_A_ROW)}
-    return "\n".join([title, *(f"{lane:4} | {' '.join(row)}" for lane, row in rows.items())])
+        step = CELLS_IN_A_ROW * (FLAGS_IN_A_CELL if is_mask else 1)
+        rows = {lane: elements[lane : lane + step] for lane in range(0, len(elements), step)}
+    width, digits = max(len(str(x)) for x in elements.flat), max(len(str(max(rows))), 4)
+    return "\n".join([title, *(f"{i:{digits}} | {' '.join(_cells(row, width))}" for i, row in rows.items())])
 
 
 def show(value: object) -> None:
     """Prints a vector or a mask in rows, each of which starts with the number of its first lane.
 
-    A mask is shown as `1` for true and `.` for false. The rows need the elements to be known, as they are on
-    the "python" backend and outside kernels. In a traced function, and for any other value, this is `print`.
+    With two axes they are the value's own rows, with their numbers. A mask is shown as `1` for true and `.`
+    for false. The rows need the elements to be known, as they are on the "python" backend and outside
+    kernels. In a traced function, and for any other value, this is `print`.
     """
     if is_run_time(value) or ((context := current()) and context.builder):
         print_at_run_time(value)
     else:
-        print(_by_lane(value) if isinstance(value, Vector) else value)
+        print(_in_rows(value) if isinstance(value, Vector) else value)

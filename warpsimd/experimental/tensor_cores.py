@@ -25,9 +25,10 @@ _STILL_RUNNING = "the tensor cores may still be adding to this accumulator: read
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Accumulator:
-    """Wraps the `Simd[f32, 16 * n]` that `wgmma` adds to: this warp's 16 rows of the result, row-major.
+    """Wraps the `Simd[f32, (16, n)]` that `wgmma` adds to: this warp's 16 rows of the result.
 
-    The tensor cores write it asynchronously, so only `wgmma_wait` can read it. Any other use is an error.
+    A row-major `Simd[f32, 16 * n]` works too. The tensor cores write it asynchronously, so only `wgmma_wait`
+    can read it, and returns it in the same shape. Any other use is an error.
     """
 
     _vector: Simd[f32, Any]
@@ -37,7 +38,8 @@ class Accumulator:
         type = self._vector._value.type if isinstance(self._vector, Operand) else None
         if not (type and type.dtype == F32 and type.width):
             raise CompileError(
-                f"an Accumulator holds a Simd[f32, 16 * n], not {type or self._vector.__class__.__name__}"
+                "an Accumulator holds a Simd[f32, (16, n)] or a Simd[f32, 16 * n], "
+                f"not {type or self._vector.__class__.__name__}"
             )
 
     def _refuse(self, *_: Any) -> NoReturn:
@@ -77,9 +79,10 @@ def _input_tiles(name: str, a: View, b: View) -> tuple[Tile, Tile]:
 def _apply_mma(a: Tile, b: Tile, starts: list[Value], warp_in_group: Value, acc: Any, is_wgmma: bool) -> Any:
     """Applies the `mma` op. `warp_in_group` says which 16 of a wgmma's 64 rows this warp gets."""
     m, (k, n) = MMA_ROWS if is_wgmma else a.shape[0], b.shape
-    if not (isinstance(acc, Operand) and acc._value.type == Type(F32, m * n)):
+    matrix, flat = Type.of(F32, (m, n)), Type(F32, m * n)
+    if not (isinstance(acc, Operand) and acc._value.type in (matrix, flat)):
         shown = acc._value.type if isinstance(acc, Operand) else type(acc).__name__
-        raise CompileError(f"a warp's {m}x{n} sums are a Simd[f32, {m * n}], not {shown}")
+        raise CompileError(f"a warp's {m}x{n} sums are a {matrix} or a {flat}, not {shown}")
     operands = a.view._buffer, starts[0], b.view._buffer, starts[1], warp_in_group, acc._value
     attrs = {"dtype": a.dtype, "shape": (m, n, k), "a_strides": a.strides, "b_strides": b.strides}
     return wrap(apply("mma", ALWAYS, *operands, **attrs, is_wgmma=is_wgmma))
@@ -99,7 +102,7 @@ def mma(a: View, b: View, acc: Simd[f32, N]) -> Simd[f32, N]:
 
     `a` and `b` are tiles of shared memory, both f16 or both bf16, of shapes m x k and k x n. m and k are
     multiples of 16, and n of 8. The rows or the columns of each must be contiguous and aligned to 16 bytes.
-    The accumulator `acc` is a row-major `Simd[f32, m * n]`.
+    The accumulator `acc` is a `Simd[f32, (m, n)]` or a row-major `Simd[f32, m * n]`, and so is the result.
     """
     left, right = _input_tiles("mma", a, b)
     starts = [_start_of_aligned_rows(tile) for tile in (left, right)]

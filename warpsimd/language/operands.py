@@ -248,9 +248,8 @@ def constant_int(number: Any, role: str) -> int:
 def constant_width(number: Any) -> int:
     width = constant_int(get_args(number)[0] if get_origin(number) is Literal else number, "a width")
     if not 1 <= width <= MAX_ROW:
-        raise CompileError(
-            f"a vector has from 1 to {MAX_WIDTH} elements, or as a row of ws.jit up to {MAX_ROW}, not {width}"
-        )
+        rows = f": only a row of ws.jit may have more, up to {MAX_ROW}" if width > 0 else ""
+        raise CompileError(f"a vector has from 1 to {MAX_WIDTH} elements, not {width}{rows}")
     return width
 
 

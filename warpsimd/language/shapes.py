@@ -99,7 +99,7 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
         return wrap(apply("transpose", self._value, shape=self._type.shape[::-1]))
 
     @overload
-    def __getitem__(self, index: SupportsIndex | tuple[SupportsIndex, SupportsIndex]) -> T_co: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, index: SupportsIndex | tuple[SupportsIndex, SupportsIndex]) -> T_co: ...
     @overload
     def __getitem__(self, index: Subscript | tuple[Subscript, ...]) -> Resized_co: ...
     def __getitem__(self, index: Subscript | tuple[Subscript, ...]) -> T_co | Resized_co:
@@ -211,9 +211,16 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
 
     def __iter__(self) -> Iterator[T_co]:
         """Yields each lane as a scalar, or with two axes each row. In a kernel, the loop is unrolled."""
+        return (self[place] for place in self._places_to_visit())
+
+    def __reversed__(self) -> Iterator[T_co]:
+        """Yields what iteration does, starting from the last."""
+        return (self[place] for place in self._places_to_visit()[::-1])
+
+    def _places_to_visit(self) -> range:
         if current():
-            require_fits_a_warp(math.prod(self.shape), "iteration")
-        return (self[place] for place in range(len(self)))
+            require_fits_a_warp(self._type.width, "iteration")
+        return range(len(self))
 
 
 @overload

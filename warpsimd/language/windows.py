@@ -79,7 +79,7 @@ def _address(
     """
     wanted = enabled = spread_over(as_mask(mask), type, "mask=")
     view._require_type(type.dtype)
-    extents, offset, axes = _extents(view, type, shape), view._offset, []
+    extents, offset, axes = _extents(view, type, shape), view._offset, list[Any]()
     starts = None if at is None else _starts(at, view.ndim)
     for axis in reversed(range(view.ndim)):
         stride, length, before = view._strides[axis], view._sizes[axis], None
