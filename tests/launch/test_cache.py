@@ -88,10 +88,11 @@ import hashlib, numpy as np, warpsimd as ws
 from warpsimd import kernels
 from warpsimd.ir.text import format_function
 from warpsimd.launch.program import Program
+from warpsimd.runtime.cards import H100
 
 def print_source(program, backend, blocks, arguments):
     for capability in 80, 90:
-        lowered = program.lowered_for(arguments, capability)
+        lowered = program.lowered_for(arguments, H100._replace(capability=capability), blocks[0])
         texts = *map(format_function, (program.function, lowered.lowered.function)), lowered.source.text
         print(program.function.name, hashlib.sha256(repr(texts).encode()).hexdigest())
 
