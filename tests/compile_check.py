@@ -7,6 +7,7 @@ import pytest
 
 from warpsimd.codegen.cuda.nvrtc import capability_of
 from warpsimd.launch.program import Program
+from warpsimd.runtime.cards import H100
 
 # Only these can be missing on an older card: CUDA's intrinsics, and the first instruction of inline PTX.
 CARD_FEATURES = re.compile(r'\b(?:__\w+|atomic\w+)(?=\()|\basm(?: volatile)?\(\s*"[^%"]*')
@@ -23,11 +24,11 @@ def pytest_addoption(parser):
     )
 
 
-def could_differ(program, arguments, arch):
+def could_differ(program, arguments, arch, warps):
     """Whether a kernel that compiles for one card could fail for `arch`, given what has compiled for that."""
     if program.function.depends_on_card:
         return True
-    source = program.lowered_for(arguments, capability_of(arch)).source.text
+    source = program.lowered_for(arguments, H100._replace(capability=capability_of(arch)), warps).source.text
     features = set(CARD_FEATURES.findall(source))
     has_new_feature = not features <= compiled_features[arch]
     compiled_features[arch] |= features
@@ -41,8 +42,8 @@ def compile_lowered_launches(monkeypatch, pytestconfig):
 
     def compile_and_run(program, backend, blocks, arguments):
         if backend.name == "lowered":
-            for arch in (first, *(x for x in others if could_differ(program, arguments, x))):
-                assert program.compile(arguments, arch).cubin
+            for arch in (first, *(x for x in others if could_differ(program, arguments, x, blocks[0]))):
+                assert program.compile(arguments, arch, warps=blocks[0]).cubin
         return run(program, backend, blocks, arguments)
 
     if first:

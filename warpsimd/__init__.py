@@ -32,7 +32,7 @@ from warpsimd.language.atomics import (
 from warpsimd.language.blocks import barrier, shared
 from warpsimd.language.dependencies import start_next_kernel, wait_for_previous_kernel
 from warpsimd.language.grid import block_id, num_blocks, num_warps, warp_id, warp_in_block, warps_per_block
-from warpsimd.language.reductions import reduce, scan
+from warpsimd.language.reduce_and_scan import reduce, scan
 from warpsimd.language.scalars import bf16, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from warpsimd.language.shapes import concat
 from warpsimd.language.simd import Mask, Simd

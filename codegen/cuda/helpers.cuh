@@ -34,6 +34,19 @@ template <class T, int N> __device__ void store_run(T* to, Run<T, N> run) {
   if constexpr (sizeof run == 16) asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" :: "l"(to), "r"(w.at[0]), "r"(w.at[1]), "r"(w.at[2]), "r"(w.at[3]) : "memory");
 }
 
+// store_in_cluster
+// Stores to the same place in the shared memory of each block of the cluster.
+template <int Blocks, class T> __device__ void store_in_cluster(T* own, T value) {
+#pragma unroll
+  for (int block = 0; block < Blocks; ++block) {
+    T* theirs; asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(own), "r"(block));
+    *theirs = value;
+  }
+}
+
+// sync_cluster
+__device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory"); }
+
 // Unsigned
 template <int Bytes> struct Unsigned { typedef unsigned type; };
 template <> struct Unsigned<8> { typedef unsigned long long type; };

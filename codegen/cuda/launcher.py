@@ -179,6 +179,8 @@ def _launch(lowered: Lowered, source: Source, interface: Interface) -> Iterator[
     blocks, flat = [f"grid[{axis}]" for axis in range(len(interface.blocks))], interface.flat
     if lowered.packed_warps:
         blocks, flat = [f"cdiv(grid[0], {lowered.packed_warps})"], [*flat, "grid[0]"]
+    if lowered.blocks_per_row:
+        blocks = [f"grid[0] * {lowered.blocks_per_row}"]
     values = [f"int64_t({flat[i]})" if flat[i].isdigit() else flat[i] for i in source.params]
     yield f"const void* kernel = (const void*){source.entry};"
     yield "cudaLaunchConfig_t config = {};"

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from warpsimd.ir.definitions import Kind
 from warpsimd.ir.dtypes import BOOL, FLOATS, INTEGERS, NAMES, U8, DType, bit_width, unsigned
 from warpsimd.ir.function import Body, Op
 from warpsimd.ir.hardware import WARP_SIZE
-from warpsimd.ir.nodes import Constant, Label, Shared, Value
+from warpsimd.ir.nodes import Constant, Label, Shared, Value, is_private
 from warpsimd.ir.prune import prune
 
 PREAMBLE = """\
@@ -29,6 +30,8 @@ using u8 = unsigned char; using u16 = unsigned short; using u32 = unsigned; usin
 using f32 = float;        using f64 = double;
 """
 LONGEST_INLINED = 60  # An expression with more characters than this gets a variable.
+# Every variable counts as equally long, since inlining changes the machine code and a name must not.
+_VARIABLE = re.compile(r"\b(t|\w+_)\d+\b")
 MULTIPROCESSOR_REGISTERS, MAX_LANE_REGISTERS = 2**16, 255
 _HEAD = 'extern "C" __global__ void __launch_bounds__'
 
@@ -117,7 +120,8 @@ class _Printer:
         tables = "".join(
             f"__device__ const {T} {name}[32] = {items};\n" for (T, items), name in self.tables.items()
         )
-        head = f"{_HEAD}({threads}) {entry}({params}) {{"
+        cluster = f"__cluster_dims__({function.cluster}, 1, 1) " if function.cluster > 1 else ""
+        head = f"{_HEAD}({threads}) {cluster}{entry}({params}) {{"
         kernel = "\n".join([tables, head, *self.lines, "}\n"])
         text = PREAMBLE + _helpers_for(kernel) + kernel
         uses_wgmma = any(op.definition.needs_sm_90a for op in self.body.walk())
@@ -137,8 +141,10 @@ class _Printer:
 
     def declare_shared(self, buffers: Sequence[Shared]) -> int:
         """Lays the buffers out in dynamic shared memory, which has a higher limit, and returns their size."""
+        for buffer in filter(is_private, buffers):
+            self.line(f"{NAMES[buffer.type.dtype]} {self.declare(buffer)}[{buffer.shape[0]}];", buffer.where)
         # With the most aligned buffers first, none needs padding.
-        start, buffers = 0, sorted(buffers, key=lambda buffer: -buffer.boundary)
+        start, buffers = 0, sorted(filterfalse(is_private, buffers), key=lambda buffer: -buffer.boundary)
         if buffers:
             self.line(f"extern __shared__ __align__({buffers[0].boundary}) u8 shared[];")
         for buffer in buffers:
@@ -212,7 +218,7 @@ class _Printer:
         (result,) = op.results
         dtype = result.type.dtype
         is_converted = is_call and template.startswith(f"{NAMES[dtype]}(")
-        if len(text) > LONGEST_INLINED or not self.can_inline(op):
+        if len(_VARIABLE.sub("t123", text)) > LONGEST_INLINED or not self.can_inline(op):
             self.line(f"{NAMES[dtype]} {self.declare(result)} = {text};", op.where)
         elif dtype.itemsize < 4 and dtype != BOOL and not is_converted:
             self.expressions[result] = _Expression(f"{NAMES[dtype]}({text})")  # C has promoted it to int.
@@ -309,6 +315,10 @@ class _Printer:
         (moved, value), element = self.payload(op), self.element(op)
         wide = "store_shared_run" if isinstance(op.buffer, Shared) else "store_run"
         write = f"{element} = {value};" if len(op.payloads) == 1 else f"{wide}(&{element}, {moved}{value});"
+        if isinstance(op.buffer, Shared) and op.buffer.scope == "cluster":
+            write = (
+                f"store_in_cluster<{self.lowered.function.cluster}>(({moved}*)&{element}, {moved}({value}));"
+            )
         self.line(self.if_enabled(op, write), op.where)
 
     def atomic(self, op: Op) -> None:

@@ -189,7 +189,7 @@ SPELLINGS: dict[str, Spelling] = {
     "match_any": "__match_any_sync(ALL_LANES, {0})",
     "reduce_warp": _reduce_warp,
     "sync_warp": "__syncwarp()",
-    "barrier": "__syncthreads()",
+    "barrier": lambda op: "sync_cluster()" if op.attrs.get("scope") == "cluster" else "__syncthreads()",
     "wait_for_previous_kernel": "wait_for_previous_kernel()",
     "start_next_kernel": "start_next_kernel()",
     "fence": lambda op: f'asm volatile("fence.{op.attrs["order"]}.{op.attrs["scope"]};" ::: "memory")',

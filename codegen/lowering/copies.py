@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from functools import partial
 
 from warpsimd.codegen.lowering.addresses import in_panels, is_tile, panel_gap
+from warpsimd.codegen.lowering.alignment import longest_aligned_access
 from warpsimd.codegen.lowering.lanes import Lanes
-from warpsimd.codegen.lowering.layout import Layout, longest_aligned_access
+from warpsimd.codegen.lowering.layout import Layout
 from warpsimd.codegen.lowering.memory import Addressing
 from warpsimd.ir.definitions import Operands
+from warpsimd.ir.dtypes import BOOL
 from warpsimd.ir.function import Op
 from warpsimd.ir.hardware import AMPERE, HOPPER, PANEL_BYTES, WARP_SIZE, WIDEST_ACCESS
 from warpsimd.ir.nodes import Constant, Value
@@ -21,16 +23,24 @@ def _is_inward(copy: Op) -> bool:
     return copy.target is copy.tile
 
 
-def fits_tma(op: Op) -> bool:
-    """Returns whether the geometry of a copy suits TMA. The card and the kernel's other ops also matter."""
+def _geometric_obstacle(op: Op) -> str:
+    """Says what in the geometry of a copy rules out TMA, and what to do about it, or returns ""."""
     tile, size = op.tile, op.element_size
     (rows, columns), (row_stride, stride) = op.attrs["shape"], op.attrs["strides"]
-    if not (2 <= len(op.attrs["axes"]) <= MAX_TMA_AXES and is_tile(tile)):
-        return False
+    if not 2 <= len(op.attrs["axes"]) <= MAX_TMA_AXES:
+        return (
+            f"the view has no coordinates: make it by indices and plain slices of up to {MAX_TMA_AXES} axes"
+        )
     inner_stride, *outer_strides = op.array_strides
-    is_aligned = all(
-        x.bounds.multiple * size >= WIDEST_ACCESS for x in (op.array, op.corner[0], *outer_strides)
-    )
+    if not inner_stride.is_always(1) or stride != 1:
+        return "the tile and the array are not contiguous along the same axis: transpose one of them"
+    if any(x.bounds.multiple * size < WIDEST_ACCESS for x in (op.array, *outer_strides)):
+        return f"the array's rows do not start on multiples of {WIDEST_ACCESS} bytes: pad them"
+    if op.corner[0].bounds.multiple * size < WIDEST_ACCESS:
+        unit = WIDEST_ACCESS // size
+        return (
+            f"its first column may not be a multiple of {unit}: if it is, write max(k, 0) // {unit} * {unit}"
+        )
     tile_alignment = op.tile_offset.bounds.multiple * size
     if tile.swizzled_row:
         starts_pattern = tile_alignment >= 8 * tile.swizzled_row
@@ -40,7 +50,12 @@ def fits_tma(op: Op) -> bool:
     else:
         is_dense = row_stride == columns <= MAX_BOX_SIDE and columns * size % WIDEST_ACCESS == 0
         is_box = is_dense and tile_alignment >= PANEL_BYTES
-    return is_aligned and is_box and inner_stride.is_always(1) and stride == 1 and rows <= MAX_BOX_SIDE
+    if not (is_tile(tile) and is_box and rows <= MAX_BOX_SIDE):
+        return (
+            f"the tile is not a dense box of up to {MAX_BOX_SIDE} rows that is aligned to {PANEL_BYTES} bytes: "
+            "copy whole rows of a buffer from experimental.shared"
+        )
+    return ""
 
 
 def by_tma(lanes: Lanes, op: Op, operands: Operands) -> None:
@@ -85,13 +100,13 @@ def by_lanes(lanes: Lanes, op: Op, operands: Operands, capability: int) -> None:
         return is_inward and capability >= AMPERE and count * dtype.itemsize >= 4
 
     def copy_band(count: int, height: int, band: Value) -> None:
-        layout = Layout(height * columns, WARP_SIZE, count)
+        layout = Layout.blocked(height * columns, WARP_SIZE, count)
         row = lanes.narrowed("mul", band, scalar(height))
         in_tile = Addressing(lanes, layout, columns, _from_row(lanes, tile_window, row))
         in_array = Addressing(lanes, layout, columns, _from_row(lanes, array_window, row))
         accesses = [
             (in_tile.locate(i, enabled), in_array.locate(i, enabled))
-            for i in range(0, len(layout.starts), count)
+            for i in range(0, layout.registers, count)
         ]
         if has_cp_async(count):
             for (is_live, tile_offset), (inside, offset) in accesses:
@@ -113,10 +128,10 @@ def by_lanes(lanes: Lanes, op: Op, operands: Operands, capability: int) -> None:
     def copy_all(count: int) -> tuple[()]:
         tallest = max(MAX_UNROLLED_ACCESSES * WARP_SIZE * count // columns, 1)
         height = max(x for x in range(1, tallest + 1) if rows % x == 0)
-        lanes.repeat(rows // height, partial(copy_band, count, height))
+        lanes.builder.repeat(rows // height, partial(copy_band, count, height))
         return ()
 
-    whole = Addressing(lanes, Layout(rows * columns, WARP_SIZE, longest), columns, array_window)
+    whole = Addressing(lanes, Layout.blocked(rows * columns, WARP_SIZE, longest), columns, array_window)
     lanes.builder.branch(whole.is_ragged(longest), partial(copy_all, 1), partial(copy_all, longest))
     if has_cp_async(longest):
         emit_all("mbarrier_await_runs", enabled, operands.barrier, operands.barrier_index)
@@ -148,20 +163,27 @@ class Copies:
         outward = [op for op in copies if not _is_inward(op)]
         written = {op.target for op in ops}
         used_otherwise = {x for op in ops if op not in outward for x in op.operands if x.type.is_buffer}
-        # Nothing orders TMA against the kernel's other accesses to the same array.
-        self.by_tma = {
-            op
-            for op in (copies if allows_tma and capability >= HOPPER else ())
-            if fits_tma(op) and op.array not in (used_otherwise if op in outward else written)
-        }
+        self.obstacles: dict[Op, str] = {}  # why each copy is made by lanes, on a card that has TMA
+        for op in copies if capability >= HOPPER else ():
+            if not allows_tma:
+                self.obstacles[op] = (
+                    "an array overlaps an output, or has a negative or a huge stride: copy it"
+                )
+            elif op.array in (used_otherwise if op in outward else written):  # Nothing would order the two.
+                self.obstacles[op] = "the kernel also accesses this array in another way: use two arrays"
+            elif obstacle := _geometric_obstacle(op):
+                self.obstacles[op] = obstacle
+        self.by_tma = {op for op in copies if capability >= HOPPER and op not in self.obstacles}
         self.stores_by_tma = not self.by_tma.isdisjoint(outward)
         wgmmas = {op for op in ops if op.name == "mma" and op.attrs["is_wgmma"] and capability == HOPPER}
         in_async_proxy = self.by_tma | wgmmas
-        self.in_both_proxies = _tiles(in_async_proxy) & _tiles(op for op in ops if op not in in_async_proxy)
+        self.only_by_tma = {op for op in self.by_tma if op.is_unclipped.is_always(1)}
+        by_lanes = (op for op in ops if op not in self.only_by_tma and op not in wgmmas)
+        self.in_both_proxies = _tiles(in_async_proxy) & _tiles(by_lanes)
 
     def before(self, op: Op) -> None:
         """Notes an op that touches memory or synchronises. Only inward TMA copies leave a fence in force."""
-        self.is_fenced &= op in self.by_tma and _is_inward(op)
+        self.is_fenced &= op in self.only_by_tma and _is_inward(op)
 
     def fence(self, *buffers: Value) -> None:
         """Orders what lanes have done to these buffers before what TMA or wgmma does to them next."""
@@ -173,9 +195,13 @@ class Copies:
     def copy(self, op: Op, operands: Operands) -> None:
         if op in self.by_tma:
             self.fence(operands.tile)
-            by_tma(self.lanes, op, operands)
-        else:
-            by_lanes(self.lanes, op, operands, self.capability)
+        is_by_tma = operands.is_unclipped if op in self.by_tma else Constant.scalar(False, BOOL)
+        self.lanes.builder.branch(
+            is_by_tma,
+            partial(by_tma, self.lanes, op, operands),
+            partial(by_lanes, self.lanes, op, operands, self.capability),
+        )
+        self.is_fenced &= op in self.only_by_tma
         if self.stores_by_tma and not _is_inward(op):
             # `copy_wait` counts groups, so every outward copy commits one, even if TMA did not make it.
             self.lanes.order("cp.async.bulk.commit_group")

@@ -1,17 +1,17 @@
 """Small pieces of per-lane code that the lowering rules are written with."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from warpsimd.codegen.lowering.layout import Fragments, Layout
+from warpsimd.codegen.lowering.layout import Layout
 from warpsimd.ir.bounds import bounds_of
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.dtypes import BOOL, F32, HALVES, I32, I64, INTEGERS, U32, U64, Data, DType
-from warpsimd.ir.function import Body
 from warpsimd.ir.hardware import WARP_SIZE
-from warpsimd.ir.nodes import ALWAYS, Bounds, Constant, Label, Type, Value
+from warpsimd.ir.nodes import ALWAYS, Constant, Value
 from warpsimd.ir.ops import OPS
 
 Registers = list[Value]
@@ -66,17 +66,39 @@ class Lanes:
         """Returns the value as a vector with an element for each lane, even if it is a scalar."""
         return value if value.type.width else self.builder.emit("splat", value, shape=(WARP_SIZE,))
 
+    def offset(self, steps: Sequence[int]) -> Value:
+        """Returns the sum of the steps of those bits that are set in each lane's number."""
+        total: Value = Constant.scalar(0, I32)
+        # Neighbouring bits whose steps double make one field of the number.
+        for unit, field in groupby(range(len(steps)), key=lambda bit: steps[bit] / 2**bit):
+            first, *others = field
+            if unit:
+                number = self.emit("shr", self.lane, first)
+                if first + len(others) + 1 < len(steps):
+                    number = self.emit("and", number, 2 ** (len(others) + 1) - 1)
+                total = self.emit("add", total, self.emit("mul", number, steps[first]))
+        return total
+
+    def coordinate(self, layout: Layout, axis: int) -> Value:
+        """Returns each lane's row or column, counted from that of lane 0."""
+        return self.offset([step[axis] for step in layout.steps])
+
     def element(self, layout: Layout, register: int) -> Value:
-        """Returns the index of the element that each lane holds in a register."""
-        emit, offset = self.emit, self.emit("mul", self.lane, layout.contiguity)
-        if isinstance(layout, Fragments):
-            row = emit("shr", self.lane, 2)
-            offset = emit("add", emit("mul", row, layout.columns), emit("and", offset, 7))
-        return emit("add", offset, layout.starts[register])
+        """Returns the index of the element that each lane holds in a register. It is junk in idle lanes."""
+        return self.emit(
+            "add", self.offset([*map(layout.flat, layout.steps)]), layout.flat(layout.starts[register])
+        )
 
     def is_live(self, layout: Layout, register: int) -> Value:
-        """Returns whether each lane holds an element in a register, and not padding past the vector's end."""
-        return self.emit("lt", self.element(layout, register), layout.width)
+        """Returns whether each lane holds an element in a register, and not padding."""
+        row, column = (
+            self.emit("lt", self.emit("add", self.coordinate(layout, axis), start), layout.shape[axis])
+            for axis, start in enumerate(layout.starts[register])
+        )
+        return self.emit("and", row, column)
+
+    def is_first_copy(self, layout: Layout) -> Value:
+        return self.emit("eq", self.emit("and", self.lane, layout.copy_bits), 0)
 
     def constant(self, table: Data, matters: Data) -> Value:
         """Returns a value that is `table[lane]` in the lanes where `matters` is true.
@@ -103,6 +125,15 @@ class Lanes:
             if len(flips := np.unique(wanted ^ (lanes & sum(lane_bits)).astype(table.dtype))) == 1:
                 kept = self.cast(self.emit("and", self.lane, sum(lane_bits)), table.dtype)
                 return self.emit("xor", kept, flips[0])
+        if table.dtype == I32 and matters[0]:
+            # Or each bit of the lane's number may add a step of its own.
+            bits = np.arange(self.count.bit_length() - 1)
+            steps = np.where(matters[1 << bits], table[1 << bits].astype(I64) - int(table[0]), 0)
+            if (
+                np.array_equal(int(table[0]) + (lanes[:, None] >> bits & 1) @ steps, wanted)
+                and abs(steps).sum() < 2**31
+            ):
+                return self.emit("add", self.offset(steps.tolist()), table[0])
         return Constant.vector(np.tile(table, WARP_SIZE // self.count))
 
     def shuffle_xor(self, value: Value, distance: int) -> Value:
@@ -121,21 +152,6 @@ class Lanes:
     def order(self, instruction: str) -> None:
         """Emits a PTX instruction that orders asynchronous work."""
         self.effect("order", instruction=instruction)
-
-    def repeat(self, count: int, iterate: Callable[[Value], None]) -> None:
-        """Emits a run-time loop whose body, which `iterate` builds, gets each index below `count`."""
-        if count == 1:
-            return iterate(Constant.scalar(0))
-        builder, label, index = self.builder, Label(), Value(Type(I64), bounds=Bounds(0, count - 1))
-        with builder.nested() as around:
-            with builder.nested(index) as iteration:
-                iterate(index)
-                with builder.nested() as leave:
-                    builder.emit_control_flow("exit", label=label)
-                builder.emit_control_flow("if", [self.emit("eq", index, count - 1)], [leave, Body()])
-                iteration.results = (self.emit("add", index, 1),)
-            builder.emit_control_flow("loop", [Constant.scalar(0)], [iteration])
-        builder.emit_control_flow("block", [], [around], label=label)
 
     def uniform(self, value: Value) -> Value:
         """Makes a scalar of a value that a group's lanes agree on, if the group is the whole warp."""

@@ -4,28 +4,38 @@ A vector becomes a list of registers, as its `Layout` says. `RULES` says how eac
 the lanewise ops and the plain effects, which are repeated for each register.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from warpsimd.codegen.lowering import cross_lane, memory, mma
+from warpsimd.codegen.lowering import cross_lane, limits, memory, mma
 from warpsimd.codegen.lowering.addresses import address_tiles, is_tile
+from warpsimd.codegen.lowering.conversions import LaidOut
 from warpsimd.codegen.lowering.copies import Copies
+from warpsimd.codegen.lowering.decompose import decompose
+from warpsimd.codegen.lowering.folds import Folding
 from warpsimd.codegen.lowering.lanes import Lanes, Registers
-from warpsimd.codegen.lowering.layout import Fragments, KernelLayouts, Layout
+from warpsimd.codegen.lowering.layout import IDLE, Layout
+from warpsimd.codegen.lowering.layout_choice import source_indices
+from warpsimd.codegen.lowering.moves import Move
 from warpsimd.codegen.lowering.staging import Staging
+from warpsimd.codegen.spreading.plan import Plan
+from warpsimd.codegen.spreading.spread import spread
 from warpsimd.errors import CompileError
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.dtypes import F64, I32, I64, U32
 from warpsimd.ir.function import Body, Function, Op
 from warpsimd.ir.hardware import AMPERE, HOPPER, WARP_SIZE
-from warpsimd.ir.nodes import ALWAYS, Constant, Grid, Type, Value
+from warpsimd.ir.nodes import ALWAYS, Constant, Grid, Shared, Type, Value, is_private
+from warpsimd.ir.ops import OPS
 from warpsimd.ir.rebuild import Rebuilder
 from warpsimd.ir.semantics.memory import Window
 from warpsimd.ir.verify import verify
 
 MIN_SHARED_DIVISIONS = 4  # From this many dividends in a lane, one reciprocal of their divisor is faster.
+STAGING_OVERHEAD = 8  # A trip through shared memory costs its accesses, and as much as this many more.
 
 
 class LoweringOptions(NamedTuple):
@@ -35,6 +45,7 @@ class LoweringOptions(NamedTuple):
     capability: int = HOPPER
     allows_tma: bool = False  # Every array can be given a tensor map.
     makes_dependent: bool = False  # The launch is a dependent one, even if the kernel did not ask for that.
+    plan: Plan | None = None  # how wide rows are spread over warps
 
 
 @dataclass(frozen=True)
@@ -45,13 +56,24 @@ class Lowered:
     may_alias: bool
     # Independent warps are packed this many to a block, and their number is a last, extra parameter.
     packed_warps: int | None
-    layouts: KernelLayouts
+    blocks_per_row: int | None  # If rows are spread, each takes this many blocks in place of a warp.
+    laid_out: LaidOut
+    moved: dict[Op, int | None]  # the shuffles of each rearrangement that has any, or None if it is staged
+    copied_by_lanes: dict[Op, str]  # why TMA does not make each of these copies
+
+    def blocks(self, count: int) -> int:
+        """Returns the blocks along the first axis, for a launch with this many blocks or independent warps."""
+        return -(-count // (self.packed_warps or 1)) * (self.blocks_per_row or 1)
 
 
 def lower(function: Function, options: LoweringOptions) -> Lowered:
+    if options.plan:
+        function = spread(function, options.plan, options.may_alias)
+    laid_out = LaidOut(decompose(function))
+    limits.require_compilable(laid_out)
+    lowering, function = _Lowering(laid_out, options), laid_out.function
     assert function.grid
-    lowering = _Lowering(function, options)
-    params, packed_warps, layouts = function.params, None, lowering.layouts
+    params, packed_warps = function.params, None
     is_dependent = function.dependent or options.makes_dependent
     names = {op.name for op in function.body.walk()}
     places_own_wait = function.dependent and "wait_for_previous_kernel" in names
@@ -65,42 +87,42 @@ def lower(function: Function, options: LoweringOptions) -> Lowered:
             lowering.tile_copies.wait()  # A block's shared memory goes to another block when it ends.
     else:
         params += function.grid.num_blocks
-        packed_warps = layouts.warps_per_block * WARP_SIZE // layouts.lanes
+        packed_warps = lowering.warps_per_block * WARP_SIZE // laid_out.lanes
         lowering.lower_independent_warps(function.grid)
     body = lowering.builder.finish()
     if any(map(is_tile, function.shared)):
         body = address_tiles(body, function.where)
     lowered = replace(function, params=params, body=body, grid=lowering.grid, dependent=is_dependent)
-    return Lowered(verify(lowered, lowered=True), options.may_alias, packed_warps, layouts)
+    grid = packed_warps, options.plan and options.plan.blocks
+    choices = laid_out, lowering.moved, lowering.tile_copies.obstacles
+    return Lowered(verify(lowered, lowered=True), options.may_alias, *grid, *choices)
 
 
-def _width(op: Op) -> int | None:
-    """Returns the width of an op's vectors, or None if it has only scalars."""
-    return max(value.type.width or 0 for value in op.operands + op.results) or None
-
-
-def _shares_divisor(division: Op, registers: int) -> bool:
-    divisor = division.b
-    is_variable_scalar = divisor.type.width is None and not isinstance(divisor, Constant)
-    return divisor.type.dtype != F64 and is_variable_scalar and registers >= MIN_SHARED_DIVISIONS
+def _shares_divisors(division: Op, copies: list[tuple[Value, ...]]) -> bool:
+    divisors = {divisor for _, divisor in copies}
+    is_variable = not any(isinstance(x, Constant) for x in divisors)
+    return (
+        division.b.type.dtype != F64 and is_variable and len(copies) >= MIN_SHARED_DIVISIONS * len(divisors)
+    )
 
 
 class _Lowering(Rebuilder):
     """The parts of a vector are its registers. Each rule returns the registers of each result of its op."""
 
-    def __init__(self, function: Function, options: LoweringOptions) -> None:
+    def __init__(self, laid_out: LaidOut, options: LoweringOptions) -> None:
+        self.function = function = laid_out.function
         super().__init__(Builder(function.where))
         assert function.grid
-        self.function, self.capability = function, options.capability
-        self.layouts = KernelLayouts(function)
-        self.grid = function.grid
-        if not function.grid.warps_per_block:
-            self.grid = Grid.unknown(1, self.layouts.warps_per_block)
-        self.lanes = Lanes(self.builder, self.layouts.lanes)
+        self.laid_out, self.layouts, self.capability = laid_out, laid_out.layouts, options.capability
+        self.warps_per_block, spare_bytes = limits.block_and_spare_bytes(laid_out)
+        self.grid = function.grid if function.grid.warps_per_block else Grid.unknown(1, self.warps_per_block)
+        self.lanes = Lanes(self.builder, laid_out.lanes)
         self.syncs = memory.WarpSyncs(self.lanes, options.may_alias)
         ops, allows_tma = list(function.body.walk()), options.allows_tma and not options.may_alias
         self.tile_copies = Copies(self.lanes, ops, options.capability, allows_tma)
-        self.staging = Staging(self.lanes, self.grid)
+        self.staging = Staging(self.lanes, self.grid, spare_bytes)
+        self.rearrangements = Counter(op.operands for op in ops if op.definition.rearranges)
+        self.moved: dict[Op, int | None] = {}
         self.warp_in_block = self.grid.warp_in_block
         if function.depends_on_card or any(op.name == "loop" for op in ops):
             # NVRTC knows that a shuffle's result is uniform, and so that the warp stays converged.
@@ -110,8 +132,8 @@ class _Lowering(Rebuilder):
 
     def lower_independent_warps(self, logical: Grid) -> None:
         """Packs the warps of the `logical` grid into blocks. Narrow rows may share a hardware warp."""
-        emit, (total,), groups = self.lanes.emit, logical.num_blocks, WARP_SIZE // self.layouts.lanes
-        first_of_block = emit("mul", self.grid.block_id[0], self.layouts.warps_per_block)
+        emit, (total,), groups = self.lanes.emit, logical.num_blocks, WARP_SIZE // self.lanes.count
+        first_of_block = emit("mul", self.grid.block_id[0], self.warps_per_block)
         warp = emit("add", first_of_block, self.warp_in_block)
         first = emit("mul", warp, groups)
         warp.name = "warp"
@@ -120,7 +142,7 @@ class _Lowering(Rebuilder):
             index = first
             if groups > 1:
                 # Spare groups repeat the last row, so that they need no mask and cannot fault on their own.
-                group = emit("shr", self.lanes.lane_in_warp, self.layouts.lanes.bit_length() - 1)
+                group = emit("shr", self.lanes.lane_in_warp, self.lanes.count.bit_length() - 1)
                 index = emit("min", emit("add", first, self.lanes.cast(group, I64)), emit("sub", total, 1))
             # Inside the grid the index fits 32 bits, and these casts tell range analysis so.
             index = self.lanes.cast(self.lanes.cast(index, U32), I64)
@@ -142,47 +164,34 @@ class _Lowering(Rebuilder):
     def fresh_parts(self, value: Value) -> Sequence[Value]:
         if value.type.width is None:
             return super().fresh_parts(value)
-        return [Value(Type(value.type.dtype, WARP_SIZE)) for _ in self._layout(value).starts]
+        return [Value(Type(value.type.dtype, WARP_SIZE)) for _ in self.layouts[value].starts]
 
-    def _layout(self, vector: Value) -> Layout:
-        return self.layouts[vector.type.width]
+    def _layout_of(self, op: Op) -> Layout | None:
+        """Returns the layout that an op's vectors share, or None if it has only scalars."""
+        return next((self.layouts[x] for x in op.operands + op.results if x.type.width), None)
 
     def _scalar(self, value: Value) -> Value:
         """Returns what a scalar or a buffer has become. If rows share a warp, a scalar may differ by lane."""
         return self.copies.get(value, [value])[0]
 
-    def _registers(self, value: Value, width: int | None = None) -> Registers:
-        """Returns the registers of a value. A scalar is repeated for each register of a vector of `width`."""
+    def _registers(self, value: Value, layout: Layout | None = None) -> Registers:
+        """Returns the registers of a value. A scalar is repeated for each register of `layout`."""
         if value.type.width is None:
-            return [self._scalar(value)] * (len(self.layouts[width].starts) if width else 1)
+            return [self._scalar(value)] * (layout.registers if layout else 1)
         if not isinstance(value, Constant):
             return list(self.copies[value])
-        layout = self._layout(value)
-        elements = map(layout.elements, range(len(layout.starts)))
-        return [self.lanes.constant(value.data[0].take(x, mode="clip"), x < layout.width) for x in elements]
+        return [self.lanes.constant(value.data[0, row], row != IDLE) for row in self.layouts[value].table]
 
-    def _blocked_registers(self, value: Value, width: int | None = None) -> Registers:
-        """Returns a value's registers, after moving a vector held as `Fragments` to a blocked layout."""
-        registers = self._registers(value, width)
-        if value.type.width is None:
-            return registers
-        return self._convert_layout(registers, self._layout(value), self.layouts.blocked(value.type.width))
-
-    def _convert_layout(self, registers: Registers, source: Layout, target: Layout) -> Registers:
-        if source == target:
-            return registers
-        return cross_lane.swizzle(self.lanes, source, [registers], target, tuple(range(source.width)))
-
-    def _by_register(self, op: Op, blocked: bool = False) -> list[tuple[Value, ...]]:
+    def _by_register(self, op: Op) -> list[tuple[Value, ...]]:
         """Returns the operands of each copy of an op that is repeated for every register."""
-        registers, width = self._blocked_registers if blocked else self._registers, _width(op)
-        return list(zip(*(registers(operand, width) for operand in op.operands), strict=True))
+        layout = self._layout_of(op)
+        return list(zip(*(self._registers(operand, layout) for operand in op.operands), strict=True))
 
-    def _predicated(self, op: Op, blocked: bool = False) -> list[tuple[Value, ...]]:
+    def _predicated(self, op: Op) -> list[tuple[Value, ...]]:
         """Returns the operands that `_by_register` does, with `enabled` turned off in idle lanes."""
-        lanes, copies = self.lanes, self._by_register(op, blocked)
-        if width := _width(op):
-            live = [lanes.broadcast(lanes.is_live(self.layouts[width], i)) for i in range(len(copies))]
+        lanes, copies = self.lanes, self._by_register(op)
+        if layout := self._layout_of(op):
+            live = [lanes.broadcast(lanes.is_live(layout, i)) for i in range(len(copies))]
         else:  # One lane makes a scalar atomic for the whole warp.
             live = [lanes.emit("eq", lanes.lane, 0) if op.name == "atomic" else ALWAYS]
         return [
@@ -203,15 +212,16 @@ class _Lowering(Rebuilder):
 
     def rebuild_nested(self, body: Body) -> Body:
         pending_before, self.tile_copies.is_fenced = self.syncs.pending, False
+        self.staging.last = None
         copy = super().rebuild_nested(body)
-        self.syncs.pending = pending_before
+        self.syncs.pending, self.staging.last = pending_before, None
         return copy
 
     def rebuild_op(self, op: Op) -> Sequence[Sequence[Value]]:
         definition = op.definition
         if definition.kind in (Kind.READ, Kind.EFFECT) and op.name != "fault":
             self.tile_copies.before(op)
-        if definition.buffers:
+        if definition.buffers and not any(map(is_private, op.buffers)):
             self.syncs.before(op)
         if op.name in RULES:
             return RULES[op.name](self, op)
@@ -221,11 +231,11 @@ class _Lowering(Rebuilder):
 
     def _lanewise(self, op: Op) -> list[Registers]:
         copies = self._by_register(op)
-        name = "div_shared" if op.name == "div" and _shares_divisor(op, len(copies)) else op.name
+        name = "div_shared" if op.name == "div" and _shares_divisors(op, copies) else op.name
         return [[self.lanes.narrowed(name, *operands, **op.attrs) for operands in copies]]
 
     def _splat(self, op: Op) -> list[Registers]:
-        return [self._registers(op.a, _width(op))]
+        return [self._registers(op.a, self._layout_of(op))]
 
     def _effect(self, op: Op) -> Sequence[Sequence[Value]]:
         results = [self.builder.emit_all(op.name, *operands, **op.attrs) for operands in self._predicated(op)]
@@ -236,11 +246,13 @@ class _Lowering(Rebuilder):
         self.syncs.clear()
         return self._effect(op)
 
-    def _fault(self, op: Op) -> list[Registers]:
+    def _fault(self, op: Op) -> Sequence[Sequence[Value]]:
         """Adds the warp and the element as the user knows them, since lowering moves both."""
-        copies, warp_id, width = self._predicated(op), self._warp_id(), _width(op)
+        if op.attrs.get("is_located"):
+            return self._effect(op)
+        copies, warp_id, layout = self._predicated(op), self._warp_id(), self._layout_of(op)
         for register, operands in enumerate(copies):
-            element = self.lanes.element(self.layouts[width], register) if width else Constant.scalar(-1, I32)
+            element = self.lanes.element(layout, register) if layout else Constant.scalar(-1, I32)
             self.builder.emit_all("fault", *operands, warp_id, element, **op.attrs, is_located=True)
         return []
 
@@ -255,25 +267,36 @@ class _Lowering(Rebuilder):
     # Memory
 
     def _load_or_store(self, op: Op) -> list[Registers]:
-        width, buffer, (offset, stride, length, rows) = _width(op), self._scalar(op.buffer), op.window
-        enabled, payload = self._registers(op.enabled, width), self._registers(op.payload, width)
+        layout, buffer, (offset, stride, length, rows) = (
+            self._layout_of(op),
+            self._scalar(op.buffer),
+            op.window,
+        )
+        enabled, payload = self._registers(op.enabled, layout), self._registers(op.payload, layout)
         window = Window(self._scalar(offset), self._scalar(stride), self._scalar(length), self.flat(rows))
-        if width is None:
+        if layout is None:
             loaded = memory.access_scalar(self.lanes, op, enabled[0], buffer, window, payload[0])
-        else:
-            loaded = memory.access_vector(
-                self.lanes, self.layouts[width], op, enabled, buffer, window, payload
+        elif is_private(buffer):
+            if (
+                op.buffer not in self.copies
+            ):  # Only now is it known how many registers each of its slots takes.
+                size = [op.buffer.shape[0] * layout.registers]
+                self.bind([op.buffer], [[Shared(buffer.type.dtype, size, op.where, scope="lane")]])
+            loaded = memory.access_private(
+                self.lanes, op, enabled[0], self._scalar(op.buffer), window.offset, payload
             )
+        else:
+            count = min(layout.run, self.laid_out.accesses.length(self.laid_out.originals[op]))
+            loaded = memory.access_vector(self.lanes, layout, op, enabled, buffer, window, payload, count)
         return [loaded] if op.results else []
 
     def _scatter(self, op: Op) -> list[Registers]:
-        unique = op.attrs["unique"]  # With duplicate indices, the order of the elements decides which wins.
-        memory.scatter(self.lanes, self._predicated(op, blocked=not unique), unique)
+        memory.scatter(self.lanes, self._predicated(op), op.attrs["unique"])
         return []
 
     def _atomic(self, op: Op) -> list[Registers]:
         old = memory.atomic(self.lanes, op, self._predicated(op))
-        return [old if _width(op) else [self.lanes.from_first_lane(old[0])]]
+        return [old if op.results[0].type.width else [self.lanes.from_first_lane(old[0])]]
 
     # Tiles and tensor cores
 
@@ -288,16 +311,13 @@ class _Lowering(Rebuilder):
     def _mma(self, op: Op) -> list[Registers]:
         if self.capability < AMPERE:
             raise CompileError(f"the tensor cores need sm_80 or later, not sm_{self.capability}", op.where)
-        rows, columns, _ = op.attrs["shape"]
-        layout, fragments = self._layout(op.accumulator), Fragments.of(rows, columns)
         multiply = mma.by_one_warp  # Without wgmma, each warp of the group multiplies its own rows.
         if op.attrs["is_wgmma"] and self.capability == HOPPER:
             multiply = mma.by_warpgroup
             self.tile_copies.fence(op.a, op.b)
-        accumulator = self._convert_layout(self.parts(op.accumulator), layout, fragments)
-        accumulator = list(map(self.lanes.broadcast, accumulator))
+        accumulator = self.parts(op.accumulator)
         operands = op.bind([accumulator if x is op.accumulator else self._scalar(x) for x in op.operands])
-        return [self._convert_layout(multiply(self.lanes, op, operands), fragments, layout)]
+        return [multiply(self.lanes, op, operands)]
 
     def _wgmma_wait(self, op: Op) -> Sequence[Sequence[Value]]:
         accumulator = self.flat(op.accumulator)
@@ -308,52 +328,67 @@ class _Lowering(Rebuilder):
     # Ops across lanes
 
     def _iota(self, op: Op) -> list[Registers]:
-        lanes, layout = self.lanes, self.layouts[op.attrs["width"]]
-        return [[lanes.cast(lanes.element(layout, i), op.attrs["dtype"]) for i in range(len(layout.starts))]]
+        lanes, layout = self.lanes, self.layouts[op.results[0]]
+        return [[lanes.cast(lanes.element(layout, i), op.attrs["dtype"]) for i in range(layout.registers)]]
 
-    def _swizzle(self, op: Op) -> list[Registers]:
-        source, target = self._layout(op.sources[0]), self._layout(op.results[0])
-        vectors = [self._registers(x) for x in op.sources]
-        return [cross_lane.swizzle(self.lanes, source, vectors, target, op.attrs["indices"])]
+    def _rearrange(self, op: Op) -> list[Registers]:
+        sources, target = [self.layouts[x] for x in op.operands], self.layouts[op.results[0]]
+        pool = [register for x in op.operands for register in self._registers(x)]
+        if op.name == "reshape":
+            return [pool]
+        move, uses = Move(sources, target, source_indices(op)), self.rearrangements[op.operands]
+        shuffles = move.count_shuffles()
+        if shuffles > len(pool) / uses + target.registers + STAGING_OVERHEAD:
+            columns = op.operands[0].type.columns or WARP_SIZE
+            if moved := self.staging.move(sources, pool, columns, move):
+                self.moved[op] = None
+                return [moved]
+        if shuffles:
+            self.moved[op] = shuffles
+        return [move.by_shuffles(self.lanes, pool)]
 
-    def _any(self, op: Op) -> list[Registers]:
-        return [[cross_lane.vote(self.lanes, self._layout(op.mask), self._registers(op.mask))]]
-
-    def _blocked_operand(self, vector: Value) -> tuple[Layout, Registers]:
-        """Returns a vector in a blocked layout, for a rule that relies on the order of the lanes."""
-        return self.layouts.blocked(vector.type.width), self._blocked_registers(vector)
-
-    def _blocked_result(self, op: Op, registers: Registers) -> list[Registers]:
-        """Moves what such a rule has made into the layout of the op's result."""
-        if (width := op.results[0].type.width) is None:
-            return [registers]
-        return [self._convert_layout(registers, self.layouts.blocked(width), self.layouts[width])]
+    def _folding(self, op: Op) -> tuple[Folding, list[Registers]]:
+        axis, identities = op.attrs.get("axis", 1), self.flat(op.identities)
+        folding = Folding(self.lanes, self.layouts[op.sources[0]], axis, op.attrs["fold"], identities)
+        return folding, [*map(self._registers, op.sources)]
 
     def _reduce(self, op: Op) -> list[Registers]:
-        return [[cross_lane.reduce(self.lanes, *self._blocked_operand(op.source), op.attrs["fold"])]]
+        folding, fields = self._folding(op)
+        if op.results[0].type.width:
+            return folding.reduce(fields, bool(op.attrs.get("repeats")))
+        return [[total] for total in folding.reduce_to_scalars(fields)]
+
+    def _scan(self, op: Op) -> list[Registers]:
+        folding, fields = self._folding(op)
+        return folding.scan(fields, bool(op.attrs.get("exclusive")))
+
+    def _placed(self, vector: Value) -> tuple[Layout, Registers]:
+        return self.layouts[vector], self._registers(vector)
+
+    def _any(self, op: Op) -> list[Registers]:
+        return [[cross_lane.vote(self.lanes, *self._placed(op.mask))]]
 
     def _bitmask(self, op: Op) -> list[Registers]:
-        return [[cross_lane.bitmask(self.lanes, *self._blocked_operand(op.mask))]]
+        return [[cross_lane.bitmask(self.lanes, *self._placed(op.mask))]]
 
     def _match_any(self, op: Op) -> list[Registers]:
-        return self._blocked_result(op, [cross_lane.match_any(self.lanes, *self._blocked_operand(op.source))])
+        return [[cross_lane.match_any(self.lanes, *self._placed(op.source))]]
 
     def _rank(self, op: Op) -> list[Registers]:
-        ranks, _ = cross_lane.rank(self.lanes, *self._blocked_operand(op.mask))
-        return self._blocked_result(op, ranks)
+        return [cross_lane.rank(self.lanes, *self._placed(op.mask))[0]]
 
     def _compress(self, op: Op) -> list[Registers]:
-        (layout, source), mask = self._blocked_operand(op.source), self._blocked_registers(op.mask)
-        return self._blocked_result(op, self.staging.compress(layout, source, mask))
+        return [self.staging.compress(*self._placed(op.source), self._registers(op.mask))]
 
     def _lookup(self, op: Op) -> list[Registers]:
-        (layout, source), indices = self._blocked_operand(op.source), self._blocked_registers(op.index)
-        width = op.index.type.width
-        if self.layouts.stages_lookup(op):
-            found = self.staging.lookup(layout, source, self.layouts.blocked(width), indices)
-        else:
-            found = [cross_lane.lookup(self.lanes, layout, source, index, width is None) for index in indices]
-        return self._blocked_result(op, found)
+        source, indices, is_uniform = (
+            self._placed(op.source),
+            self._registers(op.index),
+            not op.index.type.width,
+        )
+        if limits.stages_lookup(self.laid_out, op):
+            return [self.staging.lookup(*source, self.layouts[op.index], indices)]
+        return [[cross_lane.lookup(self.lanes, *source, index, is_uniform) for index in indices]]
 
 
 RULES: dict[str, Callable[[_Lowering, Op], Sequence[Sequence[Value]]]] = {
@@ -369,7 +404,8 @@ RULES: dict[str, Callable[[_Lowering, Op], Sequence[Sequence[Value]]]] = {
     "mma": _Lowering._mma,
     "wgmma_wait": _Lowering._wgmma_wait,
     "iota": _Lowering._iota,
-    "swizzle": _Lowering._swizzle,
+    **{name: _Lowering._rearrange for name, definition in OPS.items() if definition.rearranges},
+    "scan": _Lowering._scan,
     "any": _Lowering._any,
     "reduce": _Lowering._reduce,
     "bitmask": _Lowering._bitmask,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from warpsimd.codegen.lowering.lanes import Lanes, Registers
-from warpsimd.codegen.lowering.layout import Layout, access_length
+from warpsimd.codegen.lowering.layout import IDLE, Layout
 from warpsimd.ir.dtypes import I32, I64, U32, U64
 from warpsimd.ir.function import Op
 from warpsimd.ir.nodes import ACQUIRING, RELEASING, Constant, Shared, Value
@@ -35,18 +35,11 @@ class Addressing:
 
         Where it can be, the offset is that of register 0 plus a constant, so that the registers share a base.
         """
-        lanes, emit, layout, columns = self.lanes, self.lanes.emit, self.layout, self.columns
-        element, start = lanes.element(layout, 0), layout.starts[register]
-        if self.rows and (layout.offsets % columns).max() + start % columns >= columns:
-            # Adding `start` would take some lanes into the next row, so this register needs its own base.
-            element, start = lanes.element(layout, register), 0
-        # Each axis has the lane's index, a constant to add to it, a stride and a size.
-        axes = [(element, start, self.stride, self.length)]
-        if self.rows:
-            axes = [
-                (emit("rem_trunc", element, columns), start % columns, self.stride, self.length),
-                (emit("div_trunc", element, columns), start // columns, *self.rows),
-            ]
+        lanes, emit = self.lanes, self.lanes.emit
+        axes = self._axes(register)
+        if self.layout.shape[0] > 1 and self.layout.shape[1] != self.columns:
+            # The flat index of an idle lane may then be that of an element in the next row.
+            enabled = emit("and", enabled, lanes.is_live(self.layout, register))
         offset = self.offset
         for index, _, stride, _ in axes:
             offset = emit("add", offset, lanes.narrowed("mul", lanes.cast(index, I64), stride))
@@ -55,13 +48,49 @@ class Addressing:
             enabled = emit("and", emit("lt", emit("add", index, constant), size), enabled)
         return enabled, offset
 
+    def _axes(self, register: int) -> list[tuple[Value, int, Value, Value]]:
+        """Returns, for each axis of the window, the lane's index, a constant to add, a stride and a size."""
+        lanes, emit, layout, columns = self.lanes, self.lanes.emit, self.layout, self.columns
+        element, start = lanes.element(layout, 0), layout.flat(layout.starts[register])
+        if not self.rows:
+            return [(element, start, self.stride, self.length)]
+        if layout.shape[1] == columns:
+            (row, column), across, down = (
+                layout.starts[register],
+                *(lanes.coordinate(layout, i) for i in (1, 0)),
+            )
+        else:
+            offsets = layout.table[0][layout.table[0] != IDLE]
+            if (offsets % columns).max() + start % columns >= columns:
+                # Adding `start` would take some lanes into the next row, so this register needs its own base.
+                element, start = lanes.element(layout, register), 0
+            row, column = divmod(start, columns)
+            across, down = emit("rem_trunc", element, columns), emit("div_trunc", element, columns)
+        return [(across, column, self.stride, self.length), (down, row, *self.rows)]
+
     def is_ragged(self, count: int) -> Value:
         """Returns whether the window ends inside an access of `count` elements, in any row of this warp.
 
         Such a window is accessed element by element. Only the last warp along an array's row meets one.
         """
-        ragged = self.lanes.emit("ne", self.lanes.emit("and", self.length, count - 1), 0)
-        return self.lanes.emit("any", ragged) if ragged.type.width else ragged
+        return _in_any_lane(self.lanes, _has_remainder(self.lanes, self.length, count))
+
+
+def _has_remainder(lanes: Lanes, number: Value, count: int) -> Value:
+    return lanes.emit("ne", lanes.emit("and", number, count - 1), 0)
+
+
+def _in_any_lane(lanes: Lanes, flag: Value) -> Value:
+    return lanes.emit("any", flag) if flag.type.width else flag
+
+
+def _splits_a_run(lanes: Lanes, enabled: Registers, offset: Value, count: int) -> Value:
+    """Returns whether an offset is not aligned after all, or a mask takes only a part of some lane's run."""
+    is_split = _has_remainder(lanes, offset, count)
+    for register, flag in enumerate(enabled):
+        if flag is not (first := enabled[register - register % count]):
+            is_split = lanes.emit("or", is_split, lanes.emit("xor", flag, first))
+    return _in_any_lane(lanes, is_split)
 
 
 def access_vector(
@@ -72,11 +101,12 @@ def access_vector(
     buffer: Value,
     window: Window[Value],
     payload: Registers,
+    count: int,
 ) -> Registers:
-    """Lowers a load or a store of a vector, and returns what it loads."""
+    """Lowers a load or a store of a vector, by `count` elements where it can, and returns what it loads."""
     addressing, name = Addressing(lanes, layout, op.attrs.get("columns"), window), _per_lane_op(op)
-    # Other layouts suit all their accesses, but `Fragments` hold pairs even if this access cannot move them.
-    count = min(layout.contiguity, access_length(op))
+    if op.target:
+        enabled = [lanes.emit("and", flag, lanes.is_first_copy(layout)) for flag in enabled]
     packing = Packing(lanes.builder.emit, payload[0].type.dtype, count if name == "gather" else 1)
 
     def access(register: int, values: Registers, **attrs: int) -> tuple[Value, ...]:
@@ -90,7 +120,24 @@ def access_vector(
         starts = range(0, len(payload), count)
         return [x for i in starts for x in access(i, packing.pack(payload[i : i + count]), **packing.attrs)]
 
-    return packing.unpack(lanes.builder.branch(addressing.is_ragged(count), one_by_one, vectorized))
+    is_irregular = lanes.emit(
+        "or", addressing.is_ragged(count), _splits_a_run(lanes, enabled, window.offset, count)
+    )
+    return packing.unpack(lanes.builder.branch(is_irregular, one_by_one, vectorized))
+
+
+def access_private(
+    lanes: Lanes, op: Op, enabled: Value, buffer: Value, slot: Value, payload: Registers
+) -> Registers:
+    """Lowers a load or a store of one of the vectors that each lane keeps its own registers of in memory."""
+    first = lanes.emit("mul", slot, len(payload))
+    return [
+        loaded
+        for i, x in enumerate(map(lanes.broadcast, payload))
+        for loaded in lanes.builder.emit_all(
+            _per_lane_op(op), enabled, buffer, lanes.emit("add", first, i), x
+        )
+    ]
 
 
 def access_scalar(

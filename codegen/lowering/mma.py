@@ -1,7 +1,7 @@
 """Lowers matrix products to the instructions of the tensor cores.
 
-Both rules take the lowered operands of an `mma` by name, with the accumulator as registers in the `Fragments`
-layout, and return the accumulator's new registers.
+Both rules take the lowered operands of an `mma` by name, with the accumulator as registers in the layout
+`Layout.fragments`, and return the accumulator's new registers.
 """
 
 from warpsimd.codegen.lowering.addresses import in_panels, panel_gap

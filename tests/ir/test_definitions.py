@@ -47,7 +47,7 @@ def test_every_op_has_a_type_rule_a_meaning_and_one_way_to_cuda(name):
 def test_an_op_that_cannot_be_repeated_for_each_register_has_a_lowering_rule(name):
     definition = OPS[name]
     if definition.lowered_away or (definition.kind is Kind.CROSS_LANE and name not in MADE_BY_LOWERING):
-        assert name in RULES
+        assert (name in RULES) != bool(definition.expansion)
 
 
 @each_op

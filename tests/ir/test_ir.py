@@ -28,7 +28,8 @@ def test_only_one_whole_call_goes_without_parentheses():
 
 def test_an_op_that_lowering_should_replace_cannot_be_left():
     x, total = Value(Type(F32, 32)), Value(Type(F32))
-    function = Function("f", WHERE, (x,), Body([Op("reduce", (x,), {"fold": "add"}, (total,), WHERE)]))
+    reduce = Op("reduce", (x, Constant.scalar(0, F32)), {"fold": "add"}, (total,), WHERE)
+    function = Function("f", WHERE, (x,), Body([reduce]))
     with pytest.raises(InvalidIR, match="reduce is left"):
         verify(function, lowered=True)
 

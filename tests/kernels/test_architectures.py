@@ -109,7 +109,7 @@ def test_every_kernel_compiles_and_fits(card, pretend, monkeypatch):
         return getattr(kernels, name)(*args, **kwargs)
 
     def compile_for_card(program, backend, blocks, arguments):
-        lowered = program.lowered_for(arguments, card.capability)
+        lowered = program.lowered_for(arguments, card, blocks[0])
         require_shared_fits(lowered.lowered.function.shared, card.shared_bytes)
         binary = lowered.binary(f"sm_{card.capability}")
         assert binary.cubin.startswith(b"\x7fELF")

@@ -20,7 +20,8 @@ from warpsimd.errors import DEADLOCK, KernelFault, different_barriers
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.dtypes import U8, U32, Data, unsigned
 from warpsimd.ir.function import Body, Function, Op
-from warpsimd.ir.nodes import Constant, Value
+from warpsimd.ir.hardware import WARP_SIZE
+from warpsimd.ir.nodes import Constant, Value, is_private
 from warpsimd.ir.ops import OPS, compute
 from warpsimd.ir.semantics.memory import Memory
 from warpsimd.ir.semantics.values import Fault
@@ -91,7 +92,11 @@ class Emulator:
                     total += live[value]
             most = max(most, total)
             total -= sum(live.pop(value, 0) for value in self.dead_after[pc])
-        return most + sum(buffer.size for buffer in self.function.shared) // self.warps_per_block // 2
+        sizes = (
+            x.size * WARP_SIZE if is_private(x) else x.size // self.warps_per_block
+            for x in self.function.shared
+        )
+        return most + sum(sizes) // 2
 
     @np.errstate(all="ignore")
     def run(
@@ -105,7 +110,8 @@ class Emulator:
         observer, only = observer or Observer(), range(math.prod(blocks)) if only is None else only
         common = [np.array(x, ndmin=2) if isinstance(x, np.generic) else x for x in arguments]
         num_blocks = [np.array([[count]]) for count in blocks]
-        batch = max(self.blocks_in_batch // observer.batch_share, 1)
+        cluster = self.function.cluster
+        batch = max(self.blocks_in_batch // observer.batch_share // cluster, 1) * cluster
         for first in only[::batch]:
             warps = np.arange(
                 first * self.warps_per_block, min(first + batch, only.stop) * self.warps_per_block
@@ -114,7 +120,13 @@ class Emulator:
             block_id = [axis[:, None] for axis in np.unravel_index(block, blocks, order="F")]
             inputs = [*common, *block_id, *num_blocks, warp[:, None]]
             values: dict[Any, Any] = dict(zip(self.function.inputs, inputs, strict=True))
-            values.update((x, Memory.of_blocks(x, block[:, None] - block[0])) for x in self.function.shared)
+            lanes = np.arange(len(warps) * WARP_SIZE).reshape(-1, WARP_SIZE)
+            owners = {
+                "lane": lanes,
+                "block": block[:, None] - first,
+                "cluster": (block[:, None] - first) // cluster,
+            }
+            values.update((x, Memory.of_blocks(x, owners[x.scope])) for x in self.function.shared)
             observer.start_batch(warps, values)
             _Batch(self, values, warps, observer).run()
             observer.end_batch()
@@ -267,7 +279,8 @@ class _Batch:
         """Lets each block go on whose warps have all arrived at the barrier or ended."""
         if not self.at_barrier:
             return
-        count, steps = self.emulator.warps_per_block, self.emulator.steps
+        # The blocks of a cluster take the same branches, so they can pass every barrier together.
+        count, steps = self.emulator.warps_per_block * self.emulator.function.cluster, self.emulator.steps
 
         def whole_blocks(group: _Group) -> Data:
             return group.active.reshape(-1, count).any(axis=1).repeat(count)[:, None]

@@ -8,7 +8,7 @@ from warpsimd.experimental.tiles import Tile, allocation
 from warpsimd.ir.dtypes import BOOL, U8
 from warpsimd.ir.nodes import ALWAYS, Value
 from warpsimd.language.indices import as_index
-from warpsimd.language.operands import constant_int
+from warpsimd.language.operands import constant_int, wrap
 from warpsimd.language.tracing import apply_all
 from warpsimd.language.views import View
 
@@ -44,6 +44,7 @@ def copy_async(destination: View, source: View, full: MBarrier | None = None) ->
         "copy",
         *(enabled, tile.view._buffer, tile.start(), array._buffer),
         *(x._value for x in address),
+        *([_is_unclipped(array, tile.shape)] if axes else []),
         *barrier,
         *corner,
         dtype=U8 if tile.dtype == BOOL else tile.dtype,  # TMA has no bool type, so bools move as bytes.
@@ -54,13 +55,27 @@ def copy_async(destination: View, source: View, full: MBarrier | None = None) ->
     )
 
 
+def _is_unclipped(view: View, shape: tuple[int, int]) -> Value:
+    """Returns whether, along each axis, the view is as long as the tile or ends where its array does."""
+    corner, result = view._corner, wrap(ALWAYS)
+    assert corner
+    for axis, size, extent in zip(corner.axes, view._sizes, shape, strict=True):
+        if axis.least_length < extent:
+            result &= (
+                (size >= extent)
+                | (size == 0)
+                | (size + corner.start(axis.source) == corner.sizes[axis.source])
+            )
+    return result._value
+
+
 def _tma_coordinates(view: View, shape: tuple[int, int]) -> tuple[tuple[int, ...], list[Value]]:
     """Returns the order of the array's axes for TMA, and the coordinates, sizes and strides in that order.
 
-    TMA clips a tile only where the whole array ends. If the view could end sooner, both results are empty.
+    Both results are empty if the view has no coordinates.
     """
     corner = view._corner
-    if not corner or any(axis.least_length < extent for axis, extent in zip(corner.axes, shape, strict=True)):
+    if not corner:
         return (), []
     row_axis, column_axis = (axis.source for axis in corner.axes)
     other_axes = (axis for axis in range(len(corner.sizes)) if axis not in (column_axis, row_axis))

@@ -8,13 +8,15 @@ from typing import Any
 from warpsimd.errors import Where
 from warpsimd.ir.bounds import bounds_of, unchanged_operand
 from warpsimd.ir.definitions import Kind
-from warpsimd.ir.dtypes import FLOATS, INTEGERS, DType
+from warpsimd.ir.dtypes import FLOATS, I64, INTEGERS, DType
 from warpsimd.ir.function import Body, Op
-from warpsimd.ir.nodes import Bounds, Constant, Value, power_of_two_dividing
+from warpsimd.ir.hardware import MAX_WIDTH
+from warpsimd.ir.nodes import Bounds, Constant, Label, Type, Value, power_of_two_dividing
 from warpsimd.ir.ops import OPS, evaluate, result_types
 from warpsimd.ir.prune import prune
 
 Values = tuple[Value, ...]
+_Side = Callable[[], Sequence[Value] | None]
 _NEVER_MERGED = (Kind.READ, Kind.EFFECT)
 
 
@@ -50,7 +52,9 @@ class Builder:
     def _pure(self, name: str, operands: Values, attrs: dict[str, Any]) -> Values:
         """Returns constants or existing values if those equal the op's results, and else adds the op."""
         constants = [operand for operand in operands if isinstance(operand, Constant)]
-        if operands and len(constants) == len(operands):
+        # A constant that is too wide for a warp can be lowered only while its elements are all alike.
+        is_wide_scan = name == "scan" and (operands[0].type.width or 0) > MAX_WIDTH
+        if operands and len(constants) == len(operands) and not is_wide_scan:
             return tuple(map(_with_known_bounds, evaluate(name, constants, attrs)))
         type, *other_types = result_types(name, operands, attrs)
         if other_types:
@@ -108,20 +112,40 @@ class Builder:
         self.body.ops.append(Op(name, tuple(operands), attrs, tuple(results), self.where, tuple(bodies)))
         return self.body.ops[-1]
 
-    def branch(
-        self, condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
-    ) -> tuple[Value, ...]:
+    def branch(self, condition: Value, then: _Side, otherwise: _Side) -> tuple[Value, ...]:
         """Adds an `if` on a uniform condition. Each callback builds one side, and returns its results."""
         if isinstance(condition, Constant):
-            return tuple(then() if condition.is_always(1) else otherwise())
+            return tuple((then() if condition.is_always(1) else otherwise()) or ())
         bodies = []
         for build in (then, otherwise):
             with self.nested() as body:
-                body.results = tuple(build())
+                body.results = tuple(build() or ())
             bodies.append(body)
         return self.emit_control_flow(
             "if", [condition], bodies, [Value(x.type) for x in body.results]
         ).results
+
+    def repeat(
+        self, count: int, iterate: Callable[..., Sequence[Value] | None], *initial: Value
+    ) -> Sequence[Value]:
+        """Adds a loop. `iterate` builds its body from an index below `count` and the values that it carries.
+
+        Returns the values that the last iteration gives.
+        """
+        if count == 1:
+            return iterate(integer_constant(0, I64), *initial) or ()
+        label, index = Label(), Value(Type(I64), bounds=Bounds(0, count - 1))
+        carried, results = ([Value(x.type) for x in initial] for _ in range(2))
+        with self.nested() as around:
+            with self.nested(index, *carried) as iteration:
+                passed = iterate(index, *carried) or ()
+                with self.nested() as leave:
+                    self.emit_control_flow("exit", passed, label=label)
+                is_last = self.emit("eq", index, integer_constant(count - 1, I64))
+                self.emit_control_flow("if", [is_last], [leave, Body()])
+                iteration.results = (self.emit("add", index, integer_constant(1, I64)), *passed)
+            self.emit_control_flow("loop", [integer_constant(0, I64), *initial], [iteration])
+        return self.emit_control_flow("block", [], [around], results, label=label).results
 
     def finish(self, results: Sequence[Value] = ()) -> Body:
         """Returns the function's body, without the ops that neither `results` nor an effect depends on."""

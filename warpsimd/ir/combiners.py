@@ -10,6 +10,7 @@ from warpsimd.ir.dtypes import Data
 from warpsimd.ir.function import Body
 from warpsimd.ir.nodes import Constant, Value
 from warpsimd.ir.ops import compute
+from warpsimd.ir.semantics.folds import Fold
 
 T = TypeVar("T")
 
@@ -44,3 +45,12 @@ class Combiner:
         flat_low, flat_high = ([x.reshape(1, -1) for x in fields] for fields in (low, high))
         results = self.inline(run, lambda x: x.data, flat_low, flat_high)
         return [np.broadcast_to(x, flat_low[0].shape).reshape(low[0].shape) for x in results]
+
+
+def combine(
+    fold: Fold, emit: Callable[..., Value], low: Sequence[Value], high: Sequence[Value]
+) -> list[Value]:
+    """Emits one step of a reduction or a scan, on the fields of two items."""
+    if isinstance(fold, Combiner):
+        return fold.inline(emit, lambda constant: constant, low, high)
+    return [emit(fold, *low, *high)]

@@ -117,7 +117,7 @@ class Definition(NamedTuple):
 
     # Lowering
     lowered_away: bool = False  # Lowering replaces it with other ops, so it has no CUDA.
-    # Given a `Term` and the attributes, it computes the op from simpler ones, which replace it before lowering.
+    # Given a `Term` and the attributes, it computes the op from the simpler ones that replace it.
     expansion: Callable[..., Any] | None = None
     rearranges: bool = False  # Each element of its result is a fixed element of its operands.
     needs_whole_warp: bool = False  # It cannot run in part of a warp, so narrow rows cannot share a warp.

@@ -13,7 +13,7 @@ from typing import Any
 
 from warpsimd.errors import Where
 from warpsimd.ir.definitions import Attrs, Definition, Kind, Operands, Position, Use
-from warpsimd.ir.nodes import Grid, Shared, Value
+from warpsimd.ir.nodes import Grid, Label, Shared, Value
 from warpsimd.ir.ops import OPS
 from warpsimd.ir.semantics.memory import Window
 
@@ -119,6 +119,20 @@ class Body:
             for body in op.bodies:
                 yield from body.walk()
 
+    def flows(self) -> dict[Op | Body, tuple[tuple[Value, ...], tuple[Value, ...]]]:
+        """For each loop, exit and nested body, the values that it passes on and the phi nodes that get them."""
+        flows: dict[Op | Body, tuple[tuple[Value, ...], tuple[Value, ...]]] = {}
+        blocks: dict[Label | None, tuple[Value, ...]] = {None: ()}
+        for op in self.walk():
+            receivers = op.results
+            if op.name == "block":
+                blocks[op.attrs["label"]] = op.results
+            elif op.name in ("loop", "exit"):
+                receivers = op.bodies[0].params if op.bodies else blocks[op.attrs["label"]]
+                flows[op] = op.operands, receivers
+            flows.update((body, (body.results, receivers)) for body in op.bodies if body.results)
+        return flows
+
 
 @dataclass(eq=False)
 class Function:
@@ -133,6 +147,7 @@ class Function:
     maps_rows: bool = False
     checked: bool = False  # The GPU reports faults.
     dependent: bool = False  # It may start before the kernel ahead of it in the stream has ended.
+    cluster: int = 1  # This many consecutive blocks run at once, and can wait for one another.
 
     @property
     def inputs(self) -> tuple[Value, ...]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -111,6 +111,9 @@ class Shared(Value):
 
     For a swizzled buffer, `swizzled_row` is the number of bytes in a row. Offsets into it are those of a
     plain array until lowering rewrites them.
+
+    Spreading a row over warps makes two more kinds. With the `scope` "cluster", a store goes to the copy of
+    every block in the cluster. With "lane", each lane has a copy, in local memory instead.
     """
 
     def __init__(
@@ -120,6 +123,7 @@ class Shared(Value):
         where: Where,
         alignment: int = WIDEST_ACCESS,
         swizzled_row: int | None = None,
+        scope: Literal["lane", "block", "cluster"] = "block",
     ) -> None:
         super().__init__(Type(dtype, is_buffer=True), "", Bounds(0, 2**64, WIDEST_ACCESS // dtype.itemsize))
         # The swizzle repeats every eight rows, so such a buffer holds whole repeats, and starts on one.
@@ -127,11 +131,17 @@ class Shared(Value):
         unit = 8 * swizzled_row if swizzled_row else alignment
         self.size = -(-math.prod(shape) * dtype.itemsize // unit) * unit  # in bytes, rounded up to units
         self.shape, self.swizzled_row = tuple(shape), swizzled_row
-        self.where = where
+        self.where, self.scope = where, scope
+
+
+def is_private(value: Value) -> bool:
+    """Returns whether a value is a buffer of which each lane has its own copy."""
+    return isinstance(value, Shared) and value.scope == "lane"
 
 
 def require_shared_fits(buffers: Sequence[Shared], limit: int = MAX_SHARED_BYTES) -> None:
     """Raises a CompileError at the first buffer with which the total size passes the limit."""
+    buffers = [x for x in buffers if not is_private(x)]
     for buffer, total in zip(buffers, accumulate(buffer.size for buffer in buffers), strict=True):
         if total > limit:
             message = f"with this, a block needs {total:,} bytes of shared memory, but the limit is {limit:,}"

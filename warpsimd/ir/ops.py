@@ -41,7 +41,7 @@ def _arithmetic(operands: str, domain: frozenset[DType], meaning: Meaning, **tra
 
 
 def _expanded(expansion: Callable[..., Term], **traits: bool) -> Definition:
-    """Defines an op on one float that stands for a formula. Passes see the op, and the GPU runs the formula."""
+    """Defines an op on one float that stands for a formula. Passes see the op, and backends the formula."""
 
     def meaning(x: Data, **attrs: Any) -> Any:
         result = expansion(Term(Constant(Type(x.dtype, 1), x), _COMPUTING), **attrs).value
@@ -228,9 +228,11 @@ OPS: dict[str, Definition] = {
         deadlock="deadlock: wgmma takes four warps, from a multiple of four, and some never get here",
     ),
     # A copy between a tile and a `Window` of an array. If TMA could make it, the last three operands give the
-    # window's coordinates and the array's sizes and strides, along each of the `axes`.
+    # window's coordinates and the array's sizes and strides, along each of the `axes`. TMA can clip a tile
+    # only where the whole array ends, and `is_unclipped` says that the window ends no sooner.
     "copy": _effect(
-        f"enabled tile tile_offset array offset stride length row_stride row_count {_BARRIER_AND_GEOMETRY}",
+        "enabled tile tile_offset array offset stride length row_stride row_count is_unclipped?axes "
+        + _BARRIER_AND_GEOMETRY,
         rules.once_per_warp, tiles.copy, by_name=True,
         lowered_away=True, depends_on_card=True, asynchronous=True,
         buffers=_buffers_of_copy, footprint=footprints.of_copy,
@@ -248,6 +250,7 @@ OPS: dict[str, Definition] = {
     ),
     # Only lowering makes the rest.
     "div_shared": _arithmetic("a b", frozenset({F32}), np.divide),  # `div` by a divisor that many share
+    "convert": _rearranging("source", rules.convert, values.convert),  # to another layout, for its `user`
     "shuffle": _cross_lane("source lane", rules.shuffle, values.shuffle, is_shuffle=True),
     "shuffle_xor": _cross_lane("source", rules.shuffle, values.shuffle_xor, is_shuffle=True),
     "uniform": _cross_lane("source", rules.uniform, values.uniform, keeps_low_bits=True),

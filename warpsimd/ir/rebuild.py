@@ -30,6 +30,10 @@ class Rebuilder:
         """Returns the parts of all the values, one after another."""
         return tuple(part for value in values for part in self.parts(value))
 
+    def passed_on(self, sender: Op | Body, values: tuple[Value, ...]) -> tuple[Value, ...]:
+        """Returns the new operands of a control flow op, or the new results of a nested body."""
+        return self.flat(values)
+
     def bind(self, values: Iterable[Value], copies: Iterable[Sequence[Value]]) -> None:
         """Records the parts of each value. A part that has no name takes the value's."""
         for value, parts in zip(values, copies, strict=True):
@@ -47,14 +51,15 @@ class Rebuilder:
                 self.bind(op.results, self.rebuild_op(op))
 
     def rebuild_control_flow(self, op: Op) -> None:
-        operands, bodies = self.flat(op.operands), [self.rebuild_nested(body) for body in op.bodies]
+        operands = self.passed_on(op, op.operands)
+        bodies = [self.rebuild_nested(body) for body in op.bodies]
         self.builder.where = op.where
         self.builder.emit_control_flow(op.name, operands, bodies, self._declare(op.results), **op.attrs)
 
     def rebuild_nested(self, body: Body) -> Body:
         with self.builder.nested(*self._declare(body.params)) as copy:
             self.rebuild(body.ops)
-            copy.results = self.flat(body.results)
+            copy.results = self.passed_on(body, body.results)
         return copy
 
     def _declare(self, values: tuple[Value, ...]) -> tuple[Value, ...]:

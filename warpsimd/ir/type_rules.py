@@ -109,6 +109,10 @@ def reshape(source: Type, *, shape: Shape) -> Type:
     return result
 
 
+def convert(source: Type, *, user: str) -> Type:
+    return source
+
+
 def broadcast(source: Type, *, shape: Shape, axis: int) -> Type:
     _require(len(shape) == 2 and source.width == shape[1 - axis], "not a broadcast")
     require_fits_a_warp(math.prod(shape), "broadcasting")

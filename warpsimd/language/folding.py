@@ -1,80 +1,107 @@
-"""How reductions and scans are built from swizzles: over a vector, each group of its lanes, or a block."""
+"""What reductions and scans have in common: their keywords, their ops, and their reach across a block."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from warpsimd.errors import CompileError
-from warpsimd.ir.dtypes import Data
-from warpsimd.ir.semantics.values import next_power_of_two
+from warpsimd.ir.nodes import Type
+from warpsimd.ir.semantics.folds import Fold
+from warpsimd.language import user_folds
 from warpsimd.language.blocks import across_block
 from warpsimd.language.grid import warp_in_block
-from warpsimd.language.operands import constant_int
+from warpsimd.language.operands import constant_int, wrap
 from warpsimd.language.scalars import i64
-from warpsimd.language.swizzles import constant_vector, take
-
-Fields = Sequence[Any]  # These are vectors and masks of one width. Lane i of each is one field of element i.
-Combine = Callable[[Fields, Fields], Fields]
+from warpsimd.language.tracing import apply_all, refuse_in_elementwise
+from warpsimd.language.user_folds import Combine, Fields, select_fields, split_into_groups
 
 
-def split_into_groups(width: int, group: int | None, block: bool = False) -> tuple[int, Data, Data]:
-    """Checks `group=`. Returns the group size, and for each lane its group's start and its rank in it."""
-    size = width if group is None else constant_int(group, "group=")
-    if size < 1 or width % size:
-        raise CompileError(f"group= must divide the {width} elements of the vector, but it is {size}")
-    if group is not None and block:
-        raise CompileError("group= and block=True cannot be combined")
-    rank = np.arange(width) % size
-    return size, np.arange(width) - rank, rank
+class Lines(NamedTuple):
+    """The elements that are folded together. With no `columns`, that is all of them."""
+
+    shape: tuple[int, ...]  # that of a reduction's result
+    length: int
+    columns: int | None = None  # The vector is then taken as a matrix, and folded along `axis`.
+    axis: int = 1
+    repeats: bool = False  # Each element of a reduction's result is that of its own line.
+    block: bool = False
+
+    @classmethod
+    def of(cls, type: Type, axis: Any, keepdims: bool, group: int | None, block: bool) -> "Lines":
+        """Checks the keywords of a reduction or a scan."""
+        refuse_in_elementwise()
+        shape, width = type.shape, type.width or 1
+        if axis is not None:
+            if not -len(shape) <= (axis := constant_int(axis, "axis=")) < len(shape):
+                raise CompileError(f"{type} has no axis {axis}")
+            if group is not None or (block and len(shape) > 1):
+                raise CompileError(f"axis= and {'block=True' if block else 'group='} cannot be combined")
+        if group is not None:
+            size = split_into_groups(width, group, block)[0]
+            return cls(shape, size, size if size < width else None, repeats=True)
+        if axis is None or len(shape) == 1:
+            return cls((1,) * len(shape) if keepdims else (), width, block=block)
+        axis %= 2
+        kept = [1 if i == axis else size for i, size in enumerate(shape) if keepdims or i != axis]
+        return cls(tuple(kept), shape[axis], shape[1], axis)
+
+    @property
+    def attrs(self) -> dict[str, int]:
+        return {"columns": self.columns, "axis": self.axis} if self.columns else {}
 
 
-def _select(condition: Any, if_true: Fields, if_false: Fields) -> Fields:
-    mask = constant_vector(condition) if isinstance(condition, np.ndarray) else condition
-    return [mask.select(a, b) for a, b in zip(if_true, if_false, strict=True)]
+def _applied(name: str, fold: Fold, fields: Fields, identities: Fields, **attrs: int) -> list[Any]:
+    return [*map(wrap, apply_all(name, *(x._value for x in (*fields, *identities)), fold=fold, **attrs))]
 
 
-def butterfly_reduce(
-    combine: Combine, fields: Fields, identity: Fields, group: int | None, commutes: bool = False
-) -> Fields:
-    """Reduces each group in halves. Both partners compute each step, so every lane ends with the result."""
-    size, start, rank = split_into_groups(len(fields[0]), group)
-    half = step = next_power_of_two(size) // 2
-    while step:
-        partner, is_upper = rank ^ step, (rank & step) != 0
-        # A group is padded to a power of two. In the first step a partner in the padding gives the identity.
-        # From then on it would hold the same as the lane `half` below it, which stands in for it.
-        source = start + np.where(partner < size, partner, partner - half)
-        theirs: Fields = [take(x, source) for x in fields]
-        if step == half:
-            theirs = _select(partner < size, theirs, identity)
-        if commutes:
-            fields = combine(fields, theirs)
-        else:
-            fields = combine(_select(is_upper, theirs, fields), _select(is_upper, fields, theirs))
-        step //= 2
-    return fields
-
-
-def sklansky_scan(
-    combine: Combine, fields: Fields, identity: Fields, group: int | None, block: bool, exclusive: bool
-) -> Fields:
-    """Scans each group. A step joins neighbouring spans, adding the left one's total to all of the right."""
-    size, start, rank = split_into_groups(len(fields[0]), group, block)
-    for span in (2**bit for bit in range((size - 1).bit_length())):
-        start_of_pair, is_right = rank - rank % (2 * span), (rank & span) != 0
-        last_of_left = np.minimum(start_of_pair + span - 1, size - 1)
-        left_totals = [take(x, start + last_of_left) for x in fields]
-        fields = _select(is_right, combine(left_totals, fields), fields)
-    if block:
-        warp_totals = across_block([x[-1] for x in fields])
-        running = sklansky_scan(combine, warp_totals, identity, group=None, block=False, exclusive=False)
-        warp = i64(warp_in_block())
-        carry = [
-            type(x).splat(totals[(warp - 1).simd_max(0)]) for x, totals in zip(fields, running, strict=True)
+def _fold(name: str, fold: str | Combine, fields: Fields, identities: Fields, **attrs: Any) -> Sequence[Any]:
+    """Applies the op `reduce` or `scan`, for a built-in fold or for a user's function."""
+    if isinstance(fold, str):
+        return _applied(name, fold, fields, identities, **attrs)
+    if traced := user_folds.as_combiner(fold, fields):
+        combiner, captured = traced
+        passengers = [wrap(*apply_all("splat", x._value, shape=fields[0].shape)) for x in captured]
+        return _applied(name, combiner, [*fields, *passengers], [*identities, *captured], **attrs)[
+            : len(fields)
         ]
-        fields = _select(warp > 0, combine(carry, fields), fields)
-        identity = _select(warp > 0, carry, identity)  # An exclusive scan puts this in a warp's first lane.
+    by_swizzles: Callable[..., Fields] = user_folds.reduce if name == "reduce" else user_folds.scan
+    return by_swizzles(fold, fields, identities, **attrs)
+
+
+def reduce_fields(fold: str | Combine, fields: Fields, identities: Fields, lines: Lines) -> Fields:
+    attrs = lines.attrs | ({"repeats": True} if lines.columns and lines.repeats else {})
+    totals = _fold("reduce", fold, fields, identities, **attrs)
+    if lines.block:
+        totals = _fold("reduce", fold, across_block(totals), identities)
+    if not lines.shape:
+        return totals
+    return [
+        wrap(*apply_all("reshape" if lines.columns else "splat", x._value, shape=lines.shape)) for x in totals
+    ]
+
+
+def scan_fields(
+    fold: str | Combine, fields: Fields, identities: Fields, lines: Lines, exclusive: bool
+) -> Fields:
+    if not lines.block:
+        return _fold("scan", fold, fields, identities, **lines.attrs, exclusive=bool(exclusive))
+    running = [x.reshape(-1) for x in _fold("scan", fold, fields, identities)]
+    totals, warp = (
+        _fold("scan", fold, across_block([x[-1] for x in running]), identities),
+        i64(warp_in_block()),
+    )
+    carry = [type(x).splat(total[(warp - 1).simd_max(0)]) for x, total in zip(running, totals, strict=True)]
+    joined = _applied_lanewise(fold, carry, running)
+    running = select_fields(warp > 0, joined, running)
     if exclusive:
-        return _select(rank > 0, [x.rotate_elements_right(1) for x in fields], identity)
-    return fields
+        firsts, shifted = (
+            select_fields(warp > 0, carry, identities),
+            [x.rotate_elements_right(1) for x in running],
+        )
+        running = select_fields(running[0]._lane_ids() > 0, shifted, firsts)
+    return [x.reshape(fields[0].shape) for x in running]
+
+
+def _applied_lanewise(fold: str | Combine, low: Fields, high: Fields) -> Fields:
+    return (
+        [wrap(*apply_all(fold, low[0]._value, high[0]._value))] if isinstance(fold, str) else fold(low, high)
+    )

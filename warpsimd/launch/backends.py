@@ -70,7 +70,7 @@ class LoweredBackend(TracingBackend):
     name = "lowered"
 
     def execute(self, program: Program, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
-        lowered = program.lowered_for(arguments, self.card.capability)
+        lowered = program.lowered_for(arguments, self.card, blocks[0])
         lowered.emulate(blocks, arguments, _observer(program, blocks, lowered))
 
 
@@ -90,7 +90,7 @@ class CudaBackend(TracingBackend):
     def execute(self, program: Program, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
         with gpu.using(self.device):
             card = self.card
-            program.lowered_for(arguments, card.capability).launch(self.device, card, blocks, arguments)
+            program.lowered_for(arguments, card, blocks[0]).launch(self.device, card, blocks, arguments)
 
 
 def _observer(program: Program, blocks: tuple[int, ...], lowered: LoweredProgram | None) -> Observer:

@@ -4,9 +4,7 @@ import math
 import operator
 from typing import Any, SupportsIndex, TypeAlias
 
-from warpsimd.ir.hardware import MAX_BLOCKS, MAX_WARPS
-
-MAX_WARPS_PER_BLOCK = 32
+from warpsimd.ir.hardware import MAX_BLOCKS, MAX_WARPS, MAX_WARPS_PER_BLOCK
 
 _Sizes: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...]
 GridSpec: TypeAlias = SupportsIndex | tuple[_Sizes, SupportsIndex]

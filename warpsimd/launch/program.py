@@ -13,6 +13,7 @@ from warpsimd.codegen.cuda.launcher import Interface
 from warpsimd.codegen.cuda.nvrtc import Binary, capability_of, compile_cuda
 from warpsimd.codegen.cuda.printer import Source, to_cuda
 from warpsimd.codegen.lowering.lower import Lowered, LoweringOptions, lower
+from warpsimd.codegen.spreading.plan import WideRows, wide_rows
 from warpsimd.emulator.batches import Emulator, Observer
 from warpsimd.errors import KernelFault
 from warpsimd.ir.dtypes import I64, U64, Data
@@ -41,7 +42,7 @@ from warpsimd.launch.export.interface import kernel_interface
 from warpsimd.reflection.tracebacks import traceback_to
 from warpsimd.runtime import gpu, recording
 from warpsimd.runtime.arrays import Array, empty, on_device
-from warpsimd.runtime.cards import Card
+from warpsimd.runtime.cards import H100, Card
 from warpsimd.runtime.launches import LoadedKernel, PackedLaunch
 from warpsimd.runtime.recording import GpuLaunch
 from warpsimd.runtime.tensor_maps import TensorMap, can_be_mapped
@@ -142,13 +143,14 @@ class Program:
         self._only_by_atomics = only_by_atomics  # those of them that only atomics write
         self._variants: dict[LoweringOptions, LoweredProgram] = {}
         self._depends_on_card = function.depends_on_card
+        self._wide_rows = wide_rows(function)
 
     @cached_property
     def _emulator(self) -> Emulator:
         return Emulator(self.function)
 
-    def lowered_for(self, arguments: Sequence[Any], capability: int) -> "LoweredProgram":
-        """The variant for these arrays, which may or may not overlap, on a card of this capability."""
+    def lowered_for(self, arguments: Sequence[Any], card: Card, warps: int) -> "LoweredProgram":
+        """The variant for these arrays, which may or may not overlap, and for this many independent warps."""
         may_alias = any(
             isinstance(other, Array) and i != position and arguments[position].may_overlap(other)
             for position in self.written
@@ -157,7 +159,11 @@ class Program:
         options = LoweringOptions(may_alias, makes_dependent=recording.log().makes_dependent)
         if self._depends_on_card:
             allows_tma = all(can_be_mapped(x) for x in arguments if isinstance(x, Array))
-            options = options._replace(capability=capability, allows_tma=allows_tma)
+            options = options._replace(capability=card.capability, allows_tma=allows_tma)
+        if isinstance(self._wide_rows, WideRows):
+            options = options._replace(
+                plan=self._wide_rows.plan(warps, card.capability, card.multiprocessors)
+            )
         if options not in self._variants:
             self._variants[options] = LoweredProgram(self.function, options)
         return self._variants[options]
@@ -207,10 +213,10 @@ class Program:
             raise copy.copy(fault).with_traceback(traceback_to(fault.where, self.function.name)) from None
 
     def compile(
-        self, arguments: Sequence[Argument], arch: str, describe: _Describe = kernel_interface
+        self, arguments: Sequence[Argument], arch: str, describe: _Describe = kernel_interface, warps: int = 1
     ) -> Compiled:
         """`describe` gives the interface of the C function that `Compiled.save` writes."""
-        program = self.lowered_for(arguments, capability_of(arch))
+        program = self.lowered_for(arguments, H100._replace(capability=capability_of(arch)), warps)
         cubin, ptx, registers, spilled_bytes = program.binary(arch)
         ir, lowered_ir = format_function(self.function), format_function(program.lowered.function)
         texts = ir, lowered_ir, program.source.text, ptx
@@ -252,11 +258,8 @@ class LoweredProgram:
         self, blocks: tuple[int, ...], arguments: Sequence[Argument]
     ) -> tuple[tuple[int, ...], list[Any]]:
         """Lowering packs independent warps into blocks. Such a kernel takes the count of warps last."""
-        flat = _flatten(arguments)
-        if not (per_block := self.lowered.packed_warps):
-            return blocks, flat
-        warps = blocks[0]
-        return ((warps + per_block - 1) // per_block,), [*flat, warps]
+        count = blocks[:1] if self.lowered.packed_warps else ()
+        return (self.lowered.blocks(blocks[0]), *blocks[1:]), [*_flatten(arguments), *count]
 
     def emulate(self, blocks: tuple[int, ...], arguments: Sequence[Argument], observer: Observer) -> None:
         blocks, flat = self._grid_and_parameters(blocks, arguments)

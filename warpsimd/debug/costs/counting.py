@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpsimd.codegen.lowering.lower import Lowered
+from warpsimd.debug.costs.notes import notes_on
 from warpsimd.emulator.batches import Observer, only_active
 from warpsimd.errors import Where
 from warpsimd.ir.definitions import Kind, Use
 from warpsimd.ir.dtypes import Data
 from warpsimd.ir.function import Function, Op
-from warpsimd.ir.hardware import WARP_SIZE
-from warpsimd.ir.nodes import Shared
+from warpsimd.ir.hardware import BANK_BYTES, BANKS, WARP_SIZE
+from warpsimd.ir.nodes import Shared, is_private
 from warpsimd.ir.ops import footprints_of
 from warpsimd.ir.prune import prune
 from warpsimd.ir.semantics.footprints import Footprint
 
 SECTOR = 32  # Global memory is read and written in sectors of this many bytes.
-BANKS, BANK_BYTES = 32, 4  # Shared memory has this many banks, each this wide.
 
 
 class Sample(NamedTuple):
@@ -45,7 +45,8 @@ class Line:
         bank_conflicts: How many of those passes are beyond the fewest possible.
         shuffles: Its warp shuffles. One of a 64-bit value counts as two.
         idle_lanes: The fraction of lanes, from 0 to 1, that take no part in its accesses to memory. On a line
-            with no access, it is the fraction that hold only padding past the end of its vectors.
+            with no access, it is the fraction that hold only padding past the end of its vectors, or copies.
+        notes: For each way in which it misses the fastest form, the reason and a remedy.
     """
 
     file: str
@@ -60,6 +61,7 @@ class Line:
     _lanes: int = field(default=0, repr=False)  # 32 for each access by a warp
     # By title, the most wasteful read and write of each buffer, with its score.
     _samples: dict[str, tuple[float, Sample]] = field(default_factory=dict, repr=False)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def source(self) -> str:
@@ -115,11 +117,14 @@ class CostCounter(Observer):
         elements, slots = Counter[Where](), Counter[Where]()
         for op in prune(function.body, drop="fault").walk():
             self.line(op.where)
+        for op in prune(lowered.laid_out.function.body, drop="fault").walk():
             if op.definition.kind is Kind.LANEWISE and (width := op.results[0].type.width):
                 elements[op.where] += width
-                slots[op.where] += len(lowered.layouts[width].starts) * lowered.layouts.lanes
+                slots[op.where] += lowered.laid_out.layouts[op.results[0]].table.size
         for where in slots:  # An access on the line replaces this figure.
             self.line(where).idle_lanes = 1 - elements[where] / slots[where]
+        for where, note in notes_on(function, lowered):
+            self.line(where).notes.append(note)
 
     def line(self, where: Where) -> Line:
         return self.lines.setdefault(where, Line(*where))
@@ -130,7 +135,7 @@ class CostCounter(Observer):
         if op in self.emitted and op.definition.is_shuffle:
             words = -(-op.source.type.dtype.itemsize // 4)  # A shuffle instruction moves 32 bits.
             self.line(op.where).shuffles += int(active.sum()) * words
-        elif op in self.emitted and op.definition.footprint:
+        elif op in self.emitted and op.definition.footprint and not any(map(is_private, op.buffers)):
             for footprint in footprints_of(op.name, only_active(operands, active), op.attrs):
                 if op.name != "copy_box":
                     self._count_idle(self.line(op.where), footprint.inside, int(active.sum()))

@@ -111,6 +111,7 @@ def section(
             for name, cell in zip(headings, cells, strict=True)
             if cell
         )
+        costs += "".join(f"<p>{escape(note)}</p>" for note in line.notes)
         pictures = "".join(_picture(sample) for _, sample in line._samples.values())
         python = f'<div class="place">{escape(place)}</div><pre>{escape(line.source)}</pre>{costs}{pictures}'
         code = ("\n".join(x) for x in (ir_lines[place], cuda_lines[file_name(line.file), line.line]))

@@ -20,7 +20,7 @@ HEADINGS = "Line", "Sectors", "Needed", "Shared passes", "Conflicts", "Idle lane
 
 @dataclass(repr=False)
 class KernelCosts:
-    """The costs of one compiled kernel. It prints as a table, which leaves out the lines that cost nothing.
+    """The costs of one compiled kernel. It prints as a table of the lines that cost anything, and their notes.
 
     Attributes:
         name: The name of the function. One that was traced or lowered in several ways has a report for each.
@@ -74,7 +74,8 @@ class KernelCosts:
         rows = [(cells, source) for cells, source in rows if any(cells[1:])]
         widths = [max(map(len, column)) for column in zip(*(cells for cells, _ in rows), strict=True)]
         table = ("  ".join([*map(str.rjust, cells, widths), source]) for cells, source in rows)
-        return "\n".join([self._summary(), *table])
+        notes = (f"{PurePath(x.file).name}:{x.line}: {note}" for x in self.lines for note in x.notes)
+        return "\n".join([self._summary(), *table, *notes])
 
 
 @dataclass(repr=False)

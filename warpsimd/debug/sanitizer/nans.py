@@ -14,7 +14,7 @@ from warpsimd.ir.definitions import Kind
 from warpsimd.ir.dtypes import BF16, F16, F32, F64, FLOATS, Data, unsigned
 from warpsimd.ir.function import Op
 from warpsimd.ir.nodes import Constant, Shared
-from warpsimd.ir.ops import footprints_of
+from warpsimd.ir.ops import compute, footprints_of
 
 # bf16 has room for a tag of six bits. The tags 0 and 63 are not used, since they are common in other NaNs.
 MAX_TAG, _TAG_MASK = 62, 63
@@ -49,6 +49,12 @@ def _payloads(op: Op, operands: list[Any]) -> list[Data]:
     """Returns the data that a store, a scatter or an atomic writes."""
     data = op.bind(operands)
     return [data.payload] if op.definition.strided else list(data.payloads)
+
+
+def _highest_folded(fold: Op, x: Data) -> Data:
+    """Returns, for each result of a reduction or a scan, the highest of the items that went into it."""
+    highest: Data = compute(fold.name, [x, np.zeros_like(x[:, :1])], {**fold.attrs, "fold": "max"})[0]
+    return highest
 
 
 class NanFinder(Observer):
@@ -105,7 +111,8 @@ class NanFinder(Observer):
         definition = op.definition
         if definition.copies_bits or not (definition.kind is Kind.LANEWISE or definition.combines_lanes):
             return result
-        inputs = list(filter(_is_float, operands))
+        is_fold = op.name in ("reduce", "scan")
+        inputs = list(filter(_is_float, op.bind(operands).sources if is_fold else operands))
         for footprint in footprints_of(op.name, operands, op.attrs):  # A matrix product also reads its tiles.
             elements = footprint.memory.as_type(op.attrs["dtype"]).elements
             inputs.append(np.zeros((len(result), footprint.starts.shape[1]), elements.dtype))
@@ -113,11 +120,13 @@ class NanFinder(Observer):
         had_nan, tags = np.zeros(result.shape, bool), np.zeros(result.shape, np.uint8)
         for x in inputs:
             is_nan, theirs = x != x, _tags(x)
-            if definition.combines_lanes:
+            if is_fold:
+                is_nan, theirs = (_highest_folded(op, y) for y in (is_nan, theirs))
+            elif definition.combines_lanes:
                 is_nan, theirs = is_nan.any(axis=1, keepdims=True), theirs.max(axis=1, keepdims=True)
             had_nan, tags = had_nan | is_nan, np.where(tags, tags, theirs)
         if (is_new := (result != result) & ~had_nan).any():
-            tags = np.where(is_new, self._tag(op, f"this line's `{op.name}`"), tags)
+            tags = np.where(is_new, self._tag(op, f"this line's `{op.attrs.get('function', op.name)}`"), tags)
         return _tagged(result, tags)
 
     def _require_no_tagged_nan(self, op: Op, operands: list[Any]) -> None:

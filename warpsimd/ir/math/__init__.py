@@ -1,1 +1,1 @@
-"""The math functions, negation and `abs`, written in simpler ops. That is both their meaning and their code."""
+"""The math functions, negation and `abs`, written in simpler ops. That is their meaning and their code."""

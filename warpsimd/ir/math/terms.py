@@ -15,8 +15,8 @@ class Emitter:
     """Takes the ops of a formula. `emit` has the signature of `Builder.emit`."""
 
     emit: Callable[..., Value]
-    # Given a mask and two callbacks, it runs the first if any element is true, and else the second.
-    if_any: Callable[[Value, Callable[[], Value], Callable[[], Value]], Value]
+    # Given a mask and two callbacks, it runs the first, or may run the second if no element is true.
+    if_any: Callable[[Value, Callable[[], Value], Callable[[], Value]], Value] = lambda _, then, __: then()
 
 
 def _binary(name: str, is_reflected: bool = False) -> Callable[[Term, Term | float], Term]:

@@ -62,7 +62,7 @@ class Memory:
 
     @classmethod
     def of_blocks(cls, buffer: Shared, block: Data) -> Memory:
-        """Allocates shared memory for a batch of warps, given the block of each, counted from 0."""
+        """Allocates shared memory for a batch of warps, given whose copy each warp or lane sees, from 0."""
         size, dtype = (int(block.max()) + 1) * buffer.size, buffer.type.dtype
         raw = np.zeros(size // 8 + 1, U64).view(U8)
         elements = raw[-raw.ctypes.data % WIDEST_ACCESS :][:size].view(dtype)

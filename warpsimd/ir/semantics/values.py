@@ -106,6 +106,10 @@ def reshape(x: Data, *, shape: tuple[int, ...]) -> Data:
     return x
 
 
+def convert(x: Data, *, user: str) -> Data:
+    return x
+
+
 def broadcast(x: Data, *, shape: tuple[int, int], axis: int) -> Data:
     """Repeats the elements along one axis of a matrix. There is one of them for each place on the other."""
     return np.broadcast_to(np.expand_dims(x, 1 + axis), (len(x), *shape)).reshape(len(x), -1)

@@ -80,6 +80,8 @@ def grid_conditions(lowered: Lowered, blocks: Sequence[str]) -> list[str]:
     assert lowered.function.grid
     if lowered.packed_warps:
         return [f"within({blocks[0]}, 0, {min(MAX_WARPS, lowered.packed_warps * MAX_BLOCKS[0])})"]
+    if lowered.blocks_per_row:
+        return [f"within({blocks[0]}, 0, {MAX_BLOCKS[0] // lowered.blocks_per_row})"]
     warps = product([*blocks, str(lowered.function.grid.warps_per_block)])
     each = [f"within({size}, 0, {most})" for size, most in zip(blocks, MAX_BLOCKS, strict=False)]
     return [*each, f"{warps} <= {MAX_WARPS}"]

@@ -1,0 +1,141 @@
+"""Decides whether a function's rows can be spread, and over how many warps and blocks."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from warpsimd.errors import CompileError
+from warpsimd.ir.definitions import Kind
+from warpsimd.ir.function import Function, Op
+from warpsimd.ir.hardware import HOPPER, MAX_BLOCKS, MAX_CLUSTER, MAX_WARPS_PER_BLOCK, MAX_WIDTH, WARP_SIZE
+from warpsimd.ir.nodes import Constant, Value
+from warpsimd.ir.semantics.folds import is_order_free
+from warpsimd.ir.semantics.values import next_power_of_two
+
+# These were measured on an H100.
+PIECE = 128  # Runs of four elements in a lane reach the limit of memory.
+NARROWEST_SPREAD = 256  # A vector that is no wider is never spread.
+WORDS_PER_LANE = 32  # A lane keeps this much of the rows, and needs as many registers again to compute.
+USUAL_BLOCK = 16  # A block with more warps is alone on its multiprocessor, which idles at each barrier.
+WARPS_TO_FILL = 16  # A multiprocessor needs about this many to be busy.
+STAGED_BYTES = 40 * 1024  # The pieces in shared memory leave room for the rest on every card.
+
+
+class Plan(NamedTuple):
+    """How each row of a launch is spread."""
+
+    narrow: int  # Every warp has its own copy of a vector that is no wider than this.
+    piece: int  # the elements that a warp takes from each strip
+    warps: int  # in a block
+    blocks: int  # for a row
+    in_passes: bool  # The row does not fit in registers, so it is loaded again for each fold.
+
+
+@dataclass(frozen=True)
+class WideRows:
+    """What the plans for a function depend on."""
+
+    width: int
+    narrow: int
+    piece: int
+    words: int  # the 32-bit registers that each element of a row needs while it waits for a fold
+    most_warps_in_block: int
+    most_warps: int
+
+    def plan(self, rows: int, capability: int, multiprocessors: int) -> Plan | None:
+        """Returns None if a warp for each row is best."""
+        most_blocks = MAX_CLUSTER if capability == HOPPER and rows * MAX_CLUSTER <= MAX_BLOCKS[0] else 1
+        most = min(self.most_warps_in_block * most_blocks, self.most_warps)
+        pieces = -(-self.width // self.piece)
+        strips = max(WORDS_PER_LANE * WARP_SIZE // (self.piece * self.words), 1)
+        warps = needed = next_power_of_two(-(-pieces // strips))
+        while rows * warps < multiprocessors * WARPS_TO_FILL and 2 * warps < pieces:
+            warps *= 2
+        if (warps := min(warps, most)) == 1 and self.width <= MAX_WIDTH:
+            return None
+        if rows > MAX_BLOCKS[0]:
+            raise ValueError(f"a launch has at most {MAX_BLOCKS[0]} rows this wide, not {rows}: split it")
+        blocks = min(-(-warps // min(USUAL_BLOCK, self.most_warps_in_block)), most_blocks)
+        return Plan(self.narrow, self.piece, warps // blocks, blocks, in_passes=needed > warps)
+
+
+def wide_rows(function: Function) -> WideRows | Op | None:
+    """Returns what planning needs, or the op that keeps each row in one warp, or None if no row is wide."""
+    if not function.maps_rows or function.widest <= NARROWEST_SPREAD:
+        return None
+    found = _examined(function, NARROWEST_SPREAD)
+    if isinstance(found, Op) and function.widest > MAX_WIDTH:
+        found = _examined(function, MAX_WIDTH)
+        if isinstance(found, Op):
+            raise CompileError(f"a row of more than {MAX_WIDTH} elements {obstacle(found)}", found.where)
+    return found
+
+
+def obstacle(op: Op) -> str:
+    """Says why an op keeps a row from being spread, as the rest of a sentence about that row."""
+    if any(isinstance(x, Constant) and x.type.width and not x.is_splat for x in op.operands):
+        return "cannot be spread over warps with a constant vector: pass that as an argument"
+    if op.definition.combines_lanes and not op.sources[0].type.columns:
+        return (
+            f"cannot be spread over warps with these groups, which must fit together in {MAX_WIDTH} elements, "
+            "and be powers of two if the whole row is summed or scanned too: make each group a row"
+        )
+    return (
+        "cannot be spread over warps if it has two axes, or its elements move between lanes: slice the array "
+        "before the call, and pass each part as an argument"
+    )
+
+
+def _examined(function: Function, narrow: int) -> WideRows | Op:
+    def wide(values: tuple[Value, ...]) -> list[Value]:
+        return [x for x in values if (x.type.width or 0) > narrow]
+
+    ops = [op for op in function.body.walk() if wide(op.operands + op.results)]
+    senders = [(op, body.results) for op in ops for body in op.bodies]
+    for op, values in [*((op, op.operands + op.results) for op in ops), *senders]:
+        has_table = any(isinstance(x, Constant) and not x.is_splat for x in wide(values))
+        if has_table or any(x.type.columns for x in wide(values)) or not _works_on_pieces(op, function):
+            return op
+    folds = [op for op in ops if op.definition.combines_lanes]
+    grouped = [op for op in folds if op.attrs.get("columns")]
+    unit = math.lcm(*(op.attrs["columns"] for op in grouped))
+    piece = -(-PIECE // unit) * unit
+    ordered = [op for op in folds if op not in grouped and (op.name == "scan" or not _is_order_free(op))]
+    # More warps than a row needs would pad it further, and a user's identity may change the bits.
+    room = min((next_power_of_two(op.sources[0].type.width) for op in ordered), default=2**30)
+    if piece > min(MAX_WIDTH, room) or (ordered and piece.bit_count() > 1):
+        return grouped[0]
+    staged = {(field, x.type.dtype) for op in ordered for field, x in enumerate(op.sources)}
+    staged_bytes = piece * sum(dtype.itemsize for _, dtype in staged)
+    in_block = _power_of_two_below(min(STAGED_BYTES // max(staged_bytes, 1), MAX_WARPS_PER_BLOCK))
+    words = _waiting_words(ops, narrow)
+    return WideRows(function.widest, narrow, piece, words, in_block, _power_of_two_below(room // piece))
+
+
+def _power_of_two_below(limit: int) -> int:
+    return 1 << (max(limit, 1).bit_length() - 1)
+
+
+def _is_order_free(fold: Op) -> bool:
+    return is_order_free(fold.attrs["fold"], fold.sources[0].type.dtype)
+
+
+def _works_on_pieces(op: Op, function: Function) -> bool:
+    if op.name == "lookup":
+        return not op.index.type.width
+    if op.name == "reduce":
+        return bool(op.attrs.get("repeats") or not op.attrs.get("columns"))
+    if op.definition.strided:
+        return not op.attrs.get("columns") and op in function.body.ops
+    return op.definition.kind in (Kind.LANEWISE, Kind.CONTROL) or op.name in ("iota", "any", "scan", "fault")
+
+
+def _waiting_words(ops: list[Op], narrow: int) -> int:
+    """Estimates what stays in registers, as the loads that some fold or branch depends on."""
+    awaited: set[Value] = set()
+    for op in reversed(ops):
+        is_wait = op.definition.combines_lanes or op.is_control_flow or op.name == "any"
+        if is_wait or not awaited.isdisjoint(op.results):
+            awaited.update(x for x in op.operands if (x.type.width or 0) > narrow)
+    loads = sum(op.name == "load" and op.results[0] in awaited for op in ops)
+    return max(loads, 1) * (2 if any(x.type.dtype.itemsize == 8 for x in awaited) else 1)

@@ -1,0 +1,301 @@
+"""Rewrites a kernel in which one warp has a whole row into one in which each has pieces of it."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from warpsimd.codegen.spreading.folds import StripFolder
+from warpsimd.codegen.spreading.pieces import Known, Recipes, has_recipe
+from warpsimd.codegen.spreading.plan import Plan
+from warpsimd.codegen.spreading.team import Team
+from warpsimd.ir.builder import Builder
+from warpsimd.ir.dtypes import BOOL, I32, I64, U32, unsigned
+from warpsimd.ir.function import Body, Function, Op
+from warpsimd.ir.math.terms import Term
+from warpsimd.ir.nodes import Constant, Shared, Type, Value
+from warpsimd.ir.rebuild import Rebuilder
+from warpsimd.ir.semantics.values import next_power_of_two
+from warpsimd.ir.verify import verify
+
+STRIPS_PER_BATCH = 8  # A pass has the loads of this many strips in flight at once.
+PIECES_PER_SCAN = 256  # Every warp of a scan holds the totals of up to this many pieces.
+MAX_STRIPS_LOADED_EARLY = 2  # With so few, registers are plenty and the wait for a late load would show.
+
+Parts = Sequence[Sequence[Value]]
+# Given a batch's number, its strips, what is known of them and the carried values, it returns the last anew.
+Visit = Callable[[Term, list[Term], Known, Sequence[Value]], Sequence[Value] | None]
+
+
+def spread(function: Function, plan: Plan, may_alias: bool) -> Function:
+    spreader = (_InPasses if plan.in_passes else _InRegisters)(function, plan)
+    if plan.blocks > 1:  # A block's shared memory may be written only once that block has started.
+        spreader.team.barrier()
+    spreader.rebuild(function.body.ops)
+    spreader.store_results(may_alias)
+    body, grid = spreader.builder.finish(), spreader.team.grid
+    return verify(replace(function, body=body, grid=grid, maps_rows=False, cluster=plan.blocks))
+
+
+class _Spreader(Rebuilder, ABC):
+    """Every warp of a row computes all its scalars and narrow vectors, and so takes the same branches."""
+
+    def __init__(self, function: Function, plan: Plan) -> None:
+        super().__init__(Builder(function.where))
+        assert function.grid
+        self.team = Team(self.builder, plan)
+        self.recipes = Recipes(self, self.team)
+        self.stores: list[Op] = []
+        self.copies[function.grid.block_id[0]] = [self.team.row.value]
+        self.copies[function.grid.warp_in_block] = [Constant.scalar(0)]
+
+    @abstractmethod
+    def each_batch(self, vector: Value, visit: Visit, *carried: Value) -> Sequence[Value]:
+        """Visits a power of two of batches, in an order in which pairs of neighbours fold in halves."""
+
+    @abstractmethod
+    def count_batches(self, vector: Value) -> int: ...
+
+    @abstractmethod
+    def scan(self, op: Op, folder: StripFolder, strips_per_batch: int) -> None: ...
+
+    def rebuild(self, ops: Iterable[Op]) -> None:
+        for op in ops:
+            self.builder.where = op.where
+            is_wide = any(map(self.recipes.is_wide, op.operands + op.results))
+            if op.name == "store":
+                self.stores.append(op)
+            elif op.is_control_flow or not (is_wide or op.name in ("fault", "print")):
+                super().rebuild([op])
+            elif op.name == "fault":
+                self._fault(op)
+            elif op.name == "print":
+                self._by_first_warp(op)
+            elif has_recipe(op):
+                self.put_off(op)
+            elif op.name == "scan":
+                folder = StripFolder(self.team, op, self.flat(op.identities))
+                self.scan(op, folder, min(max(PIECES_PER_SCAN // self.team.size, 1), STRIPS_PER_BATCH))
+            else:
+                self.bind(op.results, [[x] for x in self._to_scalars(op)])
+
+    def put_off(self, op: Op) -> None:
+        self.recipes.add(op)
+
+    def _by_first_warp(self, op: Op) -> None:
+        enabled, *others = self.flat(op.operands)
+        self.builder.emit_all(
+            op.name, (self.team.rank.equals(0) & self.team.term(enabled)).value, *others, **op.attrs
+        )
+
+    def _to_scalars(self, op: Op) -> Sequence[Value]:
+        """Rebuilds `reduce`, or `any` or `lookup`, which become reductions if they must."""
+        if op.name == "reduce":
+            return self._reduce(op)
+        if op.name == "lookup":
+            index = self.team.term(*self.parts(op.index)).cast(I64)
+            if element := self.recipes.element(op.source, index):
+                return [element]
+        result = _as_reduction(op, scratch := Builder(op.where))
+        self.rebuild(scratch.body.ops)
+        return self.parts(result)
+
+    def _reduce(self, op: Op) -> Sequence[Value]:
+        identities, first = self.flat(op.identities), op.sources[0]
+        folder = StripFolder(self.team, op, identities)
+
+        def visit(batch: Term, strips: list[Term], known: Known, stack: Sequence[Value]) -> Sequence[Value]:
+            items = zip(strips, *self.recipes.compute(op.sources, strips, known), strict=True)
+            padded = [folder.select(self.recipes.is_inside(first, x), item, identities) for x, *item in items]
+            return folder.push(stack, batch, folder.in_halves(padded))
+
+        empty = [self.team.splat(x, self.team.plan.piece) for x in identities]
+        stack = self.each_batch(first, visit, *empty * self.count_batches(first).bit_length())
+        return self.team.reduce(folder.fold, folder.levels(stack)[-1], identities)
+
+    def _fault(self, op: Op) -> None:
+        """Adds the row and the element, as lowering would have added the warp and the element."""
+
+        def report(enabled: Value, details: Sequence[Value], element: Value) -> None:
+            self.builder.emit_all(
+                "fault", enabled, *details, self.team.row.value, element, **op.attrs, is_located=True
+            )
+
+        def visit(batch: Term, strips: list[Term], known: Known, _: Sequence[Value]) -> None:
+            for strip, enabled, *details in zip(
+                strips, *self.recipes.compute(op.operands, strips, known), strict=True
+            ):
+                inside = self.recipes.is_inside(widest, strip) & self.team.term(enabled)
+                report(inside.value, details, self.recipes.indices(self.recipes.start(strip)).value)
+
+        widest = max(op.operands, key=lambda x: x.type.width or 0)
+        if self.recipes.is_wide(widest):
+            self.each_batch(widest, visit)
+            return
+        element: Value = Constant.scalar(-1, I32)
+        if width := widest.type.width:
+            element = self.builder.emit(
+                "reshape", self.builder.emit("iota", dtype=I32, width=width), shape=widest.type.shape
+            )
+        report(*self.parts(op.enabled), self.flat(op.details), element)
+
+    def store_results(self, may_alias: bool) -> None:
+        """A result may take the place of an argument, so each piece of all of them is computed before any
+        is stored. Elements that all the warps read need a barrier too.
+        """
+        if may_alias:
+            self.team.barrier()
+        by_width = defaultdict[int | None, list[Op]](list)
+        for op in self.stores:
+            by_width[op.payload.type.width].append(op)
+        for stores in by_width.values():
+            if self.recipes.is_wide(stores[0].payload):
+                self._store_pieces(stores)
+            else:
+                for op in stores:
+                    self._by_first_warp(op)
+
+    def _store_pieces(self, stores: list[Op]) -> None:
+        def visit(batch: Term, strips: list[Term], known: Known, _: Sequence[Value]) -> None:
+            computed = [self.recipes.compute([op.enabled, op.payload], strips, known) for op in stores]
+            for op, pieces in zip(stores, computed, strict=True):
+                for strip, enabled, payload in zip(strips, *pieces, strict=True):
+                    window = self.recipes.window(op, self.recipes.start(strip))
+                    self.builder.emit_all("store", enabled, *self.parts(op.buffer), *window, payload)
+
+        self.each_batch(stores[0].payload, visit)
+
+
+def _as_reduction(op: Op, builder: Builder) -> Value:
+    """Writes `any`, or the `lookup` of one element, as an OR over the row."""
+    emit = builder.emit
+
+    def union(x: Value) -> Value:
+        return emit("reduce", x, Constant.scalar(0, x.type.dtype), fold="or")
+
+    source, dtype = op.operands[0], op.results[0].type.dtype
+    bits = (
+        emit("cast", source, dtype=U32) if dtype == BOOL else emit("bitcast", source, dtype=unsigned(dtype))
+    )
+    zero = Constant.scalar(0, bits.type.dtype)
+    if op.name == "lookup":
+        bits = emit(
+            "select", emit("eq", emit("iota", dtype=I32, width=source.type.width), op.index), bits, zero
+        )
+    return emit("ne", union(bits), zero) if dtype == BOOL else emit("bitcast", union(bits), dtype=dtype)
+
+
+class _InRegisters(_Spreader):
+    """All the strips make one batch, and each piece is computed once. A wide vector's parts are its pieces."""
+
+    def _strips(self, vector: Value) -> list[Term]:
+        return [*map(self.team.term, range(self.recipes.strips_in(vector)))]
+
+    def count_batches(self, vector: Value) -> int:
+        return 1
+
+    def each_batch(self, vector: Value, visit: Visit, *carried: Value) -> Sequence[Value]:
+        return visit(self.team.term(0), self._strips(vector), self.copies, carried) or ()
+
+    def parts(self, value: Value) -> Sequence[Value]:
+        if not self.recipes.is_wide(value):
+            return super().parts(value)
+        return self.recipes.compute([value], self._strips(value), self.copies)[0]
+
+    def fresh_parts(self, value: Value) -> Sequence[Value]:
+        if not self.recipes.is_wide(value):
+            return super().fresh_parts(value)
+        return [Value(Type(value.type.dtype, self.team.plan.piece)) for _ in self._strips(value)]
+
+    def put_off(self, op: Op) -> None:
+        super().put_off(op)
+        if op.name == "load" and self.recipes.strips_in(op.payload) <= MAX_STRIPS_LOADED_EARLY:
+            self.parts(op.results[0])
+
+    def rebuild_control_flow(self, op: Op) -> None:
+        # What a nested body computed first would be out of scope for the code after it.
+        for inner in Body([op]).walk():
+            used = (*inner.operands, *(x for body in inner.bodies for x in body.results))
+            self.flat(x for x in used if x in self.recipes.ops)
+        super().rebuild_control_flow(op)
+
+    def scan(self, op: Op, folder: StripFolder, strips_per_batch: int) -> None:
+        items = [*zip(*map(self.parts, op.sources), strict=True)]
+        firsts = range(0, len(items), strips_per_batch)
+        stack, results = [*folder.identities] * (len(firsts) - 1).bit_length(), []
+        for batch, first in zip(map(self.team.term, range(len(firsts))), firsts, strict=True):
+            scanned, total = folder.scan(items[first : first + strips_per_batch], batch, stack)
+            stack = folder.push(stack, batch, total)
+            results += scanned
+        self.bind(op.results, zip(*results, strict=True))
+
+
+class _InPasses(_Spreader):
+    """Each fold, and the stores, loop over the row and compute what they need from the arguments again.
+
+    A wide vector has no parts. One that a scan or control flow gives is stashed in the lanes' local memory.
+    """
+
+    def __init__(self, function: Function, plan: Plan) -> None:
+        super().__init__(function, plan)
+        self.flows = function.body.flows()
+
+    def count_batches(self, vector: Value) -> int:
+        return max(next_power_of_two(self.recipes.strips_in(vector)) // STRIPS_PER_BATCH, 1)
+
+    def each_batch(self, vector: Value, visit: Visit, *carried: Value) -> Sequence[Value]:
+        batches = self.count_batches(vector)
+
+        def iterate(index: Value, *carried: Value) -> Sequence[Value] | None:
+            # Strips that lie half a row apart meet first, so the batches go in bit-reversed order.
+            batch = self.team.term(index)
+            reversed_bits = batch.apply("reverse_bits", batch.cast(U32)) >> (33 - batches.bit_length())
+            first = reversed_bits.cast(I64) & (batches - 1)
+            strips = [first + offset for offset in range(0, self.recipes.strips_in(vector), batches)]
+            return visit(batch, strips, {}, carried)
+
+        return self.builder.repeat(batches, iterate, *carried)
+
+    def fresh_parts(self, value: Value) -> Sequence[Value]:
+        return [] if self.recipes.is_wide(value) else super().fresh_parts(value)
+
+    def _make_stashes(self, vectors: Iterable[Value]) -> None:
+        for x in vectors:
+            stash = Shared(x.type.dtype, [self.recipes.strips_in(x)], self.builder.where, scope="lane")
+            stash.name = x.name
+            self.recipes.stashes.setdefault(x, stash)
+
+    def passed_on(self, sender: Op | Body, values: tuple[Value, ...]) -> tuple[Value, ...]:
+        by_width = defaultdict[int | None, dict[Value, Value]](dict)
+        for value, phi in zip(*self.flows.get(sender, ((), ())), strict=True):
+            if self.recipes.is_wide(phi) and value is not phi:
+                by_width[phi.type.width][phi] = value
+        for assignments in by_width.values():
+            self._assign(assignments)
+        return self.flat(x for x in values if not self.recipes.is_wide(x))
+
+    def _assign(self, assignments: dict[Value, Value]) -> None:
+        def visit(batch: Term, strips: list[Term], known: Known, _: Sequence[Value]) -> None:
+            for phi, pieces in zip(
+                assignments, self.recipes.compute(assignments.values(), strips, known), strict=True
+            ):
+                for strip, piece in zip(strips, pieces, strict=True):
+                    self.recipes.stash(phi, strip, piece)
+
+        self._make_stashes(assignments)
+        self.each_batch(next(iter(assignments)), visit)
+
+    def scan(self, op: Op, folder: StripFolder, strips_per_batch: int) -> None:
+        def iterate(index: Value, *stack: Value) -> Sequence[Value]:
+            batch = self.team.term(index)
+            strips = [batch * strips_per_batch + i for i in range(strips_per_batch)]
+            items = [*zip(*self.recipes.compute(op.sources, strips, {}), strict=True)]
+            scanned, total = folder.scan(items, batch, stack)
+            for strip, item in zip(strips, scanned, strict=True):
+                for result, piece in zip(op.results, item, strict=True):
+                    self.recipes.stash(result, strip, piece)
+            return folder.push(stack, batch, total)
+
+        self._make_stashes(op.results)
+        batches = -(-self.recipes.strips_in(op.sources[0]) // strips_per_batch)
+        self.builder.repeat(batches, iterate, *[*folder.identities] * (batches - 1).bit_length())
