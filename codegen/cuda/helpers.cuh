@@ -34,19 +34,6 @@ template <class T, int N> __device__ void store_run(T* to, Run<T, N> run) {
   if constexpr (sizeof run == 16) asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" :: "l"(to), "r"(w.at[0]), "r"(w.at[1]), "r"(w.at[2]), "r"(w.at[3]) : "memory");
 }
 
-// store_in_cluster
-// Stores to the same place in the shared memory of each block of the cluster.
-template <int Blocks, class T> __device__ void store_in_cluster(T* own, T value) {
-#pragma unroll
-  for (int block = 0; block < Blocks; ++block) {
-    T* theirs; asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(own), "r"(block));
-    *theirs = value;
-  }
-}
-
-// sync_cluster
-__device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory"); }
-
 // Unsigned
 template <int Bytes> struct Unsigned { typedef unsigned type; };
 template <> struct Unsigned<8> { typedef unsigned long long type; };
@@ -328,3 +315,33 @@ __device__ inline void start_next_kernel() {
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
+
+// Cluster
+// Blocks send one another words with st.async, and an mbarrier in each counts the bytes that have arrived.
+// A barrier across the cluster would instead wait for a fence over the whole GPU.
+template <int Blocks> struct Cluster {
+  u32 phases = 0;  // A bit for each of the two channels.
+  __device__ static u64* barrier(int channel) { __shared__ u64 barriers[2]; return barriers + channel; }
+  __device__ static u32 in_block(const void* own, int block) {
+    u32 theirs; asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(theirs) : "r"(shared_address(own)), "r"(block)); return theirs;
+  }
+  __device__ void open() {
+    if (threadIdx.x < 32) { mbarrier_init(barrier(0), 2, 1); asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  }
+  __device__ void sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+  template <class T> __device__ void send(int channel, T* own, T value) {
+    u64 bits = 0; memcpy(&bits, &value, sizeof value);
+#pragma unroll
+    for (int block = 0; block < Blocks; ++block) {
+      u32 to = in_block(own, block), counter = in_block(barrier(channel), block);
+      if constexpr (sizeof value == 4) asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" :: "r"(to), "r"(u32(bits)), "r"(counter) : "memory");
+      else asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" :: "r"(to), "l"(bits), "r"(counter) : "memory");
+    }
+  }
+  __device__ void receive(int channel, u32 bytes) {
+    if (threadIdx.x == 0) asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" :: "r"(shared_address(barrier(channel))), "r"(bytes) : "memory");
+    mbarrier_wait(barrier(channel), phases >> channel & 1, 1);
+    phases ^= 1 << channel;
+  }
+};

@@ -110,6 +110,8 @@ class _Printer:
         for value, text in zip(grid.values, [*builtins, "threadIdx.x / 32"], strict=True):
             self.expressions[value] = _Expression(f"i64({text})")
         shared_bytes = self.declare_shared(function.shared)
+        if function.cluster > 1:
+            self.line(f"Cluster<{function.cluster}> cluster;")
         self.print_body(self.body)
 
         declared += [f"const __grid_constant__ TensorMap {name}" for name in self.maps.values()]
@@ -316,9 +318,11 @@ class _Printer:
         wide = "store_shared_run" if isinstance(op.buffer, Shared) else "store_run"
         write = f"{element} = {value};" if len(op.payloads) == 1 else f"{wide}(&{element}, {moved}{value});"
         if isinstance(op.buffer, Shared) and op.buffer.scope == "cluster":
-            write = (
-                f"store_in_cluster<{self.lowered.function.cluster}>(({moved}*)&{element}, {moved}({value}));"
+            sends = (
+                f"cluster.send({op.buffer.channel}, &{element} + {i}, {self.text(x)});"
+                for i, x in enumerate(op.payloads)
             )
+            write = f"{{ {' '.join(sends)} }}"
         self.line(self.if_enabled(op, write), op.where)
 
     def atomic(self, op: Op) -> None:

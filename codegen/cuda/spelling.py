@@ -145,6 +145,11 @@ def _reduce_warp(op: Op) -> str:
     )
 
 
+def _barrier(op: Op) -> str:
+    arguments = ", ".join(map(str, op.attrs.get("arguments", ())))
+    return f"cluster.{op.attrs['cluster']}({arguments})" if "cluster" in op.attrs else "__syncthreads()"
+
+
 SPELLINGS: dict[str, Spelling] = {
     "add": _wrapping("+"),
     "sub": _wrapping("-"),
@@ -189,7 +194,7 @@ SPELLINGS: dict[str, Spelling] = {
     "match_any": "__match_any_sync(ALL_LANES, {0})",
     "reduce_warp": _reduce_warp,
     "sync_warp": "__syncwarp()",
-    "barrier": lambda op: "sync_cluster()" if op.attrs.get("scope") == "cluster" else "__syncthreads()",
+    "barrier": _barrier,
     "wait_for_previous_kernel": "wait_for_previous_kernel()",
     "start_next_kernel": "start_next_kernel()",
     "fence": lambda op: f'asm volatile("fence.{op.attrs["order"]}.{op.attrs["scope"]};" ::: "memory")',

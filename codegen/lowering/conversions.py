@@ -19,8 +19,8 @@ from warpsimd.ir.nodes import Constant, Value, is_private
 class LaidOut:
     """A function with a layout for each vector. A positional one is computed once for each that is wanted."""
 
-    def __init__(self, function: Function) -> None:
-        self.choice = LayoutChoice(function)
+    def __init__(self, function: Function, has_many_rows: bool) -> None:
+        self.choice = LayoutChoice(function, has_many_rows)
         self.lanes = self.choice.lanes  # This many do the work of one warp of the function.
         self.layouts: dict[Value, Layout] = {}
         self.originals: dict[Op, Op] = {}  # for each load and store, the op that `accesses` knows

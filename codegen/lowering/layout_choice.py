@@ -14,12 +14,13 @@ from itertools import accumulate
 
 import numpy as np
 
+from warpsimd.codegen.lowering import packing
 from warpsimd.codegen.lowering.alignment import Accesses
 from warpsimd.codegen.lowering.layout import IDLE, Layout, Point
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.dtypes import Data
 from warpsimd.ir.function import Function, Op
-from warpsimd.ir.hardware import WARP_SIZE, WIDEST_ACCESS
+from warpsimd.ir.hardware import WIDEST_ACCESS
 from warpsimd.ir.nodes import Constant, Type, Value, is_private, power_of_two_dividing
 from warpsimd.ir.ops import compute
 from warpsimd.ir.semantics.values import next_power_of_two
@@ -119,12 +120,12 @@ def _pushed_forward(op: Op, sources: list[Layout], matrix: Point | None) -> Layo
 class LayoutChoice:
     """Gives the layout of each vector that is not positional, and that in which each op would like to work."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, has_many_rows: bool) -> None:
         ops = list(function.body.walk())
         self.positional = PositionalValues(ops)
         self.accesses = Accesses(function, self.positional)
         ops = [op for op in ops if not (op.results and op.results[0] in self.positional)]
-        self.lanes = self._lanes_per_row(function, ops)
+        self.lanes = packing.lanes_per_row(function, self.accesses, has_many_rows)
         self._families: dict[Op | Value, Family] = {}
         self._find_families(function, ops)
         # The accumulator of a wgmma comes first, since it cannot be moved while the tensor cores work on it.
@@ -146,24 +147,6 @@ class LayoutChoice:
     def plain(self, type: Type) -> Layout:
         """Returns a layout for a vector that nothing has a claim on."""
         return Layout.tiled(_matrix(type) or (1, type.width or 1), self.lanes)
-
-    def _lanes_per_row(self, function: Function, ops: list[Op]) -> int:
-        """Returns how many lanes do the work of one warp of the function. Narrow rows share a warp.
-
-        As measured on an H100, 8 elements a lane are best, or 4 if they fill an access and leave no lane idle.
-        """
-        if not function.maps_rows or any(op.definition.needs_whole_warp for op in ops):
-            return WARP_SIZE
-        accesses = [op for op in ops if op.definition.strided and op.payload.type.width]
-        padded, length = (
-            next_power_of_two(function.widest),
-            min(map(self.accesses.length, accesses), default=1),
-        )
-        fills_an_access = any(length * op.element_size == WIDEST_ACCESS for op in accesses)
-        # With too few lanes on a short row, each access would waste most of the sectors that it touches.
-        is_short = padded <= (32 if length == 1 else 8)
-        per_lane = 4 if (fills_an_access and function.widest == padded) or is_short else 8
-        return min(max(padded // max(length, per_lane), 1), WARP_SIZE)
 
     # Families
 

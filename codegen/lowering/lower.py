@@ -7,9 +7,10 @@ the lanewise ops and the plain effects, which are repeated for each register.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
-from warpsimd.codegen.lowering import cross_lane, limits, memory, mma
+from warpsimd.codegen.lowering import cross_lane, limits, memory, mma, packing
 from warpsimd.codegen.lowering.addresses import address_tiles, is_tile
 from warpsimd.codegen.lowering.conversions import LaidOut
 from warpsimd.codegen.lowering.copies import Copies
@@ -46,6 +47,7 @@ class LoweringOptions(NamedTuple):
     allows_tma: bool = False  # Every array can be given a tensor map.
     makes_dependent: bool = False  # The launch is a dependent one, even if the kernel did not ask for that.
     plan: Plan | None = None  # how wide rows are spread over warps
+    has_many_narrow_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Lowered:
 def lower(function: Function, options: LoweringOptions) -> Lowered:
     if options.plan:
         function = spread(function, options.plan, options.may_alias)
-    laid_out = LaidOut(decompose(function))
+    laid_out = LaidOut(decompose(function), options.has_many_narrow_rows)
     limits.require_compilable(laid_out)
     lowering, function = _Lowering(laid_out, options), laid_out.function
     assert function.grid
@@ -87,8 +89,9 @@ def lower(function: Function, options: LoweringOptions) -> Lowered:
             lowering.tile_copies.wait()  # A block's shared memory goes to another block when it ends.
     else:
         params += function.grid.num_blocks
-        packed_warps = lowering.warps_per_block * WARP_SIZE // laid_out.lanes
-        lowering.lower_independent_warps(function.grid)
+        rows_per_lane = packing.rows_per_lane(function, laid_out.lanes) if options.has_many_narrow_rows else 1
+        packed_warps = lowering.warps_per_block * WARP_SIZE // laid_out.lanes * rows_per_lane
+        lowering.lower_independent_warps(function.grid, rows_per_lane)
     body = lowering.builder.finish()
     if any(map(is_tile, function.shared)):
         body = address_tiles(body, function.where)
@@ -130,26 +133,32 @@ class _Lowering(Rebuilder):
             self.warp_in_block = self.lanes.cast(self.lanes.from_first_lane(in_each_lane), I64)
         self.copies[self.grid.warp_in_block] = [self.warp_in_block]
 
-    def lower_independent_warps(self, logical: Grid) -> None:
+    def lower_independent_warps(self, logical: Grid, rows_per_lane: int) -> None:
         """Packs the warps of the `logical` grid into blocks. Narrow rows may share a hardware warp."""
         emit, (total,), groups = self.lanes.emit, logical.num_blocks, WARP_SIZE // self.lanes.count
         first_of_block = emit("mul", self.grid.block_id[0], self.warps_per_block)
         warp = emit("add", first_of_block, self.warp_in_block)
-        first = emit("mul", warp, groups)
+        first = emit("mul", warp, groups * rows_per_lane)
         warp.name = "warp"
 
-        def inside_grid() -> tuple[()]:
-            index = first
+        def copies_for(turn: int) -> dict[Value, Sequence[Value]]:
+            index = emit("add", first, turn * groups)
             if groups > 1:
-                # Spare groups repeat the last row, so that they need no mask and cannot fault on their own.
                 group = emit("shr", self.lanes.lane_in_warp, self.lanes.count.bit_length() - 1)
-                index = emit("min", emit("add", first, self.lanes.cast(group, I64)), emit("sub", total, 1))
+                index = emit("add", index, self.lanes.cast(group, I64))
+            if groups > 1 or turn:
+                # Spare groups repeat the last row, so that they need no mask and cannot fault on their own.
+                index = emit("min", index, emit("sub", total, 1))
             # Inside the grid the index fits 32 bits, and these casts tell range analysis so.
             index = self.lanes.cast(self.lanes.cast(index, U32), I64)
             index.name = "row" if groups > 1 else ""
-            self.copies[logical.block_id[0]] = [index]
-            self.copies[logical.warp_in_block] = [Constant.scalar(0)]
-            self.rebuild(self.function.body.ops)
+            return {**self.copies, logical.block_id[0]: [index], logical.warp_in_block: [Constant.scalar(0)]}
+
+        def inside_grid() -> tuple[()]:
+            # A lane's rows take turns at each op, so that all their loads come first.
+            for op, copies in product(self.function.body.ops, map(copies_for, range(rows_per_lane))):
+                self.copies = copies
+                self.rebuild([op])
             self.builder.where = self.function.where
             return ()
 

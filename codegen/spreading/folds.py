@@ -1,9 +1,9 @@
 """Joins the strips of a reduction or a scan, in the order that the op has on one whole vector."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from warpsimd.codegen.spreading.team import Item, Team
-from warpsimd.ir.combiners import combine
 from warpsimd.ir.dtypes import BOOL, I32
 from warpsimd.ir.function import Op
 from warpsimd.ir.math.terms import Term
@@ -20,28 +20,13 @@ class StripFolder:
     def __init__(self, team: Team, op: Op, identities: Item) -> None:
         self.team, self.builder, self.fold, self.identities = team, team.builder, op.attrs["fold"], identities
         self.is_exclusive = bool(op.attrs.get("exclusive"))
-
-    def combine(self, low: Item, high: Item) -> Item:
-        combined = combine(self.fold, self.builder.emit, low, high)
-        width = max(x.type.width or 0 for x in (*low, *high))
-        # A user's function may give a scalar, or hand on one that it was given.
-        return [self.team.splat(x, width) if width and not x.type.width else x for x in combined]
+        self.combine = partial(team.combine, self.fold)
 
     def select(self, condition: Term, if_true: Item, if_false: Item) -> Item:
         return [
             self.builder.emit("select", condition.value, *pair)
             for pair in zip(if_true, if_false, strict=True)
         ]
-
-    def in_halves(self, items: Sequence[Item]) -> Item:
-        """Folds the upper half of some strips onto the lower, as if they were padded to a power of two."""
-        while len(items) > 1:
-            half = next_power_of_two(len(items)) // 2
-            unpaired = items[len(items) - half : half]
-            if not isinstance(self.fold, str):  # A user's identity need not leave the bits alone.
-                unpaired = [self.combine(x, self.identities) for x in unpaired]
-            items = [*map(self.combine, items, items[half:]), *unpaired]
-        return items[0]
 
     def levels(self, stack: Sequence[Value]) -> list[Item]:
         fields = len(self.identities)

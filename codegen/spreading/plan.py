@@ -15,9 +15,11 @@ from warpsimd.ir.semantics.values import next_power_of_two
 # These were measured on an H100.
 PIECE = 128  # Runs of four elements in a lane reach the limit of memory.
 NARROWEST_SPREAD = 256  # A vector that is no wider is never spread.
-WORDS_PER_LANE = 32  # A lane keeps this much of the rows, and needs as many registers again to compute.
+WORDS_PER_LANE = 48  # A lane keeps up to this much of the rows. Fewer warps spend less on their exchanges.
 USUAL_BLOCK = 16  # A block with more warps is alone on its multiprocessor, which idles at each barrier.
-WARPS_TO_FILL = 16  # A multiprocessor needs about this many to be busy.
+WORDS_IN_FULL_BLOCK = 32  # A lane of a block of 32 warps has only 64 registers.
+WARPS_TO_FILL = 6  # With fewer for each multiprocessor, a row is better off with more.
+SMALLEST_SHARE = 4096  # It pays to move this many elements to an idle multiprocessor.
 STAGED_BYTES = 40 * 1024  # The pieces in shared memory leave room for the rest on every card.
 
 
@@ -46,17 +48,21 @@ class WideRows:
         """Returns None if a warp for each row is best."""
         most_blocks = MAX_CLUSTER if capability == HOPPER and rows * MAX_CLUSTER <= MAX_BLOCKS[0] else 1
         most = min(self.most_warps_in_block * most_blocks, self.most_warps)
-        pieces = -(-self.width // self.piece)
-        strips = max(WORDS_PER_LANE * WARP_SIZE // (self.piece * self.words), 1)
-        warps = needed = next_power_of_two(-(-pieces // strips))
-        while rows * warps < multiprocessors * WARPS_TO_FILL and 2 * warps < pieces:
+        usual_block, words = min(USUAL_BLOCK, self.most_warps_in_block), self.width * self.words
+        warps = next_power_of_two(-(-words // (WORDS_PER_LANE * WARP_SIZE)))
+        while rows * warps < multiprocessors * WARPS_TO_FILL and 2 * warps * self.piece < self.width:
             warps *= 2
         if (warps := min(warps, most)) == 1 and self.width <= MAX_WIDTH:
             return None
         if rows > MAX_BLOCKS[0]:
             raise ValueError(f"a launch has at most {MAX_BLOCKS[0]} rows this wide, not {rows}: split it")
-        blocks = min(-(-warps // min(USUAL_BLOCK, self.most_warps_in_block)), most_blocks)
-        return Plan(self.narrow, self.piece, warps // blocks, blocks, in_passes=needed > warps)
+        blocks = min(-(-warps // usual_block), most_blocks)
+        while 2 * blocks <= min(most_blocks, warps, multiprocessors // rows, self.width // SMALLEST_SHARE):
+            blocks *= 2
+        room = WORDS_PER_LANE if warps // blocks <= USUAL_BLOCK else WORDS_IN_FULL_BLOCK
+        return Plan(
+            self.narrow, self.piece, warps // blocks, blocks, in_passes=words > room * WARP_SIZE * warps
+        )
 
 
 def wide_rows(function: Function) -> WideRows | Op | None:
@@ -106,7 +112,7 @@ def _examined(function: Function, narrow: int) -> WideRows | Op:
     if piece > min(MAX_WIDTH, room) or (ordered and piece.bit_count() > 1):
         return grouped[0]
     staged = {(field, x.type.dtype) for op in ordered for field, x in enumerate(op.sources)}
-    staged_bytes = piece * sum(dtype.itemsize for _, dtype in staged)
+    staged_bytes = piece * sum(max(dtype.itemsize, 4) for _, dtype in staged)
     in_block = _power_of_two_below(min(STAGED_BYTES // max(staged_bytes, 1), MAX_WARPS_PER_BLOCK))
     words = _waiting_words(ops, narrow)
     return WideRows(function.widest, narrow, piece, words, in_block, _power_of_two_below(room // piece))

@@ -29,8 +29,6 @@ Visit = Callable[[Term, list[Term], Known, Sequence[Value]], Sequence[Value] | N
 
 def spread(function: Function, plan: Plan, may_alias: bool) -> Function:
     spreader = (_InPasses if plan.in_passes else _InRegisters)(function, plan)
-    if plan.blocks > 1:  # A block's shared memory may be written only once that block has started.
-        spreader.team.barrier()
     spreader.rebuild(function.body.ops)
     spreader.store_results(may_alias)
     body, grid = spreader.builder.finish(), spreader.team.grid
@@ -107,7 +105,7 @@ class _Spreader(Rebuilder, ABC):
         def visit(batch: Term, strips: list[Term], known: Known, stack: Sequence[Value]) -> Sequence[Value]:
             items = zip(strips, *self.recipes.compute(op.sources, strips, known), strict=True)
             padded = [folder.select(self.recipes.is_inside(first, x), item, identities) for x, *item in items]
-            return folder.push(stack, batch, folder.in_halves(padded))
+            return folder.push(stack, batch, self.team.in_halves(folder.fold, padded, identities))
 
         empty = [self.team.splat(x, self.team.plan.piece) for x in identities]
         stack = self.each_batch(first, visit, *empty * self.count_batches(first).bit_length())

@@ -153,9 +153,6 @@ def test_shapes_that_do_not_match(backend, message, call):
         call()
 
 
-forgets_its_axes = pytest.mark.xfail(strict=True, reason="with an open parameter, it is plain `Simd`")
-
-
 @pytest.mark.parametrize(
     "annotation",
     [
@@ -165,9 +162,9 @@ forgets_its_axes = pytest.mark.xfail(strict=True, reason="with an open parameter
         "Simd[i32, shape]",
         "Simd[i32, tuple[M, N]]",
         "Simd[i32, (M, N)] | None",
-        pytest.param(Simd[Any, (5, 12)], marks=forgets_its_axes),
-        pytest.param(Simd[TypeVar("T"), (5, 12)], marks=forgets_its_axes),
-        pytest.param(Simd[i32, (Any, Any)], marks=forgets_its_axes),
+        Simd[Any, (5, 12)],
+        Simd[TypeVar("T"), (5, 12)],
+        Simd[i32, (Any, Any)],
     ],
     ids=str,
 )

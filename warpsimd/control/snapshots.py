@@ -104,7 +104,8 @@ def contents(x: Any) -> Contents:
     if kind in _PROXY_TYPES:
         return Contents({}, tuple(gc.get_referents(x)))
     if "__next__" in vars(kind) and not kind.__dictoffset__:  # It is an iterator with no attributes to copy.
-        return Contents({}, tuple(gc.get_referents(x)), _position_of_iterator(x))
+        position = _position_of_iterator(x)  # This comes first, as it may give a generator another referent.
+        return Contents({}, tuple(gc.get_referents(x)), position)
     settable = _items(x) | {_attribute(name): member for name, member in members(x)}
     if kind is FunctionType:
         return Contents(settable, (*(x.__closure__ or ()), *(x.__defaults__ or ()), x.__kwdefaults__))

@@ -116,6 +116,8 @@ class Shared(Value):
     every block in the cluster. With "lane", each lane has a copy, in local memory instead.
     """
 
+    channel: int | None = None  # In a cluster, this says which of two mbarriers counts the bytes that arrive.
+
     def __init__(
         self,
         dtype: DType,

@@ -208,6 +208,7 @@ OPS: dict[str, Definition] = {
         lane_offset=("buffer", "offset"),
     ),
     # Synchronisation. On the CPU, the scheduler makes warps wait at a barrier, and launches never overlap.
+    # A barrier with the attribute `cluster` spans one, and names the method of the helper `Cluster` to call.
     "barrier": _ordering(synchronises=True),
     "wait_for_previous_kernel": _ordering(),
     "start_next_kernel": _ordering(),

@@ -123,6 +123,9 @@ class IndexedElements:
         may_straddle = ((self.last & low_bits) != 0) | ((row_length & low_bits) != 0)
         needs_fallback |= may_straddle & (row_length < widest)  # A piece could have only its middle inside.
         for start in range(0, count, widest):
+            if self.last._value.bounds.multiple >= widest:  # Only the piece at the row's end can straddle.
+                needs_fallback |= may_straddle & (self.last == (row_length & ~low_bits) - start)
+                continue
             first_is_inside, last_is_inside = self.at(start)[0], self.at(start + widest - 1)[0]
             needs_fallback |= may_straddle & (first_is_inside != last_is_inside)
         flags = needs_fallback._value

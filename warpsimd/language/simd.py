@@ -7,7 +7,18 @@ from __future__ import annotations
 
 import operator
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, SupportsIndex, TypeVar, get_args, overload
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    Self,
+    SupportsIndex,
+    TypeVar,
+    get_args,
+    overload,
+)
 
 import numpy as np
 
@@ -44,6 +55,8 @@ from warpsimd.language.vectors import Vector
 if TYPE_CHECKING:
     from warpsimd.language.scalar_signatures import HasBits
 
+TWO_AXES = "two axes"  # This marks an annotation whose type or sizes are left open.
+
 
 class Simd(Reductions[T_co, N], Vector[T_co, "Simd[T_co, Any]"], Generic[T_co, N]):
     """An immutable vector of N numbers of type T, spread over the lanes of a warp.
@@ -67,7 +80,7 @@ class Simd(Reductions[T_co, N], Vector[T_co, "Simd[T_co, Any]"], Generic[T_co, N
                 "Simd[f32, (16, 64)]"
             )
         if any(map(_is_open, parameters)):
-            return cls
+            return _open_type(cls, parameters[1])
         return _vector_class(Type.of(element_dtype(parameters[0]), constant_shape(parameters[1])))
 
     @classmethod
@@ -156,7 +169,9 @@ class Mask(Logical, Vector[Bool, "Mask[Any]"], Generic[N]):
 
     def __class_getitem__(cls, shape: Any) -> type[Mask]:
         """Returns the class for a constant width or shape. With `Any` or a TypeVar it is plain `Mask`."""
-        return cls if _is_open(shape) else _vector_class(Type.of(BOOL, constant_shape(shape)))
+        return (
+            _open_type(cls, shape) if _is_open(shape) else _vector_class(Type.of(BOOL, constant_shape(shape)))
+        )
 
     @classmethod
     def _flat_width(cls, method: str) -> int:
@@ -332,6 +347,12 @@ def _is_open(parameter: Any) -> bool:
     """Returns whether a parameter of `Simd` or `Mask` leaves the type or a size to a type checker."""
     parts = parameter if isinstance(parameter, tuple) else (parameter, *get_args(parameter))
     return any(x is Any or isinstance(x, TypeVar) for x in parts)
+
+
+def _open_type(plain: Any, shape: Any) -> Any:
+    """A `jit` function must still know that the parameter takes two axes of its array."""
+    sizes = shape if isinstance(shape, tuple | list) else get_args(shape)
+    return Annotated[plain, TWO_AXES] if len(sizes) == 2 else plain
 
 
 def _regrouped(bits: Any, word: DType) -> Any:

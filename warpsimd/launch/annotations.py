@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from warpsimd.ir.nodes import Type
-from warpsimd.language.simd import Mask, Simd
+from warpsimd.language.simd import TWO_AXES, Mask, Simd
 from warpsimd.language.type_names import dtype_named, is_torch_dtype
 from warpsimd.language.vectors import Vector
 
@@ -130,6 +130,8 @@ def _names_seen_by(function: Callable[..., Any]) -> dict[str, Any]:
 
 def _interpret(annotation: Any) -> Declared:
     origin, parts = get_origin(annotation), [x for x in get_args(annotation) if x is not NoneType]
+    if origin is Annotated and TWO_AXES in annotation.__metadata__:
+        return Declared(is_matrix=True)
     if origin is Annotated:
         return Declared(is_const=True) if _CONSTANT in annotation.__metadata__ else _interpret(parts[0])
     if origin in (Union, UnionType) and len(parts) == 1:

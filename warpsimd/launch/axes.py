@@ -123,10 +123,11 @@ def holds_a_row(piece: tuple[int, ...]) -> bool:
     return len(piece) == 1 and piece[0] < CROWDED_CHUNK
 
 
-def repeats_one_row(array: Array, axes: Axes) -> bool:
-    """Whether a warp takes a matrix from this merged array, and that is broadcast along its first axis.
+def broadcast_axes(array: Array) -> tuple[int, ...]:
+    """The axes, other than the last, along which a merged array repeats itself, as weights do for each row.
 
-    A kernel then loads the row once. An array's key does not tell, since it knows only of the last stride.
+    A kernel then loads those elements once. An array's key does not tell, as it knows only of the last stride.
     """
-    rank = len(axes.piece) or len(array.shape) - len(axes.sizes)
-    return rank == 2 and array.strides[-2] == 0
+    return tuple(
+        axis for axis, stride in enumerate(array.strides[:-1]) if stride == 0 and array.shape[axis] > 1
+    )

@@ -146,7 +146,9 @@ class MappedCall:
         outputs = self.outputs(traced.result_types, None)
         arguments = self._kernel_arguments(outputs)
         describe = partial(mapped_interface, [*self.bound.arguments, *outputs], self.axes)
-        return traced.program(arguments, self.axes).compile(arguments, arch, describe)
+        return traced.program(arguments, self.axes).compile(
+            arguments, arch, describe, math.prod(self.axes.counts)
+        )
 
     def context(self, builder: Builder | None, params: Sequence[Value]) -> Context:
         return Context(builder, None, self.mapped._options, lanewise_only=bool(self.chunk), values={*params})

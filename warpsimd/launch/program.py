@@ -13,6 +13,7 @@ from warpsimd.codegen.cuda.launcher import Interface
 from warpsimd.codegen.cuda.nvrtc import Binary, capability_of, compile_cuda
 from warpsimd.codegen.cuda.printer import Source, to_cuda
 from warpsimd.codegen.lowering.lower import Lowered, LoweringOptions, lower
+from warpsimd.codegen.lowering.packing import has_many_narrow_rows
 from warpsimd.codegen.spreading.plan import WideRows, wide_rows
 from warpsimd.emulator.batches import Emulator, Observer
 from warpsimd.errors import KernelFault
@@ -164,6 +165,8 @@ class Program:
             options = options._replace(
                 plan=self._wide_rows.plan(warps, card.capability, card.multiprocessors)
             )
+        if not options.plan and has_many_narrow_rows(self.function, warps, card.multiprocessors):
+            options = options._replace(has_many_narrow_rows=True)
         if options not in self._variants:
             self._variants[options] = LoweredProgram(self.function, options)
         return self._variants[options]

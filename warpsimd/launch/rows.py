@@ -16,7 +16,7 @@ from warpsimd.language.tracing import Context, Options, apply, current
 from warpsimd.language.untyped import cdiv
 from warpsimd.language.views import View
 from warpsimd.launch.arguments import Argument, trace_key
-from warpsimd.launch.axes import Axes, holds_a_row, repeats_one_row
+from warpsimd.launch.axes import Axes, broadcast_axes, holds_a_row
 from warpsimd.launch.program import Program, trace_kernel
 from warpsimd.runtime.arrays import Array
 
@@ -36,7 +36,7 @@ class RowFunction:
 
     def program(self, arguments: Sequence[Argument], axes: Axes) -> Program:
         """`arguments` has one entry for each parameter, then one for each result, all merged by `axes`."""
-        repeats = tuple(isinstance(x, Array) and repeats_one_row(x, axes) for x in arguments)
+        repeats = tuple(broadcast_axes(x) if isinstance(x, Array) else () for x in arguments)
         key = axes.piece, repeats, *map(trace_key, arguments)
         if key not in self._programs:
             function, grid = self.function, Grid.unknown(1, None)
@@ -45,21 +45,22 @@ class RowFunction:
             self._programs[key] = trace_kernel(function.name, context, body, arguments)
         return self._programs[key]
 
-    def _visit(self, warp: Any, axes: Axes, repeats: Sequence[bool], handles: list[Any]) -> None:
+    def _visit(self, warp: Any, axes: Axes, repeats: Sequence[tuple[int, ...]], handles: list[Any]) -> None:
         """The body of the kernel. `handles` has the inputs, as views or scalars, and then the outputs."""
         params, piece = self.function.params, axes.piece
         inputs, outputs = handles[: len(params)], handles[len(params) :]
         index, remaining = _locate(warp, outputs[0]._sizes[: len(axes.sizes)], piece)
 
-        def part(view: View, type: Type) -> View:
-            offset = sum((i * stride for i, stride in zip(index, view._strides, strict=False)), i64(0))
+        def part(view: View, type: Type, repeated: tuple[int, ...] = ()) -> View:
+            strides = [i64(0) if axis in repeated else x for axis, x in enumerate(view._strides)]
+            offset = sum((i * stride for i, stride in zip(index, strides, strict=False)), i64(0))
             sizes = remaining or [*map(i64, type.shape)]
-            return view._part(offset, sizes, [*view._strides[view.ndim - len(sizes) :]])
+            return view._part(offset, sizes, strides[view.ndim - len(sizes) :])
 
         arguments = []
-        for handle, param, repeats_row in zip(inputs, params, repeats, strict=False):
+        for handle, param, repeated in zip(inputs, params, repeats, strict=False):
             if isinstance(handle, View):
-                loaded = _load(part(handle, param.type), piece or param.type.shape, repeats_row)
+                loaded = _load(part(handle, param.type, repeated), piece or param.type.shape)
                 arguments.append(_reshaped(loaded, param.type.shape))
             else:
                 arguments.append(handle._value)
@@ -94,20 +95,16 @@ def _live_lanes(piece: tuple[int, ...], remaining: list[Any]) -> Value | None:
     return ((lanes < limits[0] * piece[1]) & (lanes % piece[1] < limits[1]))._value
 
 
-def _load(view: View, shape: tuple[int, ...], repeats_row: bool = False) -> Value:
+def _load(view: View, shape: tuple[int, ...]) -> Value:
     """Loads a value of this shape. Along an axis where the view is broadcast, it loads once and repeats."""
-    if not shape:
-        return view[()]._value
-    is_repeated = view._strides[-1]._value.is_always(0)
-    if not (is_repeated or repeats_row):
-        return class_of(Type.of(view._element, shape)).load(view)._value
-    axis = 0 if repeats_row else len(shape) - 1
-    kept = [i for i in range(len(shape)) if i != axis]
+    kept = [axis for axis, stride in enumerate(view._strides) if not stride._value.is_always(0)]
+    if len(kept) == len(shape):
+        return class_of(Type.of(view._element, shape)).load(view)._value if shape else view[()]._value
     line = view._part(view._offset, [view._sizes[i] for i in kept], [view._strides[i] for i in kept])
-    if repeats_row and is_repeated:
-        line, kept = view._part(view._offset, [], []), []
     once = _load(line, tuple(shape[i] for i in kept))
-    return apply("broadcast", once, shape=shape, axis=axis) if kept else apply("splat", once, shape=shape)
+    return (
+        apply("broadcast", once, shape=shape, axis=1 - kept[0]) if kept else apply("splat", once, shape=shape)
+    )
 
 
 def _reshaped(value: Value, shape: tuple[int, ...]) -> Value:

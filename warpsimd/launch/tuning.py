@@ -13,6 +13,7 @@ from warpsimd.errors import CompileError
 from warpsimd.interop import torch_tensors
 from warpsimd.interop.exchange import as_array
 from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled
+from warpsimd.language.vectors import Vector
 from warpsimd.launch.arguments import constant_key
 from warpsimd.launch.decorated import put_bounded, require_function
 from warpsimd.launch.dispatch import choose_backend
@@ -107,7 +108,7 @@ def _size_class(x: Any) -> Hashable:
     """The default key of an argument. Sizes and ints count by the power of two that they round up to."""
     if isinstance(x, tuple | list):
         return tuple(map(_size_class, x))
-    if hasattr(x, "shape") and not isinstance(x, type):
+    if hasattr(x, "shape") and not isinstance(x, type | Vector):
         return x.dtype, *[max(size - 1, 0).bit_length() for size in x.shape]
     if type(x) is int:
         return max(x - 1, 0).bit_length()

@@ -10,7 +10,7 @@ from warpsimd.codegen.cuda.launcher import Interface, Parameter
 from warpsimd.codegen.cuda.printer import Source
 from warpsimd.codegen.lowering.lower import Lowered
 from warpsimd.launch.arguments import Argument, ConstArgument
-from warpsimd.launch.axes import Axes, holds_a_row, repeats_one_row
+from warpsimd.launch.axes import Axes, broadcast_axes, holds_a_row
 from warpsimd.launch.export.interface import (
     CArgument,
     aliasing_conditions,
@@ -56,8 +56,7 @@ def mapped_interface(
             if strides[outer] != strides[inner]:  # they are the same text, "0", if both are broadcast
                 layouts.append(f"{strides[outer]} == {product([strides[inner], shape[inner]])}")
         steps = [strides[group[-1]] if group else "0" for group in axes.groups] + strides[len(shape) :]
-        if repeats_one_row(looped, axes) and steps[-2] != "0":
-            layouts.append(f"{steps[-2]} == 0")
+        layouts += [f"{steps[axis]} == 0" for axis in broadcast_axes(looped) if steps[axis] != "0"]
         passed.append(CArgument(x.value, sizes + row, steps))
 
     if holds_a_row(axes.piece):

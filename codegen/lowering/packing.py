@@ -1,0 +1,61 @@
+"""How narrow rows share a warp: how many lanes take each row, and how many rows each lane takes."""
+
+from warpsimd.codegen.lowering.alignment import Accesses
+from warpsimd.ir.function import Function, Op
+from warpsimd.ir.hardware import WARP_SIZE, WIDEST_ACCESS
+from warpsimd.ir.semantics.values import next_power_of_two
+
+# These were measured on an H100.
+NARROW = 512  # A longer row has work enough for a whole warp.
+BYTES_IN_FLIGHT = 32  # Memory is busy when each lane is loading this much.
+MOST_ELEMENTS_PER_LANE = 16
+MOST_REPEATED_OPS = 1024  # A longer function is bound by its arithmetic, and would only compile slower.
+ELEMENTS_TO_FILL = 4096  # Until a multiprocessor gets this many, a launch is better off with more warps.
+
+
+def _can_share(function: Function) -> bool:
+    return function.maps_rows and not any(op.definition.needs_whole_warp for op in function.body.walk())
+
+
+def _vector_accesses(function: Function) -> list[Op]:
+    return [op for op in function.body.ops if op.definition.strided and op.payload.type.width]
+
+
+def has_many_narrow_rows(function: Function, rows: int, multiprocessors: int) -> bool:
+    """Returns whether a launch is large enough to give each lane more of its rows, and gains by that."""
+    if not (function.maps_rows and multiprocessors * ELEMENTS_TO_FILL <= rows * function.widest):
+        return False
+    return function.widest <= NARROW and any(op.definition.combines_lanes for op in function.body.ops)
+
+
+def lanes_per_row(function: Function, accesses: Accesses, has_many_rows: bool) -> int:
+    """Returns how many lanes do the work of one warp of the function."""
+    if not _can_share(function):
+        return WARP_SIZE
+    moves, padded = _vector_accesses(function), next_power_of_two(function.widest)
+    length = min(map(accesses.length, moves), default=1)
+    if has_many_rows:
+        # Every lane of a row repeats its shuffles and its scalar work, so fewer are better. With too few,
+        # though, a narrow store would fill little of each sector that it touches.
+        stores_little = length < 4 and padded <= 64 and any(op.target for op in moves)
+        per_lane = 8 if stores_little else 16 if padded <= 128 else 32
+    else:  # 8 elements a lane are best, or 4 if they fill an access and leave no lane idle.
+        fills_an_access = any(length * op.element_size == WIDEST_ACCESS for op in moves)
+        is_short = padded <= (32 if length == 1 else 8)
+        per_lane = 4 if (fills_an_access and function.widest == padded) or is_short else 8
+    return min(max(padded // max(length, per_lane), 1), WARP_SIZE)
+
+
+def rows_per_lane(function: Function, lanes: int) -> int:
+    """Returns how many rows a lane should work on at once, if there are many, to have more loads in flight."""
+    if not _can_share(function):
+        return 1
+    loads = [op for op in _vector_accesses(function) if op.results and not op.offset.is_always(0)]
+    row_bytes, rows = sum(op.payload.type.width * op.element_size for op in loads), 1
+    while (
+        rows * row_bytes < BYTES_IN_FLIGHT * lanes
+        and 2 * rows * function.widest <= MOST_ELEMENTS_PER_LANE * lanes
+        and 2 * rows * len(function.body.ops) <= MOST_REPEATED_OPS
+    ):
+        rows *= 2
+    return rows
