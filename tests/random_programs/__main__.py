@@ -8,14 +8,14 @@ import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 
 from .generator import PROGRAMS_PER_KERNEL
-from .runner import check_kernel, prepare_worker
+from .runner import check_batch, prepare_worker
 
 MAX_FAILURES = 40  # The run stops here, since after one crash on a GPU every later launch fails too.
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--programs", type=int, default=2000, help="rounded out to whole kernels")
+    parser.add_argument("--programs", type=int, default=2000, help="rounded out to whole batches")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--backends", default="cuda", metavar="emulator,lowered,cuda")
     parser.add_argument("--compile-for", default="", metavar="sm_80,sm_90", help="with NVRTC, as well")
@@ -23,11 +23,11 @@ def main():
     options = parser.parse_args()
 
     end = options.first_seed + options.programs
-    kernels = range(options.first_seed // PROGRAMS_PER_KERNEL, -(-end // PROGRAMS_PER_KERNEL))
+    numbers = range(options.first_seed // PROGRAMS_PER_KERNEL, -(-end // PROGRAMS_PER_KERNEL))
     archs = [*filter(None, options.compile_for.split(","))]
     start, failed, context = time.monotonic(), 0, multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.processes, context, prepare_worker) as pool:
-        jobs = [pool.submit(check_kernel, number, options.backends.split(","), archs) for number in kernels]
+        jobs = [pool.submit(check_batch, number, options.backends.split(","), archs) for number in numbers]
         for done, job in enumerate(as_completed(jobs), 1):
             failed += len(reports := job.result())
             if reports or done % 10 == 0 or done == len(jobs):

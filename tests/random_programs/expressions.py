@@ -1,12 +1,13 @@
 """Fills the holes of the grammar's forms with random expressions."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 
 from . import grammar
 from .grammar import FLOATS, INTEGERS, SIGNED
 
-ROWS, COLUMNS = 6, 272  # of every view that a program starts from
+ROWS, COLUMNS = 6, 272  # of every view that a program of vectors starts from
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,16 @@ class Expressions:
 
     program: object
     dtype: str
-    width: int | None
+    width: int | tuple[int, int] | None
     depth: int
+
+    @property
+    def shape(self):
+        return self.width if isinstance(self.width, tuple) else (self.width or 1,)
+
+    @property
+    def size(self):
+        return math.prod(self.shape)
 
     def fill_in(self, form):
         def hole(match):
@@ -26,7 +35,7 @@ class Expressions:
         return re.sub(r"\{(\w+)\}", hole, form)
 
     def one_of(self, forms):
-        return replace(self, depth=self.depth - 1).fill_in(self.pick(forms))
+        return replace(self, depth=self.depth - 1).fill_in(self.pick(self.program.allowed(forms)))
 
     def pick(self, options):
         return self.program.random.choice(options)
@@ -39,10 +48,13 @@ class Expressions:
 
     def affords(self, probability, cost):
         """Decides whether to use a form that compiles to much code: `cost` statements for each register."""
-        cost *= -(-(self.width or 1) // 32)
+        cost *= self.registers()
         if affordable := self.chance(probability) and cost <= self.program.budget:
             self.program.budget -= cost
         return affordable
+
+    def registers(self):
+        return -(-self.size // 32)
 
     # Types
 
@@ -126,6 +138,9 @@ class Expressions:
             return self.boolean() if self.chance(0.3) else self.constant()
         return self.constant() if self.chance(0.5) else replace(self, width=None).value()
 
+    def captured(self):
+        return self.few() if self.chance(0.3) else replace(self, width=None).value()
+
     def divisor(self):
         return f"({self.value()} | 1)" if self.chance(0.6) else self.pick([1, 2, 3, 8, 10])
 
@@ -201,9 +216,7 @@ class Expressions:
         return self.program.random.choices(range(2 * self.width), k=self.width)
 
     def group(self, most=8192):
-        return self.pick(
-            [size for size in range(1, min(self.width, most) + 1) if self.width % size == 0][-4:]
-        )
+        return self.pick([size for size in range(1, min(self.size, most) + 1) if self.size % size == 0][-4:])
 
     def fold(self):
         return self.pick(
@@ -225,7 +238,7 @@ class Expressions:
         return f"(({spread} % {limit + 2}).cast({dtype}) - 1)"
 
     def lanes(self):
-        return self.indices_below(self.width)
+        return self.indices_below(self.size)
 
     # Memory
 

@@ -1,27 +1,35 @@
-"""Generates a random program from a seed: its variables, helpers and nested statements."""
+"""Writes a random kernel of vectors: its variables, helpers and nested statements. Other kinds extend it."""
 
+import re
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple
 
 from . import grammar
-from .expressions import ROWS, Expressions
+from .expressions import COLUMNS, ROWS, Expressions
 
 WARPS = ROWS
 GRIDS = [WARPS, (2, 3), WARPS, ((1, 3), 2)]
-PROGRAMS_PER_KERNEL = 10  # This many consecutive seeds have one grid, so that they can share a launch.
+PROGRAMS_PER_KERNEL = 10  # This many consecutive seeds have one kind and one grid, so as to share a launch.
 WIDTHS = [1, 2, 3, 7, 8, 12, 16, 20, 24, 30, 31, 32, 32, 32, 33, 35, 48, 63, 65, 100, 130]
 ALIGNED_WIDTHS = [40, 64, 64, 72, 96, 128, 128, 200, 256]
-BUDGET = 12  # roughly the number of statements in a program
+BUDGET = 10  # roughly the number of statements in a program
 DEEPEST = 3
 
 
 class Program(NamedTuple):
+    """`text` defines `program`, which takes the arrays and returns a digest of all that it computed.
+
+    With a grid, each warp of a kernel calls it. With none, the host calls it, and it returns arrays.
+    """
+
     seed: int
-    text: str  # defines `program`, which takes the arrays and returns a digest of all that it computed
-    arrays: list[tuple[str, str]]  # the role and the element type of each
-    grid: object
+    text: str
+    arrays: dict[str, tuple[str, tuple[int, ...]]]  # the element type and the shape of each
+    grid: object = None
+    card: object = None  # the card to act as, if that matters
+    oldest_capability: int = 0
 
 
 @dataclass(frozen=True)
@@ -35,57 +43,71 @@ class Context:
     is_convergent: bool = False  # all the warps of a block get here together
 
 
-def generate(seed):
-    return _Writer(seed).program()
+class Writer:
+    language = Expressions
+    grids = GRIDS
+    barred = None  # a pattern for the forms that this kind of program cannot have
+    helper_chance = 0.4
 
-
-class _Writer:
     def __init__(self, seed):
         self.seed, self.random = seed, Random(seed)
-        self.grid = GRIDS[seed // PROGRAMS_PER_KERNEL % len(GRIDS)]
-        self.is_aligned = self.random.random() < 0.25
-        self.width = self.random.choice(ALIGNED_WIDTHS if self.is_aligned else WIDTHS)
+        self.grid = Random(f"grid {seed // PROGRAMS_PER_KERNEL}").choice(self.grids)
         self.dtypes = self.random.sample(grammar.NUMBERS, 2)
-        self.budget = BUDGET if self.width <= 64 else BUDGET * 0.7
+        self.view_shape = ROWS, COLUMNS
+        self.choose_sizes()
         self.variables = {"int": ["w"]}
         self.arrays, self.lines = {}, []
         self.helper_cost = 0
         self.indent = 1
         self.names = 0
 
+    def choose_sizes(self):
+        self.is_aligned = self.chance(0.25)
+        self.width = self.random.choice(ALIGNED_WIDTHS if self.is_aligned else WIDTHS)
+        self.budget = BUDGET if self.width <= 64 else BUDGET * 0.7
+
     def program(self):
+        self.write_function(self.outermost(), "mix(digest, v0, v1, *acc, m0, s0, i64(path))")
+        head = [f"def program({', '.join(self.arrays)}):", "    w = ws.warp_id()"]
+        head += [f"    {name} = {name}[w]" for name in self.arrays if name.startswith("work")]
+        return Program(self.seed, "\n".join([*head, *self.lines, ""]), self.arrays, self.grid)
+
+    def outermost(self):
+        # A warp that returned would meet the barriers of the next program in its kernel.
+        if self.grid != WARPS and self.chance(0.7):
+            return Context(is_convergent=True)
+        return Context(result="mix(digest, {any_vector}, i64(path))")
+
+    def write_function(self, context, result):
         self.declare_variables()
-        if self.random.random() < 0.4:
+        if self.chance(self.helper_chance):
             self.helper()
             self.call(Context())
-        # A warp that returned would meet the barriers of the next program in its kernel.
-        has_barriers = self.grid != WARPS and self.random.random() < 0.7
-        context = (
-            Context(is_convergent=True)
-            if has_barriers
-            else Context(result="mix(digest, {any_vector}, i64(path))")
-        )
         while self.budget > 0:
             self.statement(context)
         self.write("path += n0 + 32 * n1 + 1024 * state['n'] + 32768 * flag")
-        self.write("return mix(digest, v0, v1, *acc, m0, s0, i64(path))")
-        head = [f"def program({', '.join(self.arrays)}):", "    w = ws.warp_id()"]
-        head += [f"    {name} = {name}[w]" for name, (role, _) in self.arrays.items() if role == "work"]
-        return Program(self.seed, "\n".join([*head, *self.lines, ""]), [*self.arrays.values()], self.grid)
+        self.write(f"return {result}")
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def allowed(self, forms):
+        return [form for form in forms if not (self.barred and re.search(self.barred, form))]
 
     def array(self, role, dtype):
-        self.arrays[name := f"{role}_{dtype}"] = role, dtype
+        shapes = {"source": self.view_shape, "work": (WARPS, *self.view_shape), "offsets": (WARPS,)}
+        self.arrays[name := f"{role}_{dtype}"] = dtype, shapes.get(role, (COLUMNS,))
         return name
 
     def fresh(self, stem):
         self.names += 1
         return f"{stem}{self.names}"
 
-    def expressions(self, dtype=None, depth=2):
-        return Expressions(self, dtype or self.random.choice(self.dtypes), self.width, depth)
+    def expressions(self, dtype=None, depth=2, width=None):
+        return self.language(self, dtype or self.random.choice(self.dtypes), width or self.width, depth)
 
-    def write(self, form, dtype=None, depth=1):
-        self.lines.append("    " * self.indent + self.expressions(dtype, depth).fill_in(form))
+    def write(self, form, dtype=None, depth=1, width=None):
+        self.lines.append("    " * self.indent + self.expressions(dtype, depth, width).fill_in(form))
 
     @contextmanager
     def under(self, header, depth=1, ints=()):
@@ -102,12 +124,9 @@ class _Writer:
         first, second = self.dtypes
         a, b = self.random.randrange(1, 13), self.random.randrange(13)
         self.write(f"n0, n1, flag = (w * {a} + {b} & 15) - 5, (w * w >> 1 & 7) - {b % 4}, w & 3 == {a % 4}")
-        self.write(
-            f"path, state, digest = 0, dict(n={self.random.choice(['w - 2', 1])}), Simd[u32, {{N}}].iota()"
-        )
-        for name, dtype in zip(("v0", "v1"), self.dtypes, strict=True):
-            self.write(f"{name} = {{V}}.load({self.array('source', dtype)}[w])", dtype)
-        self.write("m0, acc = v0 > 1, [v1.cast({T}), {V}.splat({constant})]", first)
+        self.write(f"path, state = 0, dict(n={self.random.choice(['w - 2', 1])})")
+        self.first_values()
+        self.write("m0, acc = v0 > 1, [v1.cast({T}), type(v0).splat({constant})]", first)
         self.write("s0 = {T}(w + 1)", second)
         with self.under("def tick(n):"):
             self.write("nonlocal path")
@@ -121,6 +140,11 @@ class _Writer:
             ("bool", self.width): ["m0"],
         }
 
+    def first_values(self):
+        self.write("digest = Simd[u32, {N}].iota()")
+        for name, dtype in zip(("v0", "v1"), self.dtypes, strict=True):
+            self.write(f"{name} = {{V}}.load({self.array('source', dtype)}[w])", dtype)
+
     def helper(self):
         """Writes a nested function that changes its caller's variables, and a list that it is given."""
         kind = self.dtypes[0], self.width
@@ -128,7 +152,8 @@ class _Writer:
         before = self.budget
         with self.under("def helper(n, items):", ints=["n", "n"]):
             self.variables[kind] = [*self.variables[kind], "items[0]", "items[1]"]
-            self.write("nonlocal n0, n1, flag, path, digest, v0, v1, m0, s0")
+            names = {name for names in self.variables.values() for name in names if name.isidentifier()}
+            self.write(f"nonlocal flag, path, digest, {', '.join(sorted(names - {'n', 'w'}))}")
             context = Context(depth=1, result=result)
             self.body(context)
             self.jump(context)
@@ -146,8 +171,13 @@ class _Writer:
                 self.statement(context)
 
     def statement(self, context):
+        weights = self.weights(context)
+        self.budget -= 1 + context.loops / 2  # a loop's body is traced, and run, several times
+        self.random.choices([*weights], [*weights.values()])[0](context)
+
+    def weights(self, context):
         nests = context.depth < DEEPEST and self.budget > 2
-        weights = {
+        return {
             self.assign_vector: 6,
             self.assign_scalar: 3,
             self.reduce: 1.5,
@@ -162,8 +192,6 @@ class _Writer:
             self.while_loop: 1.5 * (nests and context.loops < 2),
             self.across_block: 4 * context.is_convergent,
         }
-        self.budget -= 1 + context.loops / 2  # a loop's body is traced, and run, several times
-        self.random.choices([*weights], [*weights.values()])[0](context)
 
     def assign(self, dtype, width, expression, operators=("=",)):
         target = self.random.choice(self.variables[dtype, width])
@@ -178,7 +206,7 @@ class _Writer:
     def assign_scalar(self, context):
         target = self.random.choice(["n0", "n1", "state['n']", "flag", "s0", "s0"])
         if target == "s0":
-            self.assign(self.dtypes[1], None, Expressions(self, self.dtypes[1], None, 2).value())
+            self.assign(self.dtypes[1], None, self.language(self, self.dtypes[1], None, 2).value())
         elif target == "flag":
             self.write("flag = {boolean}", depth=2)
         else:

@@ -131,13 +131,75 @@ BLOCK_FOLDS = forms("""
     ws.scan(compose, ({value}, {value}), (1, 0), block=True)[1]
 """)
 
+# With two axes. A form that names no other shape serves any.
+AXIS_FOLDS = forms("""
+    {value}.scan_{scan}(exclusive={truth}, axis={axis}) ; {value}.scan_{scan}(exclusive={truth}, axis={axis})
+    ws.scan(compose, ({value}, {value}), (1, 0), exclusive={truth}, axis={axis})[1]
+    ws.scan(leaning({captured}), {value}, {constant}, exclusive={truth}, axis={axis})
+    ws.scan(in_segments, ({mask}, {value}), (False, 0), exclusive={truth}, axis={axis})[1]
+    ({value} - {value}.reduce_{fold}(axis={axis}, keepdims=True))
+    ({value} + {value}.reduce_{fold}(keepdims=True))
+""")
+# `$` is the keywords that name the lines.
+REDUCTIONS = forms("""
+    {value}.reduce_{fold}($) ; {value}.reduce_{fold}($) ; {value}.reduce_sum($) ; {mask}.count($).cast({T})
+    {value}.reduce_arg{extreme}($).cast({T}) ; ws.reduce(compose, ({value}, {value}), (1, 0), $)[1]
+    ws.reduce(leaning({captured}), {value}, {constant}, $)
+""")
+VOTES = forms("{mask}.{vote}($) ; ws.reduce(in_segments, ({mask}, {other}), (False, 0), $)[0]")
+MATRIX_MASKS = forms("""
+    ({mask} & {spread_mask}) ; ({spread_mask} | {mask}) ; ({mask} ^ {boolean}) ; (~{mask}) ; {by_position}
+    {by_position} ; ({mask} if {condition} else {mask}) ; {float}.{float_test}()
+    {mask}.{vote}(group={group})
+""")
+WINDOW_LOADS = forms("""
+    {V}.load({readable}{window}, {fill}{load_mask}) ; {V}.load({readable}{window}, {fill}{load_mask}, at={at})
+    {V}.load({readable}{window}) ; {V}.gather({readable}, ({index_pair}), {fill}{any_mask})
+""")
+WINDOW_STORES = forms("""
+    {same}.store({writable}{window}{load_mask}) ; {same}.store({writable}{window}{load_mask}, at={at})
+    {same}.store({writable}{window}) ; {same}.scatter({writable}, ({index_pair}){any_mask})
+    {same}.scatter({writable}, ({distinct_pair}){any_mask}, unique=True)
+""")
+WINDOW_ATOMICS = forms("""
+    ws.atomic_{commuting}({writable}, ({index_pair}), {operand}{any_mask})
+    digest = mix(digest, ws.atomic_{update}({writable}, ({distinct_pair}), {operand}{any_mask}))
+""")
+
+# These work on a row of any width.
+WIDE_ROWS = forms("""
+    {V}.iota() ; ({value} + {V}.iota()) ; {value}.replace({any_lane}, {element})
+    ({value} - {value}.reduce_{fold}()) ; ({value} * {value}[{any_lane}])
+""")
+WIDE_SCANS = forms("""
+    {value}.scan_{scan}(exclusive={truth}) ; {value}.scan_{scan}(exclusive={truth})
+    ws.scan(leaning({captured}), {value}, {constant}, exclusive={truth})
+    ws.scan(compose, ({value}, {value}), (1, 0), exclusive={truth})[1]
+""")
+GROUP_FOLDS = forms("""
+    {value}.reduce_{fold}(group={group}) ; {value}.scan_{scan}(exclusive={truth}, group={group})
+    {value}.reduce_arg{extreme}(group={group}).cast({T}) ; {mask}.count(group={group}).cast({T})
+    ws.reduce(leaning({captured}), {value}, {constant}, group={group})
+""")
+WIDE_MASKS = forms("""
+    ({mask} & {mask}) ; ({mask} ^ {mask}) ; (~{mask}) ; ({mask} if {condition} else {mask})
+    Mask[{N}].first_n({any_lane}) ; (Simd[i32, {N}].iota() {comparison} {any_lane}) ; ({mask} ^ {boolean})
+""")
+ROW_TOTALS = forms("""
+    {value}.reduce_{fold}() ; {value}.reduce_sum() ; {value}[{any_lane}] ; i64({mask}.count())
+    i64({value}.reduce_arg{extreme}()) ; ws.reduce(leaning({captured}), {value}, {constant})
+    ws.reduce(compose, ({value}, {value}), (1, 0))[1]
+""")
+
 WORDS = {
+    "axis": "0 1 0 1 -1 -2",
     "bit": "0 1",
     "bit_method": "count_ones leading_zeros trailing_zeros leading_ones reverse_bits swap_bytes",
     "commuting": "add min max and or xor",
     "comparison": "< <= > >= < > == !=",
     "extreme": "min max",
     "float_test": "is_nan is_finite is_normal is_subnormal is_infinite",
+    "mask_query": "any all count first_set last_set",
     "nonzero": "2 3 4 7 -2 -3",
     "rounding": "floor ceil trunc round round_ties_even fract",
     "scan": "sum sum min max",
