@@ -73,15 +73,20 @@ template <class T> __device__ T rem_trunc(T a, T b) { return b == 0 || (T(-1) < 
 
 // div_shared
 // Gives exactly a / b, with one reciprocal for all dividends and no slow path for tiny ones, where f64 is fast.
-// The product is within 2 ulp of the quotient, which is either on a tie between two floats or over 8 ulp
-// from any. Rounding off three bits restores the first case, and cannot disturb the second.
+// The reciprocal is raised a little, so the product is less than 8 ulp above the quotient, and never below it.
+// The quotient is either on a tie between two floats or over 16 ulp from any. Clearing three bits restores the
+// first case, and cannot disturb the second.
 __device__ inline float div_shared(float a, float b) {
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
-  return __longlong_as_double((__double_as_longlong(a * (1.0 / b)) + 4) & ~7ll);
+  return __longlong_as_double(__double_as_longlong(a * (1.0 / b * (1 + 0x1p-51))) & ~7ll);
 #else
   return a / b;
 #endif
 }
+
+// and_or
+// Given two constants, the compiler would use two instructions instead of keeping one of them in a register.
+__device__ inline u32 and_or(u32 a, u32 b, u32 c) { asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(a) : "r"(b), "r"(c)); return a; }
 
 // float_rem
 template <class T> __device__ __noinline__ T float_rem(T a, T b) { return fmod(a, b); }

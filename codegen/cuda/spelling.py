@@ -170,6 +170,7 @@ SPELLINGS: dict[str, Spelling] = {
     "approximate": lambda op: f"approximate_{op.attrs['function']}({{0}})",
     "and": "{0} & {1}",
     "or": "{0} | {1}",
+    "and_or": "and_or({0}, {1}, {2})",
     "xor": "{0} ^ {1}",
     "not": lambda op: "!{0}" if _dtype(op) == BOOL else "~{0}",
     "shl": _shift("<<"),

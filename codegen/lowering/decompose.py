@@ -1,8 +1,9 @@
-"""Replaces the ops that stand for formulas, such as `math`, and the accesses that run down their columns."""
+"""Rewrites ops before layouts are chosen: formulas such as `math`, bit fields, and accesses down columns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from warpsimd.codegen.lowering.bit_fields import BitFields
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.combiners import Combiner
 from warpsimd.ir.function import Function, Op
@@ -20,6 +21,7 @@ def decompose(function: Function) -> Function:
 class _Decomposer(Rebuilder):
     def __init__(self, builder: Builder, may_branch: bool) -> None:
         super().__init__(builder)
+        self.bit_fields = BitFields()
         self.emitter = Emitter(builder.emit, self._if_any) if may_branch else Emitter(builder.emit)
 
     def _if_any(self, mask: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
@@ -29,6 +31,10 @@ class _Decomposer(Rebuilder):
     def rebuild_op(self, op: Op) -> Sequence[Sequence[Value]]:
         if expansion := op.definition.expansion:
             return [[expansion(Term(*self.parts(op.a), self.emitter), **op.attrs).value]]
+        if op.name in ("shr", "and", "cast", "sub") and op.a.type.width:
+            a, b, *_ = *self.flat(op.operands), None
+            if rewritten := self.bit_fields.rewrite(op, Term(a, self.emitter), b):
+                return [[rewritten.value]]
         if op.definition.strided and _runs_down_columns(op):
             return self._transposed_access(op)
         if isinstance(combiner := op.attrs.get("fold"), Combiner):

@@ -142,15 +142,15 @@ class _Lowering(Rebuilder):
         warp.name = "warp"
 
         def copies_for(turn: int) -> dict[Value, Sequence[Value]]:
-            index = emit("add", first, turn * groups)
+            # Inside the grid the index fits 32 bits, and these casts tell range analysis so.
+            index = emit("add", self.lanes.cast(first, U32), turn * groups)
             if groups > 1:
                 group = emit("shr", self.lanes.lane_in_warp, self.lanes.count.bit_length() - 1)
-                index = emit("add", index, self.lanes.cast(group, I64))
+                index = emit("add", index, self.lanes.cast(group, U32))
             if groups > 1 or turn:
                 # Spare groups repeat the last row, so that they need no mask and cannot fault on their own.
-                index = emit("min", index, emit("sub", total, 1))
-            # Inside the grid the index fits 32 bits, and these casts tell range analysis so.
-            index = self.lanes.cast(self.lanes.cast(index, U32), I64)
+                index = emit("min", index, self.lanes.cast(emit("sub", total, 1), U32))
+            index = self.lanes.cast(index, I64)
             index.name = "row" if groups > 1 else ""
             return {**self.copies, logical.block_id[0]: [index], logical.warp_in_block: [Constant.scalar(0)]}
 

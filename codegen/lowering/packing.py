@@ -1,8 +1,10 @@
 """How narrow rows share a warp: how many lanes take each row, and how many rows each lane takes."""
 
+import math
+
 from warpsimd.codegen.lowering.alignment import Accesses
 from warpsimd.ir.function import Function, Op
-from warpsimd.ir.hardware import WARP_SIZE, WIDEST_ACCESS
+from warpsimd.ir.hardware import SECTOR, WARP_SIZE, WIDEST_ACCESS
 from warpsimd.ir.semantics.values import next_power_of_two
 
 # These were measured on an H100.
@@ -35,15 +37,25 @@ def lanes_per_row(function: Function, accesses: Accesses, has_many_rows: bool) -
     moves, padded = _vector_accesses(function), next_power_of_two(function.widest)
     length = min(map(accesses.length, moves), default=1)
     if has_many_rows:
-        # Every lane of a row repeats its shuffles and its scalar work, so fewer are better. With too few,
-        # though, a narrow store would fill little of each sector that it touches.
-        stores_little = length < 4 and padded <= 64 and any(op.target for op in moves)
-        per_lane = 8 if stores_little else 16 if padded <= 128 else 32
+        # Every lane of a row repeats its shuffles and its scalar work, so fewer are better.
+        lanes = max(
+            [
+                padded // (16 if padded <= 128 else 32),
+                *(_lanes_to_store(op, length) for op in moves if op.target),
+            ]
+        )
     else:  # 8 elements a lane are best, or 4 if they fill an access and leave no lane idle.
         fills_an_access = any(length * op.element_size == WIDEST_ACCESS for op in moves)
         is_short = padded <= (32 if length == 1 else 8)
-        per_lane = 4 if (fills_an_access and function.widest == padded) or is_short else 8
-    return min(max(padded // max(length, per_lane), 1), WARP_SIZE)
+        lanes = padded // max(length, 4 if (fills_an_access and function.widest == padded) or is_short else 8)
+    return min(max(lanes, 1), WARP_SIZE)
+
+
+def _lanes_to_store(store: Op, length: int) -> int:
+    """With fewer lanes on each row, one instruction would write a little of too many sectors."""
+    runs, sectors = store.payload.type.width // length, store.payload.type.width * store.element_size / SECTOR
+    lanes = max(runs / 4 if runs <= 16 else min(runs / 7, 16), min(sectors, 8))
+    return next_power_of_two(math.ceil(lanes))
 
 
 def rows_per_lane(function: Function, lanes: int) -> int:

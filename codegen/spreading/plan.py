@@ -1,13 +1,14 @@
 """Decides whether a function's rows can be spread, and over how many warps and blocks."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from warpsimd.errors import CompileError
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.function import Function, Op
-from warpsimd.ir.hardware import HOPPER, MAX_BLOCKS, MAX_CLUSTER, MAX_WARPS_PER_BLOCK, MAX_WIDTH, WARP_SIZE
+from warpsimd.ir.hardware import HOPPER, MAX_BLOCKS, MAX_CLUSTER, MAX_WIDTH, WARP_SIZE
 from warpsimd.ir.nodes import Constant, Value
 from warpsimd.ir.semantics.folds import is_order_free
 from warpsimd.ir.semantics.values import next_power_of_two
@@ -15,11 +16,13 @@ from warpsimd.ir.semantics.values import next_power_of_two
 # These were measured on an H100.
 PIECE = 128  # Runs of four elements in a lane reach the limit of memory.
 NARROWEST_SPREAD = 256  # A vector that is no wider is never spread.
-WORDS_PER_LANE = 48  # A lane keeps up to this much of the rows. Fewer warps spend less on their exchanges.
-USUAL_BLOCK = 16  # A block with more warps is alone on its multiprocessor, which idles at each barrier.
-WORDS_IN_FULL_BLOCK = 32  # A lane of a block of 32 warps has only 64 registers.
+# Fewer warps spend less on their exchanges, so a lane keeps many words of a row. It takes the most only if it
+# must, or if they are loaded as 16-bit halves, which wait in fewer registers.
+USUAL_WORDS, MOST_WORDS = 56, 64
+# Several blocks should fit a multiprocessor, so that one computes while another loads or waits.
+USUAL_BLOCK, LARGEST_BLOCK = 8, 16
 WARPS_TO_FILL = 6  # With fewer for each multiprocessor, a row is better off with more.
-SMALLEST_SHARE = 4096  # It pays to move this many elements to an idle multiprocessor.
+SMALLEST_SHARE = 2048  # It pays to move this many elements to an idle multiprocessor.
 STAGED_BYTES = 40 * 1024  # The pieces in shared memory leave room for the rest on every card.
 
 
@@ -40,7 +43,8 @@ class WideRows:
     width: int
     narrow: int
     piece: int
-    words: int  # the 32-bit registers that each element of a row needs while it waits for a fold
+    words: int  # the 32-bit registers that a row takes while it waits for a fold
+    words_per_lane: int
     most_warps_in_block: int
     most_warps: int
 
@@ -48,21 +52,19 @@ class WideRows:
         """Returns None if a warp for each row is best."""
         most_blocks = MAX_CLUSTER if capability == HOPPER and rows * MAX_CLUSTER <= MAX_BLOCKS[0] else 1
         most = min(self.most_warps_in_block * most_blocks, self.most_warps)
-        usual_block, words = min(USUAL_BLOCK, self.most_warps_in_block), self.width * self.words
-        warps = next_power_of_two(-(-words // (WORDS_PER_LANE * WARP_SIZE)))
-        while rows * warps < multiprocessors * WARPS_TO_FILL and 2 * warps * self.piece < self.width:
+        pieces = -(-self.width // self.piece)
+        warps = next_power_of_two(min(-(-self.words // (self.words_per_lane * WARP_SIZE)), pieces))
+        while rows * warps < multiprocessors * WARPS_TO_FILL and 2 * warps < pieces:
             warps *= 2
         if (warps := min(warps, most)) == 1 and self.width <= MAX_WIDTH:
             return None
         if rows > MAX_BLOCKS[0]:
             raise ValueError(f"a launch has at most {MAX_BLOCKS[0]} rows this wide, not {rows}: split it")
-        blocks = min(-(-warps // usual_block), most_blocks)
+        blocks = min(-(-warps // min(USUAL_BLOCK, self.most_warps_in_block)), most_blocks)
         while 2 * blocks <= min(most_blocks, warps, multiprocessors // rows, self.width // SMALLEST_SHARE):
             blocks *= 2
-        room = WORDS_PER_LANE if warps // blocks <= USUAL_BLOCK else WORDS_IN_FULL_BLOCK
-        return Plan(
-            self.narrow, self.piece, warps // blocks, blocks, in_passes=words > room * WARP_SIZE * warps
-        )
+        in_passes = warps < pieces and self.words > warps * WARP_SIZE * MOST_WORDS
+        return Plan(self.narrow, self.piece, warps // blocks, blocks, in_passes)
 
 
 def wide_rows(function: Function) -> WideRows | Op | None:
@@ -97,7 +99,7 @@ def _examined(function: Function, narrow: int) -> WideRows | Op:
         return [x for x in values if (x.type.width or 0) > narrow]
 
     ops = [op for op in function.body.walk() if wide(op.operands + op.results)]
-    senders = [(op, body.results) for op in ops for body in op.bodies]
+    senders = [(op, x.results) for op in function.body.walk() for x in op.bodies if wide(x.results)]
     for op, values in [*((op, op.operands + op.results) for op in ops), *senders]:
         has_table = any(isinstance(x, Constant) and not x.is_splat for x in wide(values))
         if has_table or any(x.type.columns for x in wide(values)) or not _works_on_pieces(op, function):
@@ -113,9 +115,17 @@ def _examined(function: Function, narrow: int) -> WideRows | Op:
         return grouped[0]
     staged = {(field, x.type.dtype) for op in ordered for field, x in enumerate(op.sources)}
     staged_bytes = piece * sum(max(dtype.itemsize, 4) for _, dtype in staged)
-    in_block = _power_of_two_below(min(STAGED_BYTES // max(staged_bytes, 1), MAX_WARPS_PER_BLOCK))
-    words = _waiting_words(ops, narrow)
-    return WideRows(function.widest, narrow, piece, words, in_block, _power_of_two_below(room // piece))
+    in_block = _power_of_two_below(min(STAGED_BYTES // max(staged_bytes, 1), LARGEST_BLOCK))
+    words, per_lane = _register_needs(ops, [*(op.operands for op in ops), *(x for _, x in senders)], narrow)
+    return WideRows(
+        function.widest,
+        narrow,
+        piece,
+        words * function.widest,
+        per_lane,
+        in_block,
+        _power_of_two_below(room // piece),
+    )
 
 
 def _power_of_two_below(limit: int) -> int:
@@ -136,12 +146,24 @@ def _works_on_pieces(op: Op, function: Function) -> bool:
     return op.definition.kind in (Kind.LANEWISE, Kind.CONTROL) or op.name in ("iota", "any", "scan", "fault")
 
 
-def _waiting_words(ops: list[Op], narrow: int) -> int:
-    """Estimates what stays in registers, as the loads that some fold or branch depends on."""
-    awaited: set[Value] = set()
-    for op in reversed(ops):
-        is_wait = op.definition.combines_lanes or op.is_control_flow or op.name == "any"
-        if is_wait or not awaited.isdisjoint(op.results):
-            awaited.update(x for x in op.operands if (x.type.width or 0) > narrow)
-    loads = sum(op.name == "load" and op.results[0] in awaited for op in ops)
-    return max(loads, 1) * (2 if any(x.type.dtype.itemsize == 8 for x in awaited) else 1)
+def _register_needs(ops: list[Op], users: list[tuple[Value, ...]], narrow: int) -> tuple[int, int]:
+    """Returns the words that each element keeps in registers, and how many words a lane should have.
+
+    Nothing is computed until a fold or a branch needs it. It then stays until the last op that uses it.
+    """
+    definitions = {x: op for op in ops for x in op.results}
+    uses_left = Counter(x for values in users for x in values)
+    done, live, words = set[Op](), set[Value](), 1
+    for wait in (op for op in ops if op.definition.combines_lanes or op.is_control_flow or op.name == "any"):
+        pending, loaded = [wait], list[Value]()
+        while pending:
+            if (op := pending.pop()) not in done:
+                done.add(op)
+                uses_left.subtract(op.operands)
+                live.update(x for x in op.results if (x.type.width or 0) > narrow)
+                loaded += op.results if op.name == "load" else ()
+                pending += [definitions[x] for x in op.operands if x in definitions]
+        live = {x for x in live if uses_left[x] > 0}
+        words = max(words, *(sum(-(-x.type.dtype.itemsize // 4) for x in held) for held in (live, loaded)))
+    has_only_halves = all(op.element_size <= 2 for op in done if op.name == "load")
+    return words, MOST_WORDS if has_only_halves else USUAL_WORDS

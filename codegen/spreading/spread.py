@@ -19,6 +19,7 @@ from warpsimd.ir.semantics.values import next_power_of_two
 from warpsimd.ir.verify import verify
 
 STRIPS_PER_BATCH = 8  # A pass has the loads of this many strips in flight at once.
+STRIPS_PER_STORE = 4  # What only the results need, such as weights, is loaded for this many at once.
 PIECES_PER_SCAN = 256  # Every warp of a scan holds the totals of up to this many pieces.
 MAX_STRIPS_LOADED_EARLY = 2  # With so few, registers are plenty and the wait for a late load would show.
 
@@ -154,12 +155,17 @@ class _Spreader(Rebuilder, ABC):
                     self._by_first_warp(op)
 
     def _store_pieces(self, stores: list[Op]) -> None:
-        def visit(batch: Term, strips: list[Term], known: Known, _: Sequence[Value]) -> None:
+        def store(strips: list[Term], known: Known) -> None:
             computed = [self.recipes.compute([op.enabled, op.payload], strips, known) for op in stores]
             for op, pieces in zip(stores, computed, strict=True):
                 for strip, enabled, payload in zip(strips, *pieces, strict=True):
                     window = self.recipes.window(op, self.recipes.start(strip))
                     self.builder.emit_all("store", enabled, *self.parts(op.buffer), *window, payload)
+
+        def visit(batch: Term, strips: list[Term], known: Known, _: Sequence[Value]) -> None:
+            step = STRIPS_PER_BATCH if self.team.plan.in_passes else STRIPS_PER_STORE
+            for some in (slice(first, first + step) for first in range(0, len(strips), step)):
+                store(strips[some], {x: pieces[some] for x, pieces in known.items()})
 
         self.each_batch(stores[0].payload, visit)
 

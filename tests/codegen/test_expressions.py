@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import warpsimd as ws
-from tests.support import FLOATS, INTEGERS, check, mixed, references
+from tests.support import FLOATS, INTEGERS, assert_same_bits, check, mixed, random_bits, references, specials
 
 TYPES = INTEGERS + FLOATS
 
@@ -72,3 +72,33 @@ def test_a_narrow_operation_stays_narrow_inside_another(backend):
         return ((127 & x) >> (15 & y)) + ((15 & y) + 250) + (y > 3).cast(ws.u8) * 2
 
     assert ws.elementwise(formula)(np.uint8([100]), np.uint8([9])).tolist() == [50 + 3 + 2]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.uint32, np.int32])
+def test_bit_fields_become_floats(backend, dtype):
+    x = random_bits(np.random.default_rng(0), np.dtype(dtype), (3, 50))
+    cases = [(first, mask) for first in (0, 3, 4, 15, 16, 27, 28, 31) for mask in (1, 10, 15, 127)]
+    cases = [(first % (8 * x.itemsize), mask, zero) for first, mask in cases for zero in (0, 8, 0.5, 255)]
+    results = ws.jit(lambda x: tuple((x >> k & mask).cast(ws.f32) - zero for k, mask, zero in cases))(x)
+    for result, (first, mask, zero) in zip(results, cases, strict=True):
+        assert_same_bits(result, (x >> first & mask).astype(np.float32) - zero, f"{first}, {mask}, {zero}")
+
+
+def test_division_by_a_shared_divisor_is_exact_on_ties_and_next_to_them(backend):
+    rng = np.random.default_rng(0)
+    odd = rng.integers(2**23, 2**24, 200) | 1
+    # Each of these quotients is as near to a tie as one can be without being on it.
+    near = [[(side * pow(b, -1, 2**25) % 2**25 * b - side) >> 25 for side in (1, -1)] for b in odd.tolist()]
+    small = rng.integers(1, 4096, 200)
+    ties = small[:, None] * (2 * rng.integers(0, 2048, (200, 256)) + 1) * 2.0**-140  # Only subnormals tie.
+    edges = specials(np.dtype(np.float32))
+    each_edge = np.resize(edges, (1, 256)).repeat(len(edges), 0)
+    a = np.vstack([np.tile(near, 128), ties, each_edge], dtype=np.float32, casting="unsafe")
+    b = np.concatenate([odd, small * 1024, edges], dtype=np.float32, casting="unsafe")
+
+    @ws.jit
+    def divide(a, b: ws.f32):
+        return a / b
+
+    with np.errstate(all="ignore"):
+        assert_same_bits(divide(a, b), a / b[:, None])

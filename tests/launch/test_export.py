@@ -46,6 +46,7 @@ ACCEPTED = {
     "axpy_in_place": lambda: [axpy_in_place(), axpy_in_place(77)],
     "columns": lambda: [columns(), columns(301, lambda x: (x[::-1, 0], x[:, 0], x[::-1, 4]))],
     "rows": lambda: [rows(3, 5), rows(70, 9), rows(1, 2), rows(2, 1)],
+    "wide_rows": lambda: [rows(2, width=20_000), rows(3, width=20_000)],
     "biased": lambda: [biased(3, 5, 20), biased(41, 2, 32)],
     "transposed": lambda: [transposed(300, 7), transposed(1000, 3)],
     "permuted": lambda: [permuted(60, 3, 92), permuted(124, 5, 56)],

@@ -2,6 +2,7 @@
 
 WARP_SIZE = 32
 WIDEST_ACCESS = 16  # the most bytes that one lane can load or store in one instruction
+SECTOR = 32  # Global memory is read and written in sectors of this many bytes.
 BANKS, BANK_BYTES = 32, 4  # Shared memory has this many banks, each this wide.
 AMPERE, HOPPER = 80, 90  # the compute capabilities sm_80 and sm_90
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from warpsimd.ir import type_rules as rules
 from warpsimd.ir.definitions import Attrs, Definition, Kind, Signature, Use
-from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, INTEGERS, NUMBERS, UNSIGNED, Data, DType
+from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, INTEGERS, NUMBERS, U32, UNSIGNED, Data, DType
 from warpsimd.ir.math.expansions import math_function
 from warpsimd.ir.math.terms import Emitter, Term
 from warpsimd.ir.nodes import Constant, Type, Value
@@ -251,6 +251,7 @@ OPS: dict[str, Definition] = {
     ),
     # Only lowering makes the rest.
     "div_shared": _arithmetic("a b", frozenset({F32}), np.divide),  # `div` by a divisor that many share
+    "and_or": _arithmetic("a b c", frozenset({U32}), lambda a, b, c: a & b | c),  # in one instruction
     "convert": _rearranging("source", rules.convert, values.convert),  # to another layout, for its `user`
     "shuffle": _cross_lane("source lane", rules.shuffle, values.shuffle, is_shuffle=True),
     "shuffle_xor": _cross_lane("source", rules.shuffle, values.shuffle_xor, is_shuffle=True),

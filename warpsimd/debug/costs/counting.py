@@ -13,13 +13,12 @@ from warpsimd.errors import Where
 from warpsimd.ir.definitions import Kind, Use
 from warpsimd.ir.dtypes import Data
 from warpsimd.ir.function import Function, Op
-from warpsimd.ir.hardware import BANK_BYTES, BANKS, WARP_SIZE
+from warpsimd.ir.hardware import BANK_BYTES, BANKS, SECTOR, WARP_SIZE
 from warpsimd.ir.nodes import Shared, is_private
 from warpsimd.ir.ops import footprints_of
 from warpsimd.ir.prune import prune
 from warpsimd.ir.semantics.footprints import Footprint
 
-SECTOR = 32  # Global memory is read and written in sectors of this many bytes.
 
 
 class Sample(NamedTuple):

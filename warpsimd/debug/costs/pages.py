@@ -7,8 +7,8 @@ from html import escape
 from pathlib import PurePath
 
 from warpsimd.codegen.cuda.text import file_name
-from warpsimd.debug.costs.counting import BANK_BYTES, BANKS, SECTOR, Line, Sample
-from warpsimd.ir.hardware import WARP_SIZE
+from warpsimd.debug.costs.counting import Line, Sample
+from warpsimd.ir.hardware import BANK_BYTES, BANKS, SECTOR, WARP_SIZE
 
 STYLE = """
 .warpsimd { font: 14px system-ui, sans-serif; color: #1c2430; background: #fff; padding: 8px }
