@@ -41,7 +41,9 @@ class BitFields:
             bits = half.apply("and_or", half, mask << first, (exponent + EXPONENT_BIAS) << FRACTION_BITS)
             total, power = self._floats[result] = bits.apply("bitcast", bits, dtype=F32), 2.0**exponent
             return total - power
-        elif op.name == "sub" and op.a in self._floats and number in range(2**MOST_BITS):
+        elif (
+            op.name == "sub" and op.a in self._floats and number is not None and number in range(2**MOST_BITS)
+        ):
             total, power = self._floats[op.a]
             return total - (power + number)
         return None

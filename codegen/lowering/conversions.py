@@ -106,10 +106,9 @@ class LaidOut:
         ]
 
     def _fresh(self, vector: Value, layout: Layout) -> Value:
-        is_known = isinstance(vector, Constant)
-        fresh = (
-            Constant(vector.type, vector.data) if is_known else Value(vector.type, vector.name, vector.bounds)
-        )  # type: ignore[attr-defined]
+        fresh = Value(vector.type, vector.name, vector.bounds)
+        if isinstance(vector, Constant):
+            fresh = Constant(vector.type, vector.data)
         self.layouts[fresh] = layout
         return fresh
 

@@ -52,7 +52,7 @@ def _geometric_obstacle(op: Op) -> str:
         is_box = is_dense and tile_alignment >= PANEL_BYTES
     if not (is_tile(tile) and is_box and rows <= MAX_BOX_SIDE):
         return (
-            f"the tile is not a dense box of up to {MAX_BOX_SIDE} rows that is aligned to {PANEL_BYTES} bytes: "
+            f"the tile is not a dense box of up to {MAX_BOX_SIDE} rows, aligned to {PANEL_BYTES} bytes: "
             "copy whole rows of a buffer from experimental.shared"
         )
     return ""

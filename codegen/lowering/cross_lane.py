@@ -17,7 +17,7 @@ def _only_live(lanes: Lanes, layout: Layout, flags: Registers) -> Registers:
 
 
 def _run_of(blocked: Layout) -> int:
-    """Returns how many consecutive elements a lane holds before the next lane's. One lane alone has no runs."""
+    """Returns how many consecutive elements a lane holds before the next lane's."""
     return blocked.steps[0][1] if blocked.steps else 1
 
 

@@ -127,12 +127,10 @@ class Lanes:
                 return self.emit("xor", kept, flips[0])
         if table.dtype == I32 and matters[0]:
             # Or each bit of the lane's number may add a step of its own.
-            bits = np.arange(self.count.bit_length() - 1)
-            steps = np.where(matters[1 << bits], table[1 << bits].astype(I64) - int(table[0]), 0)
-            if (
-                np.array_equal(int(table[0]) + (lanes[:, None] >> bits & 1) @ steps, wanted)
-                and abs(steps).sum() < 2**31
-            ):
+            places = np.arange(self.count.bit_length() - 1)
+            steps = np.where(matters[1 << places], table[1 << places].astype(I64) - int(table[0]), 0)
+            sums = int(table[0]) + (lanes[:, None] >> places & 1) @ steps
+            if np.array_equal(sums, wanted) and abs(steps).sum() < 2**31:
                 return self.emit("add", self.offset(steps.tolist()), table[0])
         return Constant.vector(np.tile(table, WARP_SIZE // self.count))
 

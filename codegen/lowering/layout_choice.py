@@ -8,7 +8,7 @@ broadcasts and reductions, wherever some layout lets every element stay in its l
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -118,7 +118,7 @@ def _pushed_forward(op: Op, sources: list[Layout], matrix: Point | None) -> Layo
 
 
 class LayoutChoice:
-    """Gives the layout of each vector that is not positional, and that in which each op would like to work."""
+    """Gives the layout of each vector that is not positional, and that in which each op should work."""
 
     def __init__(self, function: Function, has_many_rows: bool) -> None:
         ops = list(function.body.walk())
@@ -150,7 +150,7 @@ class LayoutChoice:
 
     # Families
 
-    def _joined(self, function: Function, ops: list[Op]) -> Iterator[list[Op | Value]]:
+    def _joined(self, function: Function, ops: list[Op]) -> Iterator[Sequence[Op | Value]]:
         """Yields groups that belong to one family. An op stands for the layout in which it works."""
         for values, receivers in function.body.flows().values():
             yield from ([phi, x] for x, phi in zip(values, receivers, strict=True) if phi.type.width)
@@ -161,7 +161,8 @@ class LayoutChoice:
             elif keeps_layout(op) and operands + results:
                 yield [op, *operands, *results, *filter(is_private, op.operands)]
             elif op.name == "reduce":
-                yield from ([op, *operands], [*results])
+                yield [op, *operands]
+                yield results
             elif op.name == "lookup":
                 yield from ([op.source], [*results, *operands[1:]])
             else:
@@ -190,7 +191,8 @@ class LayoutChoice:
 
     def _note_claims(self, op: Op) -> None:
         if not op.is_control_flow and not keeps_layout(op) and op.name != "lookup":
-            for family in {self._families.get(x): None for x in (op, *op.operands, *op.results)}:
+            members: list[Op | Value] = [op, *op.operands, *op.results]
+            for family in dict.fromkeys(map(self._families.get, members)):
                 if family:
                     family.links.append(op)
         if not (family := self._families.get(op)):
@@ -255,9 +257,10 @@ class LayoutChoice:
                     and (offer := pulled_back(op, position, result.layout, source.matrix))
                 ):
                     yield source, offer
-        elif len(layouts := [x.layout for x in sources if x and x.layout]) == len(sources):
-            if offer := _pushed_forward(op, layouts, result.matrix):
-                yield result, offer
+            return
+        layouts = [x.layout for x in sources if x and x.layout]
+        if len(layouts) == len(sources) and (offer := _pushed_forward(op, layouts, result.matrix)):
+            yield result, offer
 
 
 def for_folding(fold: Op, layout: Layout) -> Layout:

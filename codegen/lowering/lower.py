@@ -22,7 +22,7 @@ from warpsimd.codegen.lowering.layout_choice import source_indices
 from warpsimd.codegen.lowering.moves import Move
 from warpsimd.codegen.lowering.staging import Staging
 from warpsimd.codegen.spreading.plan import Plan
-from warpsimd.codegen.spreading.spread import spread
+from warpsimd.codegen.spreading.spread import Spread, spread
 from warpsimd.errors import CompileError
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.definitions import Kind
@@ -59,18 +59,21 @@ class Lowered:
     # Independent warps are packed this many to a block, and their number is a last, extra parameter.
     packed_warps: int | None
     blocks_per_row: int | None  # If rows are spread, each takes this many blocks in place of a warp.
+    launches: int  # This and the next are as in `Spread`.
+    scratch_words: int
     laid_out: LaidOut
     moved: dict[Op, int | None]  # the shuffles of each rearrangement that has any, or None if it is staged
     copied_by_lanes: dict[Op, str]  # why TMA does not make each of these copies
 
     def blocks(self, count: int) -> int:
-        """Returns the blocks along the first axis, for a launch with this many blocks or independent warps."""
+        """Returns the blocks along the first axis, for a launch of this many blocks or independent warps."""
         return -(-count // (self.packed_warps or 1)) * (self.blocks_per_row or 1)
 
 
 def lower(function: Function, options: LoweringOptions) -> Lowered:
-    if options.plan:
-        function = spread(function, options.plan, options.may_alias)
+    function, launches, scratch_words = (
+        spread(function, options.plan, options.may_alias) if options.plan else Spread(function)
+    )
     laid_out = LaidOut(decompose(function), options.has_many_narrow_rows)
     limits.require_compilable(laid_out)
     lowering, function = _Lowering(laid_out, options), laid_out.function
@@ -96,9 +99,17 @@ def lower(function: Function, options: LoweringOptions) -> Lowered:
     if any(map(is_tile, function.shared)):
         body = address_tiles(body, function.where)
     lowered = replace(function, params=params, body=body, grid=lowering.grid, dependent=is_dependent)
-    grid = packed_warps, options.plan and options.plan.blocks
-    choices = laid_out, lowering.moved, lowering.tile_copies.obstacles
-    return Lowered(verify(lowered, lowered=True), options.may_alias, *grid, *choices)
+    return Lowered(
+        verify(lowered, lowered=True),
+        options.may_alias,
+        packed_warps,
+        options.plan.blocks if options.plan else None,
+        launches,
+        scratch_words,
+        laid_out,
+        lowering.moved,
+        lowering.tile_copies.obstacles,
+    )
 
 
 def _shares_divisors(division: Op, copies: list[tuple[Value, ...]]) -> bool:

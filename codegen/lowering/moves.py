@@ -25,7 +25,7 @@ class Move:
         self.lanes = first_lanes | (self.own & copy_bits)  # Of several copies, the nearest is taken.
 
     def _draws(self, register: int) -> Iterator[tuple[int, Data, bool]]:
-        """Yields each register that one of the result draws on, the lanes that do, and whether any shuffles."""
+        """Yields each register that a new one draws on, the lanes that do, and whether any shuffles."""
         live, drawn = self.is_live[register], self.registers[register]
         for source in np.unique(drawn[live]).tolist():
             takers = live & (drawn == source)

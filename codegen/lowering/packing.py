@@ -59,7 +59,7 @@ def _lanes_to_store(store: Op, length: int) -> int:
 
 
 def rows_per_lane(function: Function, lanes: int) -> int:
-    """Returns how many rows a lane should work on at once, if there are many, to have more loads in flight."""
+    """Returns how many rows a lane should take at once, if there are many, to have more loads in flight."""
     if not _can_share(function):
         return 1
     loads = [op for op in _vector_accesses(function) if op.results and not op.offset.is_always(0)]

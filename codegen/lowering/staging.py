@@ -52,7 +52,7 @@ class Staging:
         return self._read(registers[0].type.dtype, layout.width, reads)
 
     def move(self, sources: Sequence[Layout], pool: Registers, columns: int, move: Move) -> Registers | None:
-        """Returns the result of a move from rows of `columns`, or None if shared memory has no room for it."""
+        """Returns the result of a move from rows of `columns`, or None if shared memory has no room."""
         dtype = pool[0].type.dtype
         if not (self.last and self.last.registers == pool and self.last.layouts == sources):
             firsts = np.cumsum([0, *(x.width for x in sources)])

@@ -74,7 +74,7 @@ class StripFolder:
         return results, at(spans[-1], team.term(0))
 
     def _after(self, earlier: list[tuple[Term, Item]], running: Item) -> Item:
-        """Puts each total that exists before a scanned piece. The first replaces an exclusive scan's start."""
+        """Puts each total that exists before a piece. The first replaces an exclusive scan's start."""
         team = self.team
         is_start = team.term(Constant.scalar(False, BOOL))
         if self.is_exclusive:

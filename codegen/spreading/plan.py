@@ -23,6 +23,13 @@ USUAL_WORDS, MOST_WORDS = 56, 64
 USUAL_BLOCK, LARGEST_BLOCK = 8, 16
 WARPS_TO_FILL = 6  # With fewer for each multiprocessor, a row is better off with more.
 SMALLEST_SHARE = 2048  # It pays to move this many elements to an idle multiprocessor.
+LONGEST_SHARE = (
+    24576  # While multiprocessors idle, more launches cost less than a longer share for each block.
+)
+BLOCKS_TO_FILL, MOST_SHARES = (
+    2,
+    128,
+)  # In launches, a multiprocessor takes that many blocks, and a row this many.
 STAGED_BYTES = 40 * 1024  # The pieces in shared memory leave room for the rest on every card.
 
 
@@ -34,6 +41,11 @@ class Plan(NamedTuple):
     warps: int  # in a block
     blocks: int  # for a row
     in_passes: bool  # The row does not fit in registers, so it is loaded again for each fold.
+    in_launches: bool = False  # Each pass is a launch, so the blocks never wait for one another.
+
+    @property
+    def cluster(self) -> int:
+        return 1 if self.in_launches else self.blocks
 
 
 @dataclass(frozen=True)
@@ -47,9 +59,21 @@ class WideRows:
     words_per_lane: int
     most_warps_in_block: int
     most_warps: int
+    can_be_cut: bool  # It has no scan, no fold under control flow, and no print.
 
-    def plan(self, rows: int, capability: int, multiprocessors: int) -> Plan | None:
+    def plan(self, rows: int, capability: int, multiprocessors: int, may_relaunch: bool) -> Plan | None:
         """Returns None if a warp for each row is best."""
+        plan = self._in_one_launch(rows, capability, multiprocessors)
+        if not (plan and may_relaunch and self.can_be_cut and self.width > LONGEST_SHARE * plan.blocks):
+            return plan
+        warps = min(USUAL_BLOCK, self.most_warps_in_block)
+        most = min(multiprocessors * BLOCKS_TO_FILL // rows, MOST_SHARES, self.most_warps // warps)
+        blocks = _power_of_two_below(min(most, self.width // SMALLEST_SHARE))
+        if blocks < max(warps, BLOCKS_TO_FILL * 2 * plan.blocks):
+            return plan
+        return Plan(self.narrow, self.piece, warps, blocks, in_passes=True, in_launches=True)
+
+    def _in_one_launch(self, rows: int, capability: int, multiprocessors: int) -> Plan | None:
         most_blocks = MAX_CLUSTER if capability == HOPPER and rows * MAX_CLUSTER <= MAX_BLOCKS[0] else 1
         most = min(self.most_warps_in_block * most_blocks, self.most_warps)
         pieces = -(-self.width // self.piece)
@@ -85,7 +109,7 @@ def obstacle(op: Op) -> str:
         return "cannot be spread over warps with a constant vector: pass that as an argument"
     if op.definition.combines_lanes and not op.sources[0].type.columns:
         return (
-            f"cannot be spread over warps with these groups, which must fit together in {MAX_WIDTH} elements, "
+            f"cannot be spread over warps with these groups, which must all fit in {MAX_WIDTH} elements, "
             "and be powers of two if the whole row is summed or scanned too: make each group a row"
         )
     return (
@@ -110,22 +134,20 @@ def _examined(function: Function, narrow: int) -> WideRows | Op:
     piece = -(-PIECE // unit) * unit
     ordered = [op for op in folds if op not in grouped and (op.name == "scan" or not _is_order_free(op))]
     # More warps than a row needs would pad it further, and a user's identity may change the bits.
-    room = min((next_power_of_two(op.sources[0].type.width) for op in ordered), default=2**30)
+    by_user = [op for op in ordered if op.name == "reduce" and not isinstance(op.attrs["fold"], str)]
+    room = min((next_power_of_two(op.sources[0].type.width) for op in by_user), default=2**30)
     if piece > min(MAX_WIDTH, room) or (ordered and piece.bit_count() > 1):
         return grouped[0]
     staged = {(field, x.type.dtype) for op in ordered for field, x in enumerate(op.sources)}
     staged_bytes = piece * sum(max(dtype.itemsize, 4) for _, dtype in staged)
     in_block = _power_of_two_below(min(STAGED_BYTES // max(staged_bytes, 1), LARGEST_BLOCK))
     words, per_lane = _register_needs(ops, [*(op.operands for op in ops), *(x for _, x in senders)], narrow)
-    return WideRows(
-        function.widest,
-        narrow,
-        piece,
-        words * function.widest,
-        per_lane,
-        in_block,
-        _power_of_two_below(room // piece),
+    waits = [op for op in ops if op.name in ("any", "lookup") or (op in folds and op not in grouped)]
+    can_be_cut = all(op in function.body.ops and op.name != "scan" for op in waits) and not any(
+        op.name == "print" for op in function.body.walk()
     )
+    limits = in_block, _power_of_two_below(room // piece), can_be_cut
+    return WideRows(function.widest, narrow, piece, words * function.widest, per_lane, *limits)
 
 
 def _power_of_two_below(limit: int) -> int:

@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from warpsimd.codegen.spreading.folds import StripFolder
 from warpsimd.codegen.spreading.pieces import Known, Recipes, has_recipe
 from warpsimd.codegen.spreading.plan import Plan
-from warpsimd.codegen.spreading.team import Team
+from warpsimd.codegen.spreading.relay import Relay
+from warpsimd.codegen.spreading.team import Item, Team
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.dtypes import BOOL, I32, I64, U32, unsigned
 from warpsimd.ir.function import Body, Function, Op
@@ -23,17 +25,30 @@ STRIPS_PER_STORE = 4  # What only the results need, such as weights, is loaded f
 PIECES_PER_SCAN = 256  # Every warp of a scan holds the totals of up to this many pieces.
 MAX_STRIPS_LOADED_EARLY = 2  # With so few, registers are plenty and the wait for a late load would show.
 
-Parts = Sequence[Sequence[Value]]
 # Given a batch's number, its strips, what is known of them and the carried values, it returns the last anew.
 Visit = Callable[[Term, list[Term], Known, Sequence[Value]], Sequence[Value] | None]
 
 
-def spread(function: Function, plan: Plan, may_alias: bool) -> Function:
+class Spread(NamedTuple):
+    """A kernel whose rows are spread.
+
+    With several launches it has two more parameters: scratch memory of so many u64 for each row, and the
+    number of the launch.
+    """
+
+    function: Function
+    launches: int = 1
+    scratch_words: int = 0
+
+
+def spread(function: Function, plan: Plan, may_alias: bool) -> Spread:
     spreader = (_InPasses if plan.in_passes else _InRegisters)(function, plan)
     spreader.rebuild(function.body.ops)
     spreader.store_results(may_alias)
-    body, grid = spreader.builder.finish(), spreader.team.grid
-    return verify(replace(function, body=body, grid=grid, maps_rows=False, cluster=plan.blocks))
+    body, grid, relay = spreader.builder.finish(), spreader.team.grid, spreader.relay
+    params = function.params + ((relay.scratch, relay.launch) if relay.launches > 1 else ())
+    function = replace(function, params=params, body=body, grid=grid, maps_rows=False, cluster=plan.cluster)
+    return Spread(verify(function), relay.launches, relay.words_per_row)
 
 
 class _Spreader(Rebuilder, ABC):
@@ -44,6 +59,7 @@ class _Spreader(Rebuilder, ABC):
         assert function.grid
         self.team = Team(self.builder, plan)
         self.recipes = Recipes(self, self.team)
+        self.relay = Relay(self.team)
         self.stores: list[Op] = []
         self.copies[function.grid.block_id[0]] = [self.team.row.value]
         self.copies[function.grid.warp_in_block] = [Constant.scalar(0)]
@@ -108,9 +124,15 @@ class _Spreader(Rebuilder, ABC):
             padded = [folder.select(self.recipes.is_inside(first, x), item, identities) for x, *item in items]
             return folder.push(stack, batch, self.team.in_halves(folder.fold, padded, identities))
 
-        empty = [self.team.splat(x, self.team.plan.piece) for x in identities]
-        stack = self.each_batch(first, visit, *empty * self.count_batches(first).bit_length())
-        return self.team.reduce(folder.fold, folder.levels(stack)[-1], identities)
+        def fold_strips() -> Item:
+            empty = [self.team.splat(x, self.team.plan.piece) for x in identities]
+            return folder.levels(
+                self.each_batch(first, visit, *empty * self.count_batches(first).bit_length())
+            )[-1]
+
+        if self.team.plan.in_launches:
+            return self.relay.reduce(folder.fold, fold_strips, identities)
+        return self.team.reduce(folder.fold, fold_strips(), identities)
 
     def _fault(self, op: Op) -> None:
         """Adds the row and the element, as lowering would have added the warp and the element."""
@@ -136,7 +158,7 @@ class _Spreader(Rebuilder, ABC):
             element = self.builder.emit(
                 "reshape", self.builder.emit("iota", dtype=I32, width=width), shape=widest.type.shape
             )
-        report(*self.parts(op.enabled), self.flat(op.details), element)
+        report(self.parts(op.enabled)[0], self.flat(op.details), element)
 
     def store_results(self, may_alias: bool) -> None:
         """A result may take the place of an argument, so each piece of all of them is computed before any
@@ -190,7 +212,7 @@ def _as_reduction(op: Op, builder: Builder) -> Value:
 
 
 class _InRegisters(_Spreader):
-    """All the strips make one batch, and each piece is computed once. A wide vector's parts are its pieces."""
+    """All strips make one batch, and each piece is computed once. A wide vector's parts are its pieces."""
 
     def _strips(self, vector: Value) -> list[Term]:
         return [*map(self.team.term, range(self.recipes.strips_in(vector)))]

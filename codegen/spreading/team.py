@@ -17,7 +17,7 @@ Item = Sequence[Value]  # one value for each field of a fold
 
 
 class Team:
-    """Emits the exchanges through shared memory. Every warp of a row must reach each of them."""
+    """Emits the exchanges through shared memory. Every warp of a block or a cluster must reach each."""
 
     def __init__(self, builder: Builder, plan: Plan) -> None:
         self.builder, self.plan, self.size = builder, plan, plan.warps * plan.blocks
@@ -25,16 +25,17 @@ class Team:
         block, self.warp = self.term(self.grid.block_id[0]), self.term(self.grid.warp_in_block)
         self.row, self.block = block >> (plan.blocks.bit_length() - 1), block & (plan.blocks - 1)
         self.rank = self.warp * plan.blocks + self.block  # This warp's piece comes at this place in a strip.
+        self._member = block & (plan.cluster - 1)  # the block's number in its cluster
         self._buffers: dict[tuple[object, ...], Shared] = {}
         self._turn = 0
-        if plan.blocks > 1:  # Nothing may be sent to a block until it is ready.
+        if plan.cluster > 1:  # Nothing may be sent to a block until it is ready.
             builder.emit_all("barrier", ALWAYS, cluster="open")
 
     def term(self, x: Value | int) -> Term:
         return Term(x if isinstance(x, Value) else Constant.scalar(x), Emitter(self.builder.emit))
 
     def barrier(self) -> None:
-        self.builder.emit_all("barrier", ALWAYS, **({"cluster": "sync"} if self.plan.blocks > 1 else {}))
+        self.builder.emit_all("barrier", ALWAYS, **({"cluster": "sync"} if self.plan.cluster > 1 else {}))
 
     def combine(self, fold: Fold, low: Item, high: Item) -> Item:
         combined = combine(fold, self.builder.emit, low, high)
@@ -58,46 +59,47 @@ class Team:
         if is_order_free(fold, pieces[0].type.dtype):
             own = emit_all("reduce", *pieces, *identities, fold=fold)
             return emit_all("reduce", *self.gather([own], identities), *identities, fold=fold)
-        # The first few warps each fold some columns of the block's pieces, and then all warps fold the rest.
+        piece, length = self.plan.piece, self.plan.cluster * self.plan.piece
+        totals = self._mailboxes(pieces, length)
+        self.fold_block(fold, pieces, identities, [(x, self._member * piece) for x in totals])
+        return emit_all("reduce", *self._receive(totals, identities, length), *identities, fold=fold)
+
+    def fold_block(
+        self, fold: Fold, pieces: Item, identities: Item, places: list[tuple[Value, Term]]
+    ) -> None:
+        """Folds the pieces of the block's warps into one, and stores each field at a buffer and an offset."""
         piece, warps = self.plan.piece, self.plan.warps
         stages = [
-            self._buffer("pieces", field, _in_memory(x.type.dtype), warps * piece)
-            for field, x in enumerate(pieces)
+            self._buffer("pieces", i, in_memory(x.type.dtype), warps * piece) for i, x in enumerate(pieces)
         ]
         for stage, x in zip(stages, pieces, strict=True):
-            self._store(stage, self.warp * piece, x)
-        emit_all("barrier", ALWAYS)
-        columns, totals = max(piece // warps, WARP_SIZE), self._mailboxes(pieces, self.plan.blocks * piece)
+            self.store(stage, self.warp * piece, x)
+        self.builder.emit_all("barrier", ALWAYS)
+        columns = max(piece // warps, WARP_SIZE)  # The first few warps each take this many.
 
-        def fold_columns() -> tuple[()]:
-            first = self.warp * columns
-            rows = [
-                [
-                    self._load(stage, first + warp * piece, columns, x)
-                    for stage, x in zip(stages, identities, strict=True)
-                ]
-                for warp in range(warps)
-            ]
-            folded = self.in_halves(fold, rows, identities)
-            for total, x in zip(totals, folded, strict=True):
-                self._store(total, self.block * piece + first, x)
-            return ()
+        def of_warp(warp: int) -> Item:
+            first = self.warp * columns + warp * piece
+            return [self.load(x, first, columns, fill) for x, fill in zip(stages, identities, strict=True)]
+
+        def fold_columns() -> None:
+            folded = self.in_halves(fold, [*map(of_warp, range(warps))], identities)
+            for (buffer, start), x in zip(places, folded, strict=True):
+                self.store(buffer, start + self.warp * columns, x)
 
         self.builder.branch((self.warp < piece // columns).value, fold_columns, lambda: ())
-        received = self._receive(totals, identities, self.plan.blocks * piece)
-        return emit_all("reduce", *received, *identities, fold=fold)
 
     def gather(self, items: Sequence[Item], fills: Item, count: int | None = None) -> Item:
         """Given this warp's scalars for some strips, returns those of all warps, in the order of the row.
 
         The result is padded with `fills` to `count` strips.
         """
-        length = len(items) * self.size
+        cluster, warps = self.plan.cluster, self.plan.cluster * self.plan.warps
+        length = len(items) * warps
         mailboxes = self._mailboxes(fills, length)
         for strip, item in enumerate(items):
             for mailbox, x in zip(mailboxes, item, strict=True):
-                self._store(mailbox, self.rank + strip * self.size, x)
-        return self._receive(mailboxes, fills, (count or len(items)) * self.size)
+                self.store(mailbox, self.warp * cluster + self._member + strip * warps, x)
+        return self._receive(mailboxes, fills, (count or len(items)) * warps)
 
     def splat(self, scalar: Value, width: int) -> Value:
         return self.builder.emit("splat", scalar, shape=(width,))
@@ -111,38 +113,37 @@ class Team:
 
     def _mailboxes(self, fields: Item, length: int) -> list[Shared]:
         """Exchanges take turns with two sets, so that none overwrites what a slow warp has yet to read."""
-        channel = self._turn if self.plan.blocks > 1 else None
+        channel = self._turn if self.plan.cluster > 1 else None
         return [
-            self._buffer("totals", (self._turn, i), _in_memory(x.type.dtype), length, channel)
+            self._buffer("totals", (self._turn, i), in_memory(x.type.dtype), length, channel)
             for i, x in enumerate(fields)
         ]
 
-    def _load(self, buffer: Shared, offset: Term, width: int, fill: Value) -> Value:
-        window = offset.value, Constant.scalar(1), Constant.scalar(min(width, buffer.shape[0]))
+    def load(self, buffer: Value, offset: Term, width: int, fill: Value) -> Value:
+        length = min(width, buffer.shape[0]) if isinstance(buffer, Shared) else width
+        window = offset.value, Constant.scalar(1), Constant.scalar(length)
         words = self.builder.emit("load", ALWAYS, buffer, *window, self.splat(self._as_word(fill), width))
-        if (dtype := fill.type.dtype) == buffer.type.dtype:
+        if (dtype := fill.type.dtype) == words.type.dtype:
             return words
         bits = self.term(words).cast(unsigned(dtype))
         return (bits > 0 if dtype == BOOL else bits.apply("bitcast", bits, dtype=dtype)).value
 
-    def _store(self, buffer: Shared, offset: Term, x: Value) -> None:
+    def store(self, buffer: Value, offset: Term, x: Value) -> None:
         window = offset.value, Constant.scalar(1), Constant.scalar(x.type.width or 1)
         self.builder.emit_all("store", ALWAYS, buffer, *window, self._as_word(x))
 
     def _as_word(self, x: Value) -> Value:
-        if (dtype := x.type.dtype) == _in_memory(dtype):
+        if (dtype := x.type.dtype) == in_memory(dtype):
             return x
         return (self.term(x) if dtype == BOOL else self.term(x).to_bits()).cast(U32).value
 
     def _receive(self, mailboxes: list[Shared], fills: Item, width: int) -> Item:
-        if self.plan.blocks > 1:  # It is enough to wait for the bytes, which is far quicker than a barrier.
+        if self.plan.cluster > 1:  # It is enough to wait for the bytes, which is far quicker than a barrier.
             expected = sum(x.shape[0] * x.type.dtype.itemsize for x in mailboxes)
             self.builder.emit_all("barrier", ALWAYS, cluster="receive", arguments=(self._turn, expected))
         else:
             self.barrier()
-        received = [
-            self._load(x, self.term(0), width, fill) for x, fill in zip(mailboxes, fills, strict=True)
-        ]
+        received = [self.load(x, self.term(0), width, fill) for x, fill in zip(mailboxes, fills, strict=True)]
         if self.builder.body is self._top:
             self._turn ^= 1
         else:  # Under control flow, which exchange comes next is not known.
@@ -150,6 +151,6 @@ class Team:
         return received
 
 
-def _in_memory(dtype: DType) -> DType:
+def in_memory(dtype: DType) -> DType:
     """One block can send another nothing narrower than a word."""
     return dtype if dtype.itemsize >= 4 else U32

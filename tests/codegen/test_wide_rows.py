@@ -15,15 +15,18 @@ from warpsimd.runtime.cards import H100
 pytestmark = pytest.mark.sanitized
 
 F32 = np.dtype(np.float32)
-BUSY_H100 = Card(90, 1, H100.shared_bytes)  # With one multiprocessor, a few rows count as many.
+# With one multiprocessor, a few rows count as many.
+BUSY_H100, BUSY_T4 = Card(90, 1, H100.shared_bytes), Card(75, 1, 64 * 1024)
 # For each way to spread a row: a card, and a width that does not divide evenly.
 WAYS = {
     "block": (BUSY_H100, 5003),
     "aligned block": (75, 3000),
+    "launches": (86, 40_003),
+    "aligned launches": (75, 70_000),
     "cluster": (90, 20_001),
     "aligned cluster": (90, 9000),
-    "passes": (75, 40_003),
-    "aligned passes": (86, 70_000),
+    "passes": (BUSY_T4, 40_003),
+    "aligned passes": (BUSY_T4, 70_000),
 }
 
 
@@ -58,14 +61,15 @@ def test_each_way_is_what_its_name_says(way, pretend, monkeypatch):
     def record(program, backend, blocks, arguments):
         rows = wide_rows(program.function)
         assert isinstance(rows, WideRows)
-        plans.append(rows.plan(blocks[0], *backend.card[:2]))
+        plans.append(rows.plan(blocks[0], *backend.card[:2], may_relaunch=True))
 
     pretend(card)
     monkeypatch.setattr(Program, "run", record)
     ws.jit(Simd.reduce_sum)(rows_of(width))
     (plan,) = plans
     assert plan.warps > 1
-    assert (plan.blocks > 1, plan.in_passes) == ("cluster" in way, "passes" in way)
+    assert (plan.cluster > 1, plan.in_launches) == ("cluster" in way, "launches" in way)
+    assert plan.in_passes == ("passes" in way or "launches" in way)
 
 
 def test_reductions_and_lanes(width):
@@ -80,6 +84,18 @@ def test_reductions_and_lanes(width):
     scaled = centred * weight / total(centred * centred)[:, None]
     expected = scaled, x.max(1), x.argmin(1), (x > 9).sum(1), np.zeros(2, bool), scaled[[0, 1], labels]
     assert_all_same(statistics(x, weight, labels), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [9000, 300_000])
+def test_replays_and_graphs(cupy, width):
+    def centre(x):
+        return x - x.reduce_max() - (x * x).reduce_sum()
+
+    for function in ws.jit(centre), ws.graph(ws.jit(centre), dependent=True):
+        for x in rows_of(width, count=8).reshape(4, 2, -1):
+            expected = x - x.max(1, keepdims=True) - total(x * x)[:, None]
+            assert_same_bits(function(cupy.asarray(x)).get(), expected)
 
 
 def test_scans(width):
@@ -103,10 +119,19 @@ def test_a_users_folds(width):
         lopsided = ws.reduce(lambda a, b: factor * a - b, x, 5)
         return lopsided, ws.scan(compose, (x | 1, x), (1, 0), exclusive=True)[1]
 
+    @ws.jit
+    def highest_odd(x):
+        def higher(a, b):
+            wins = b[1] & (~a[1] | (b[0] > a[0]))
+            return wins.select(b[0], a[0]), a[1] | b[1]
+
+        return ws.reduce(higher, (x.cast(ws.i8), x % 2 == 1), (0, False))
+
     x, state = rows_of(width, np.int32), np.zeros((2, width), np.int32)
     for i in range(width - 1):
         state[:, i + 1] = state[:, i] * (x[:, i] | 1) + x[:, i]
     assert_all_same(folded(x, 3), (halves(lambda a, b: [3 * a[0] - b[0]], [x], [5])[0], state))
+    assert_all_same(highest_odd(x), (np.where(x % 2, x, -99).max(1).astype(np.int8), np.ones(2, bool)))
 
 
 def test_branches_and_loops_carry_rows(width):

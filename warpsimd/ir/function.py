@@ -120,7 +120,7 @@ class Body:
                 yield from body.walk()
 
     def flows(self) -> dict[Op | Body, tuple[tuple[Value, ...], tuple[Value, ...]]]:
-        """For each loop, exit and nested body, the values that it passes on and the phi nodes that get them."""
+        """For each loop, exit and nested body, the values that it passes on and their phi nodes."""
         flows: dict[Op | Body, tuple[tuple[Value, ...], tuple[Value, ...]]] = {}
         blocks: dict[Label | None, tuple[Value, ...]] = {None: ()}
         for op in self.walk():

@@ -92,9 +92,8 @@ def reduce(
     values: VectorT,
     identity: ScalarLike | BoolLike,
     *,
-    axis: int | None = None,
+    axis: int,
     keepdims: bool = False,
-    block: bool = False,
 ) -> Simd | Mask | Any: ...
 @overload
 def reduce(

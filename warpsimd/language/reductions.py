@@ -21,7 +21,7 @@ from warpsimd.language.static_types import N, T_co
 from warpsimd.language.untyped import untyped
 
 if TYPE_CHECKING:
-    from warpsimd.language.simd import Simd
+    from warpsimd.language.simd import Mask, Simd  # noqa: F401  (a string in a base class names Mask)
 
 
 def _reduce(x: Any, op: str, lines: Lines) -> Any:

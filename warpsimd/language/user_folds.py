@@ -98,7 +98,7 @@ def reduce(
     axis: int = 1,
     repeats: bool = False,
 ) -> Fields:
-    """The op `reduce`, as a butterfly. Both partners compute each step, so every lane ends with the result."""
+    """The op `reduce`, as a butterfly. Both partners compute each step, so all lanes end with the result."""
     fields, length = _along_lines(fields, columns, axis)
     _, start, rank = split_into_groups(len(fields[0]), length)
     half = step = next_power_of_two(length) // 2

@@ -126,7 +126,7 @@ def holds_a_row(piece: tuple[int, ...]) -> bool:
 def broadcast_axes(array: Array) -> tuple[int, ...]:
     """The axes, other than the last, along which a merged array repeats itself, as weights do for each row.
 
-    A kernel then loads those elements once. An array's key does not tell, as it knows only of the last stride.
+    A kernel then loads those elements once. An array's key tells only of the last stride.
     """
     return tuple(
         axis for axis, stride in enumerate(array.strides[:-1]) if stride == 0 and array.shape[axis] > 1

@@ -150,7 +150,9 @@ class Program:
     def _emulator(self) -> Emulator:
         return Emulator(self.function)
 
-    def lowered_for(self, arguments: Sequence[Any], card: Card, warps: int) -> "LoweredProgram":
+    def lowered_for(
+        self, arguments: Sequence[Any], card: Card, warps: int, in_one_launch: bool = False
+    ) -> "LoweredProgram":
         """The variant for these arrays, which may or may not overlap, and for this many independent warps."""
         may_alias = any(
             isinstance(other, Array) and i != position and arguments[position].may_overlap(other)
@@ -162,9 +164,9 @@ class Program:
             allows_tma = all(can_be_mapped(x) for x in arguments if isinstance(x, Array))
             options = options._replace(capability=card.capability, allows_tma=allows_tma)
         if isinstance(self._wide_rows, WideRows):
-            options = options._replace(
-                plan=self._wide_rows.plan(warps, card.capability, card.multiprocessors)
-            )
+            # Blocks that cannot wait for one another could overwrite what another has yet to read.
+            plan = self._wide_rows.plan(warps, *card[:2], may_relaunch=not (in_one_launch or may_alias))
+            options = options._replace(plan=plan)
         if not options.plan and has_many_narrow_rows(self.function, warps, card.multiprocessors):
             options = options._replace(has_many_narrow_rows=True)
         if options not in self._variants:
@@ -219,7 +221,9 @@ class Program:
         self, arguments: Sequence[Argument], arch: str, describe: _Describe = kernel_interface, warps: int = 1
     ) -> Compiled:
         """`describe` gives the interface of the C function that `Compiled.save` writes."""
-        program = self.lowered_for(arguments, H100._replace(capability=capability_of(arch)), warps)
+        program = self.lowered_for(
+            arguments, H100._replace(capability=capability_of(arch)), warps, in_one_launch=True
+        )
         cubin, ptx, registers, spilled_bytes = program.binary(arch)
         ir, lowered_ir = format_function(self.function), format_function(program.lowered.function)
         texts = ir, lowered_ir, program.source.text, ptx
@@ -257,20 +261,28 @@ class LoweredProgram:
             warnings.warn_explicit(message, UserWarning, *function.where)
         return binary
 
-    def _grid_and_parameters(
-        self, blocks: tuple[int, ...], arguments: Sequence[Argument]
-    ) -> tuple[tuple[int, ...], list[Any]]:
-        """Lowering packs independent warps into blocks. Such a kernel takes the count of warps last."""
-        count = blocks[:1] if self.lowered.packed_warps else ()
-        return (self.lowered.blocks(blocks[0]), *blocks[1:]), [*_flatten(arguments), *count]
+    def _launches(
+        self, device: int | None, blocks: tuple[int, ...], arguments: Sequence[Argument]
+    ) -> Iterator[tuple[tuple[int, ...], list[Any]]]:
+        """Yields the grid and the parameters of each launch, with those that lowering has added."""
+        lowered, flat, count = self.lowered, _flatten(arguments), blocks[0]
+        grid = lowered.blocks(count), *blocks[1:]
+        if lowered.launches == 1:
+            yield grid, [*flat, count] if lowered.packed_warps else flat
+            return
+        scratch = Array.of(empty((count * lowered.scratch_words,), U64, device), "scratch")
+        yield from ((grid, [*flat, scratch, launch]) for launch in range(lowered.launches))
 
     def emulate(self, blocks: tuple[int, ...], arguments: Sequence[Argument], observer: Observer) -> None:
-        blocks, flat = self._grid_and_parameters(blocks, arguments)
-        self._emulator.run(blocks, list(map(_for_emulator, flat)), observer)
+        for grid, flat in self._launches(None, blocks, arguments):
+            self._emulator.run(grid, list(map(_for_emulator, flat)), observer)
 
     def launch(self, device: int, card: Card, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
         """Enqueues the kernel on the current stream of `device`, which must be the current device."""
-        blocks, flat = self._grid_and_parameters(blocks, arguments)
+        for grid, flat in self._launches(device, blocks, arguments):
+            self._enqueue(device, card, grid, flat)
+
+    def _enqueue(self, device: int, card: Card, blocks: tuple[int, ...], flat: list[Any]) -> None:
         source, function = self.source, self.lowered.function
         if device not in self._loaded:
             require_shared_fits(function.shared, card.shared_bytes)

@@ -20,7 +20,6 @@ from warpsimd.ir.prune import prune
 from warpsimd.ir.semantics.footprints import Footprint
 
 
-
 class Sample(NamedTuple):
     """One access by one warp, which the HTML report draws."""
 

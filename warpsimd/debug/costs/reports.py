@@ -20,7 +20,7 @@ HEADINGS = "Line", "Sectors", "Needed", "Shared passes", "Conflicts", "Idle lane
 
 @dataclass(repr=False)
 class KernelCosts:
-    """The costs of one compiled kernel. It prints as a table of the lines that cost anything, and their notes.
+    """The costs of one compiled kernel. It prints as a table of the lines that cost anything, with notes.
 
     Attributes:
         name: The name of the function. One that was traced or lowered in several ways has a report for each.
