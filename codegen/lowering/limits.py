@@ -3,7 +3,9 @@
 from collections import Counter
 
 from warpsimd.codegen.lowering.conversions import LaidOut
+from warpsimd.codegen.lowering.layout_choice import lines_of
 from warpsimd.errors import CompileError, Where
+from warpsimd.ir.combiners import Combiner
 from warpsimd.ir.function import Op
 from warpsimd.ir.hardware import PORTABLE_SHARED_BYTES, WARP_SIZE
 from warpsimd.ir.nodes import is_private
@@ -44,6 +46,17 @@ def block_and_spare_bytes(laid_out: LaidOut) -> tuple[int, int]:
     return warps, PORTABLE_SHARED_BYTES - own - warps * per_warp
 
 
+def _steps(op: Op) -> int:
+    """Estimates the instructions for each register. Each level of a scan shuffles, combines and selects."""
+    fold = op.attrs.get("fold")
+    combining = len(fold.body.ops) if isinstance(fold, Combiner) else 1
+    return (
+        (combining + 2) * lines_of(op)[op.attrs.get("axis", 1)].bit_length()
+        if op.name == "scan"
+        else combining
+    )
+
+
 def require_compilable(laid_out: LaidOut) -> None:
     """Refuses a function that is too large. Its size is estimated, since lowering it would take long."""
     costs = Counter[Where]()
@@ -51,7 +64,9 @@ def require_compilable(laid_out: LaidOut) -> None:
         if op.name not in ("splat", "reshape", "broadcast", "convert") and not op.is_control_flow:
             values = op.results if op.definition.rearranges else op.operands + op.results
             registers = max((laid_out.layouts[x].registers for x in values if x.type.width), default=1)
-            costs[op.where] += registers * (CROWDED_COST if registers > MAX_UNCROWDED_REGISTERS else 1)
+            costs[op.where] += (
+                _steps(op) * registers * (CROWDED_COST if registers > MAX_UNCROWDED_REGISTERS else 1)
+            )
     if costs.total() > MAX_COST:
         raise CompileError(
             "this function is too large to compile, most of all this line, since an operation is "

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from warpsimd.errors import CompileError
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.function import Function, Op
-from warpsimd.ir.hardware import HOPPER, MAX_BLOCKS, MAX_CLUSTER, MAX_WIDTH, WARP_SIZE
+from warpsimd.ir.hardware import HOPPER, MAX_BLOCKS, MAX_CLUSTER, MAX_WIDTH, WARP_SIZE, WIDEST_ACCESS
 from warpsimd.ir.nodes import Constant, Value
 from warpsimd.ir.semantics.folds import is_order_free
 from warpsimd.ir.semantics.values import next_power_of_two
 
 # These were measured on an H100.
-PIECE = 128  # Runs of four elements in a lane reach the limit of memory.
+PIECE = 128  # A fold in order is slower with longer pieces. Without one, a lane takes 16 bytes of each.
 NARROWEST_SPREAD = 256  # A vector that is no wider is never spread.
 # Fewer warps spend less on their exchanges, so a lane keeps many words of a row. It takes the most only if it
 # must, or if they are loaded as 16-bit halves, which wait in fewer registers.
@@ -130,9 +130,10 @@ def _examined(function: Function, narrow: int) -> WideRows | Op:
             return op
     folds = [op for op in ops if op.definition.combines_lanes]
     grouped = [op for op in folds if op.attrs.get("columns")]
-    unit = math.lcm(*(op.attrs["columns"] for op in grouped))
-    piece = -(-PIECE // unit) * unit
     ordered = [op for op in folds if op not in grouped and (op.name == "scan" or not _is_order_free(op))]
+    size = max((op.element_size for op in ops if op.definition.strided), default=4)
+    unit = math.lcm(*(op.attrs["columns"] for op in grouped))
+    piece = -(-max(PIECE, 0 if ordered else WARP_SIZE * WIDEST_ACCESS // size) // unit) * unit
     # More warps than a row needs would pad it further, and a user's identity may change the bits.
     by_user = [op for op in ordered if op.name == "reduce" and not isinstance(op.attrs["fold"], str)]
     room = min((next_power_of_two(op.sources[0].type.width) for op in by_user), default=2**30)

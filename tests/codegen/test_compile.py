@@ -148,7 +148,7 @@ def test_ten_elementwise_inputs_fit_in_registers():
 
 def test_spilling_registers_warns():
     with pytest.warns(UserWarning, match=r"spills \d+ bytes of registers") as caught:
-        compiled = ws.jit(lambda x: x - x.reduce_sum()).compile(zeros(8192, dtype=np.float64))
+        compiled = ws.jit(lambda x: x.reverse() - x.reduce_sum()).compile(zeros(8192, dtype=np.float64))
     assert compiled.spilled_bytes > 0
     assert caught[0].filename == __file__
 

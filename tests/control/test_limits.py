@@ -57,7 +57,7 @@ def test_an_endless_run_is_not_read():
 def many_scans(v):
     for _ in range(20):
         v = v.scan_sum()
-    return v
+    return v.reverse()  # This keeps the row in one warp.
 
 
 @pytest.mark.parametrize(("body", "code"), [(lambda v: ws.sort(v), "sort"), (many_scans, "scan_sum")])

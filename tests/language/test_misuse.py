@@ -45,7 +45,7 @@ IN_A_FUNCTION = [
     ("block=True needs a block", lambda x: x.reduce_argmin(block=True)),
     ("block=True needs a block", lambda x: x.scan_min(block=True)),
     ("takes a vector, or a tuple", lambda x: ws.reduce(add, x[0], 0)),
-    ("of one width", lambda x: ws.scan(add, (x, x[:4]), (0, 0))),
+    ("of one shape", lambda x: ws.scan(add, (x, x[:4]), (0, 0))),
     ("a tuple of 2 scalars", lambda x: ws.reduce(add, (x, x), 0)),
     ("cannot be Simd", lambda x: ws.reduce(add, x, x)),
     ("a float does not adapt", lambda x: ws.scan(add, LANES, 0.5)),

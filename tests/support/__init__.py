@@ -1,5 +1,6 @@
 """Test data, bitwise comparison, and ways to run one function under each layout."""
 
+import re
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -150,3 +151,5 @@ def raises_at(error, match, code):
     place, quoted = str(caught.value).splitlines()[:2]
     assert place.startswith(f"{file}:")
     assert code in quoted
+    # The quoted line may hold the pattern itself, as a test's own argument.
+    assert re.search(match, str(caught.value).replace(quoted, "", 1))
