@@ -11,6 +11,7 @@ from .generator import PROGRAMS_PER_KERNEL
 from .runner import check_batch, prepare_worker
 
 MAX_FAILURES = 40  # The run stops here, since after one crash on a GPU every later launch fails too.
+MAX_PROCESSES = 16  # Each takes memory on the GPU, and a container may count cores that it cannot use.
 
 
 def main():
@@ -19,7 +20,7 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--backends", default="cuda", metavar="emulator,lowered,cuda")
     parser.add_argument("--compile-for", default="", metavar="sm_80,sm_90", help="with NVRTC, as well")
-    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--processes", type=int, default=min(os.cpu_count(), MAX_PROCESSES))
     options = parser.parse_args()
 
     end = options.first_seed + options.programs
