@@ -8,6 +8,7 @@ from warpsimd.codegen.lowering.layout import Layout
 from warpsimd.codegen.lowering.layout_choice import (
     LayoutChoice,
     for_folding,
+    for_tensor_cores,
     keeps_layout,
     pulled_back,
     vectors_in,
@@ -87,6 +88,10 @@ class LaidOut:
         if op.name == "lookup":
             source = choice.plain(op.source.type) if op.source in choice.positional else choice[op.source]
             return [_blocked(source), self.layouts.get(op.results[0])], None
+        if op.name == "mma":
+            by_name, names = for_tensor_cores(op), op.definition.signature.names
+            wanted = [by_name[name] if getattr(op, name).type.width else None for name in names]
+            return wanted, by_name["accumulator"]
         if op.definition.rearranges:
             return self._sources_for(op, choice[op.results[0]]), None
         layout = _working_layout(op, choice[op])
@@ -146,8 +151,6 @@ def _blocked(layout: Layout) -> Layout:
 
 def _working_layout(op: Op, family: Layout) -> Layout:
     """Returns the layout of an op's family if the op can work in that, and else one in which it can."""
-    if op.name == "mma":
-        return Layout.fragments(*op.attrs["shape"][:2])
     if op.name in ("reduce", "scan"):
         return for_folding(op, family)
     if op.name == "scatter" and not op.attrs["unique"]:

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from warpsimd.ir.dtypes import Data
-from warpsimd.ir.hardware import MMA_ROWS
+from warpsimd.ir.hardware import MMA_DEPTH, MMA_ROWS
 from warpsimd.ir.semantics.values import next_power_of_two
 
 Point = tuple[int, int]  # a row and a column
@@ -59,13 +59,20 @@ class Layout:
 
     @staticmethod
     def fragments(rows: int, columns: int) -> Layout:
-        """The layout of a tensor core's accumulator, in which a 16x8 part takes four registers.
+        """The layout of a tensor core's accumulator or left operand. A 16x8 part takes four registers.
 
         In each 8x8 half of that, lane 4g + t holds columns 2t and 2t + 1 of row g.
         """
         parts = product(range(0, rows, MMA_ROWS), range(0, columns, 8), (0, 8), (0, 1))
         starts = tuple((row + down, column + step) for row, column, down, step in parts)
         return Layout((rows, columns), starts, ((0, 2), (0, 4), (1, 0), (2, 0), (4, 0)))
+
+    @staticmethod
+    def right_fragments(rows: int, columns: int) -> Layout:
+        """The layout of a tensor core's right operand. Lane 4g + t holds rows 2t and 2t + 1 of column g."""
+        parts = product(range(0, rows, MMA_DEPTH), range(0, columns, 8), (0, 8), (0, 1))
+        starts = tuple((row + down + step, column) for row, column, down, step in parts)
+        return Layout((rows, columns), starts, ((2, 0), (4, 0), (0, 1), (0, 2), (0, 4)))
 
     @staticmethod
     def fitting(table: Data, shape: Point) -> Layout | None:

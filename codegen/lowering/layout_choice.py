@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, product
 
 import numpy as np
 
@@ -84,6 +84,14 @@ def keeps_layout(op: Op) -> bool:
     return op.name not in ("broadcast", "transpose", "lookup")
 
 
+def _width_of(member: Op | Value) -> int:
+    if isinstance(member, Op):
+        member = (
+            member.accumulator if member.name == "mma" else vectors_in(member.operands + member.results)[0]
+        )
+    return member.type.width or 0
+
+
 def _matrix(type: Type) -> Point | None:
     return (type.shape[0], type.columns) if type.columns and min(type.shape) > 1 else None
 
@@ -129,8 +137,10 @@ class LayoutChoice:
         self._families: dict[Op | Value, Family] = {}
         self._find_families(function, ops)
         # The accumulator of a wgmma comes first, since it cannot be moved while the tensor cores work on it.
-        for op in sorted((op for op in ops if op.name == "mma"), key=lambda op: not op.attrs["is_wgmma"]):
-            self._settle(self._families[op], Layout.fragments(*op.attrs["shape"][:2]), is_binding=True)
+        products = sorted((op for op in ops if op.name == "mma"), key=lambda op: not op.attrs["is_wgmma"])
+        for name, op in product(("accumulator", "a", "b"), products):
+            if family := self._families.get(op if name == "accumulator" else getattr(op, name)):
+                self._settle(family, for_tensor_cores(op)[name], is_binding=True)
         for family in sorted(dict.fromkeys(self._families.values()), key=self._precedence):
             self._settle(family, self._own_layout(family), is_binding=False)
 
@@ -158,6 +168,9 @@ class LayoutChoice:
             operands, results = vectors_in(op.operands), vectors_in(op.results)
             if op.is_control_flow:
                 yield from ([x] for x in results)
+            elif op.name == "mma":
+                yield [op, op.accumulator, *results]
+                yield from ([x] for x in operands)
             elif keeps_layout(op) and operands + results:
                 yield [op, *operands, *results, *filter(is_private, op.operands)]
             elif op.name == "reduce":
@@ -177,8 +190,7 @@ class LayoutChoice:
                 neighbours[members[0]].append(member)
         for first in neighbours:
             if first not in self._families:
-                known = first if isinstance(first, Value) else vectors_in(first.operands + first.results)[0]
-                family, pending = Family(known.type.width or 0), [first]
+                family, pending = Family(_width_of(first)), [first]
                 while pending:
                     if (member := pending.pop()) not in self._families:
                         self._families[member] = family
@@ -261,6 +273,16 @@ class LayoutChoice:
         layouts = [x.layout for x in sources if x and x.layout]
         if len(layouts) == len(sources) and (offer := _pushed_forward(op, layouts, result.matrix)):
             yield result, offer
+
+
+def for_tensor_cores(mma: Op) -> dict[str, Layout]:
+    """Returns, by name, the layouts in which an `mma` takes those of its operands that are vectors."""
+    m, n, k = mma.attrs["shape"]
+    return {
+        "a": Layout.fragments(m, k),
+        "b": Layout.right_fragments(k, n),
+        "accumulator": Layout.fragments(m, n),
+    }
 
 
 def for_folding(fold: Op, layout: Layout) -> Layout:

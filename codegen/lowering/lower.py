@@ -335,8 +335,7 @@ class _Lowering(Rebuilder):
         if op.attrs["is_wgmma"] and self.capability == HOPPER:
             multiply = mma.by_warpgroup
             self.tile_copies.fence(op.a, op.b)
-        accumulator = self.parts(op.accumulator)
-        operands = op.bind([accumulator if x is op.accumulator else self._scalar(x) for x in op.operands])
+        operands = op.bind([self.parts(x) if x.type.width else self._scalar(x) for x in op.operands])
         return [multiply(self.lanes, op, operands)]
 
     def _wgmma_wait(self, op: Op) -> Sequence[Sequence[Value]]:

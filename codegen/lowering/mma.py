@@ -4,13 +4,16 @@ Both rules take the lowered operands of an `mma` by name, with the accumulator a
 `Layout.fragments`, and return the accumulator's new registers.
 """
 
+from collections.abc import Sequence
+
 from warpsimd.codegen.lowering.addresses import in_panels, panel_gap
 from warpsimd.codegen.lowering.lanes import Lanes, Registers
 from warpsimd.ir.definitions import Operands
 from warpsimd.ir.dtypes import I64
 from warpsimd.ir.function import Op
-from warpsimd.ir.hardware import MMA_DEPTH, MMA_ROWS, PANEL_BYTES
+from warpsimd.ir.hardware import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, WARP_SIZE
 from warpsimd.ir.nodes import ALWAYS, Value
+from warpsimd.ir.packing import Packing
 
 _HALF_BYTES = 2
 _PANEL_WIDTH = PANEL_BYTES // _HALF_BYTES  # in elements
@@ -44,25 +47,45 @@ def _load_matrices(
     )
 
 
+def _packed(lanes: Lanes, halves: Registers) -> Registers:
+    return Packing(lanes.builder.emit, halves[0].type.dtype, 2).pack(halves)
+
+
+def _left_fragments(lanes: Lanes, op: Op, operands: Operands, k: int) -> list[Sequence[Value]]:
+    """Returns four registers for every 16 rows of `a`, from column k on."""
+    (m, _, depth), strides = op.attrs["shape"], op.attrs["a_strides"]
+    if not strides:
+        firsts = ((row * depth + k * MMA_ROWS) // WARP_SIZE for row in range(0, m, MMA_ROWS))
+        return [_packed(lanes, operands.a[first : first + 8]) for first in firsts]
+    start = lanes.emit("add", operands.a_offset, lanes.emit("mul", operands.warp_in_group, m * strides[0]))
+    return [
+        _load_matrices(lanes, operands.a, start, strides, (row, k), is_a=True)
+        for row in range(0, m, MMA_ROWS)
+    ]
+
+
+def _right_fragments(lanes: Lanes, op: Op, operands: Operands, k: int) -> Registers:
+    """Returns two registers for every 8 columns of `b`, from row k on."""
+    (_, n, _), strides = op.attrs["shape"], op.attrs["b_strides"]
+    if not strides:
+        return _packed(lanes, operands.b[k * n // WARP_SIZE : (k + MMA_DEPTH) * n // WARP_SIZE])
+    registers: Registers = []
+    for column in range(0, n, 16):
+        count = 4 if n - column >= 16 else 2
+        registers += _load_matrices(
+            lanes, operands.b, operands.b_offset, strides[::-1], (column, k), is_a=False, count=count
+        )
+    return registers
+
+
 def by_one_warp(lanes: Lanes, op: Op, operands: Operands) -> Registers:
-    """Loads fragments with ldmatrix, and issues mma.sync for each 16x8 part of the result."""
-    m, n, depth = op.attrs["shape"]
-    a_strides, b_strides = op.attrs["a_strides"], op.attrs["b_strides"][::-1]
-    a_start = lanes.emit(
-        "add", operands.a_offset, lanes.emit("mul", operands.warp_in_group, m * a_strides[0])
-    )
-    accumulator = list(operands.accumulator)
+    """Issues mma.sync for each 16x8 part of the result. The fragments of a tile are loaded with ldmatrix."""
+    (_, n, depth), accumulator = op.attrs["shape"], list(operands.accumulator)
     for k in range(0, depth, MMA_DEPTH):
-        a_fragments = [
-            _load_matrices(lanes, operands.a, a_start, a_strides, (row, k), is_a=True)
-            for row in range(0, m, MMA_ROWS)
-        ]
-        b_registers: Registers = []  # two for every 8 columns
-        for column in range(0, n, 16):
-            count = 4 if n - column >= 16 else 2
-            b_registers += _load_matrices(
-                lanes, operands.b, operands.b_offset, b_strides, (column, k), is_a=False, count=count
-            )
+        a_fragments, b_registers = (
+            _left_fragments(lanes, op, operands, k),
+            _right_fragments(lanes, op, operands, k),
+        )
         for first in range(0, len(accumulator), 4):
             down, across = divmod(first // 4, n // 8)
             a, b, part = a_fragments[down], b_registers[2 * across : 2 * across + 2], slice(first, first + 4)

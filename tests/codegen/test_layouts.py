@@ -75,6 +75,36 @@ def test_folds_of_an_accumulator(backend, columns, axis):
     assert_same_bits(out, expected_folds(a.astype(F32) @ b.astype(F32) / np.float32(7), axis))
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("shape", [(16, 16, 8), (32, 48, 24)])
+def test_the_factors_of_a_product_may_be_values(backend, shape, is_transposed):
+    m, k, n = shape
+
+    @ws.jit
+    def product(a: Simd[f16, (m, k)], b: Simd[f16, (k, n)]):
+        return mma(a, b, Simd[f32, (m, n)].splat(1)), mma(type(a).splat(2), b, Simd[f32, m * n].iota())
+
+    a, b = ((numbered(3, *sizes) * 7 % 11 - 5).astype(np.float16) for sizes in ((m, k), (k, n)))
+    b = b.swapaxes(1, 2).copy().swapaxes(1, 2) if is_transposed else b
+    first, second = product(a, b)
+    assert_same_bits(first, a.astype(F32) @ b + 1)
+    assert_same_bits(second, np.tile(2 * b.sum(1, F32), m) + np.arange(m * n, dtype=F32))
+
+
+def test_an_accumulator_is_a_left_factor_with_no_shuffle(backend):
+    def finish(acc, out):
+        values = shared(f16, (64, 8))
+        (Simd[i32, (64, 8)].iota() % 3).cast(f16).store(values)
+        mma(acc.cast(f16), values, Simd[f32, (16, 8)].splat(0)).store(out)
+
+    (a, b), out = factors(64), normal(16, 8)
+    after_a_product[1, 1](a, b, out, 64, finish)
+    assert_same_bits(out, a.astype(F32) @ b @ (np.arange(512, dtype=F32).reshape(64, 8) % 3))
+    kernel, notes = costs(after_a_product[1, 1], a, b, out, 64, finish)
+    assert not notes
+    assert not any(line.shuffles for line in kernel.lines if "mma" in line.source)
+
+
 def costs(launch, *arguments):
     (kernel,) = ws.explain(launch, *arguments).kernels
     return kernel, [(line.source, note) for line in kernel.lines for note in line.notes]

@@ -1,12 +1,12 @@
 """Matrix products on the tensor cores."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, overload
 
 from warpsimd.errors import CompileError, Where
 from warpsimd.experimental.copies import as_pending
 from warpsimd.experimental.tiles import Tile
-from warpsimd.ir.dtypes import F32, HALVES, NAMES
+from warpsimd.ir.dtypes import F32, HALVES, NAMES, DType
 from warpsimd.ir.hardware import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, WARPGROUP, WIDEST_ACCESS
 from warpsimd.ir.nodes import ALWAYS, Constant, Type, Value
 from warpsimd.language.grid import warp_in_block, warps_per_block
@@ -60,9 +60,25 @@ class Accumulator:
         return "Accumulator(...)"
 
 
-def _input_tiles(name: str, a: View, b: View) -> tuple[Tile, Tile]:
-    """Checks the types and shapes of the two input tiles of `mma` or `wgmma`."""
-    left, right = Tile.of(a, f"`a` of {name}"), Tile.of(b, f"`b` of {name}")
+class _InRegisters(NamedTuple):
+    """An operand of `mma` that is a value. It has what the op needs of a `Tile`."""
+
+    value: Value
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: None = None
+
+
+def _operand(x: Any, role: str) -> Tile | _InRegisters:
+    if not isinstance(x, Operand):
+        return Tile.of(x, role)
+    if not (type := x._value.type).columns:
+        raise CompileError(f"{role} is a tile or a value with two axes, not {type}")
+    return _InRegisters(x._value, type.dtype, type.shape)
+
+
+def _require_product(name: str, left: Tile | _InRegisters, right: Tile | _InRegisters) -> None:
+    """Checks the types and shapes of the two factors of `mma` or `wgmma`."""
     if left.dtype != right.dtype or left.dtype not in HALVES:
         raise CompileError(
             f"{name} takes two tiles of f16 or two of bf16, not {NAMES[left.dtype]} and {NAMES[right.dtype]}"
@@ -73,17 +89,24 @@ def _input_tiles(name: str, a: View, b: View) -> tuple[Tile, Tile]:
             f"{name} takes tiles of m x k and k x n, with m and k multiples of 16 and n of 8, not {m}x{k} "
             f"and {other_k}x{n}. A slice has a constant length if it is written [i : i + n]"
         )
-    return left, right
 
 
-def _apply_mma(a: Tile, b: Tile, starts: list[Value], warp_in_group: Value, acc: Any, is_wgmma: bool) -> Any:
+def _apply_mma(
+    a: Tile | _InRegisters,
+    b: Tile | _InRegisters,
+    starts: list[Value],
+    warp_in_group: Value,
+    acc: Any,
+    is_wgmma: bool,
+) -> Any:
     """Applies the `mma` op. `warp_in_group` says which 16 of a wgmma's 64 rows this warp gets."""
     m, (k, n) = MMA_ROWS if is_wgmma else a.shape[0], b.shape
     matrix, flat = Type.of(F32, (m, n)), Type(F32, m * n)
     if not (isinstance(acc, Operand) and acc._value.type in (matrix, flat)):
         shown = acc._value.type if isinstance(acc, Operand) else type(acc).__name__
         raise CompileError(f"a warp's {m}x{n} sums are a {matrix} or a {flat}, not {shown}")
-    operands = a.view._buffer, starts[0], b.view._buffer, starts[1], warp_in_group, acc._value
+    left, right = (x.view._buffer if isinstance(x, Tile) else x.value for x in (a, b))
+    operands = left, starts[0], right, starts[1], warp_in_group, acc._value
     attrs = {"dtype": a.dtype, "shape": (m, n, k), "a_strides": a.strides, "b_strides": b.strides}
     return wrap(apply("mma", ALWAYS, *operands, **attrs, is_wgmma=is_wgmma))
 
@@ -97,15 +120,17 @@ def _start_of_aligned_rows(tile: Tile) -> Value:
     return tile.start((tile.view._offset & (alignment - 1)) == 0, rule)
 
 
-def mma(a: View, b: View, acc: Simd[f32, N]) -> Simd[f32, N]:
+def mma(a: View | Simd, b: View | Simd, acc: Simd[f32, N]) -> Simd[f32, N]:
     """Returns `acc + a @ b`, computed by one warp on the tensor cores.
 
-    `a` and `b` are tiles of shared memory, both f16 or both bf16, of shapes m x k and k x n. m and k are
-    multiples of 16, and n of 8. The rows or the columns of each must be contiguous and aligned to 16 bytes.
+    `a` and `b` are both f16 or both bf16, of shapes m x k and k x n. m and k are multiples of 16, and n of 8.
+    Each is a value with two axes, or a tile of shared memory whose rows or columns are contiguous and aligned
+    to 16 bytes. An accumulator that is cast to 16 bits is already in the right lanes to be `a`.
     The accumulator `acc` is a `Simd[f32, (m, n)]` or a row-major `Simd[f32, m * n]`, and so is the result.
     """
-    left, right = _input_tiles("mma", a, b)
-    starts = [_start_of_aligned_rows(tile) for tile in (left, right)]
+    left, right = _operand(a, "`a` of mma"), _operand(b, "`b` of mma")
+    _require_product("mma", left, right)
+    starts = [_start_of_aligned_rows(x) if isinstance(x, Tile) else Constant.scalar(0) for x in (left, right)]
     return _apply_mma(left, right, starts, Constant.scalar(0), acc, is_wgmma=False)
 
 
@@ -127,7 +152,8 @@ def wgmma(a: View, b: View, acc: Accumulator) -> Accumulator:
     is 64 x k and `b` is k x n, both f16 or both bf16, from `shared(..., swizzle=128)`. k is a multiple of 16,
     and n a multiple of 8 up to 256. The tiles must not change until all four have called `wgmma_wait`.
     """
-    left, right = _input_tiles("wgmma", a, b)
+    left, right = Tile.of(a, "`a` of wgmma"), Tile.of(b, "`b` of wgmma")
+    _require_product("wgmma", left, right)
     if left.shape[0] != WARPGROUP * MMA_ROWS or right.shape[1] > MAX_WGMMA_COLUMNS:
         raise CompileError(
             f"wgmma takes 64 rows and up to {MAX_WGMMA_COLUMNS} columns, "

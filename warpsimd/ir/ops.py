@@ -100,6 +100,11 @@ def _buffers_of_copy(attrs: Attrs) -> Mapping[str, Use]:
     return {"tile": Use.READ, "array": Use.WRITE}
 
 
+def _buffers_of_mma(attrs: Attrs) -> Mapping[str, Use]:
+    """An operand whose strides are None is a value."""
+    return {name: Use.READ for name in "ab" if attrs.get(f"{name}_strides", ()) is not None}
+
+
 _READS, _WRITES = {"buffer": Use.READ}, {"buffer": Use.WRITE}
 _READS_A_AND_B = {"a": Use.READ, "b": Use.READ}
 _STRIDED = "enabled buffer offset stride length row_stride?columns row_count?columns payload"
@@ -243,7 +248,7 @@ OPS: dict[str, Definition] = {
     "mma": _effect(
         f"{_MATRICES} accumulator", rules.accumulate, tensor_cores.mma, by_name=True,
         lowered_away=True, depends_on_card=True, asynchronous=True, combines_lanes=True,
-        buffers=_READS_A_AND_B, footprint=footprints.of_mma,
+        needs_whole_warp=True, buffers=_buffers_of_mma, footprint=footprints.of_mma,
     ),
     "wgmma_wait": _effect(
         "enabled *accumulator", rules.accumulate, tensor_cores.same_accumulator,

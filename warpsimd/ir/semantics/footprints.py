@@ -104,8 +104,8 @@ def of_copy_box(data: Operands, **attrs: Any) -> list[Footprint]:
 
 
 def of_mma(data: Operands, **attrs: Any) -> list[Footprint]:
-    active, a, b = tensor_cores.operand_positions(data, **attrs)
-    return [_by_tile(data, "a", attrs["dtype"], active, a), _by_tile(data, "b", attrs["dtype"], active, b)]
+    active, positions = tensor_cores.tile_positions(data, **attrs)
+    return [_by_tile(data, name, attrs["dtype"], active, x) for name, x in positions.items()]
 
 
 def of_wgmma_step(data: Operands, **_: object) -> list[Footprint]:

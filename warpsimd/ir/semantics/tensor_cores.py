@@ -8,7 +8,7 @@ from warpsimd.ir.definitions import Operands
 from warpsimd.ir.dtypes import BF16, F16, F32, F64, U16, U32, Data, DType
 from warpsimd.ir.hardware import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, WARP_SIZE, WARPGROUP, WIDEST_ACCESS
 from warpsimd.ir.semantics.memory import Memory
-from warpsimd.ir.semantics.tiles import Pair, active_rows, swizzled, tile_offsets
+from warpsimd.ir.semantics.tiles import active_rows, swizzled, tile_offsets
 from warpsimd.ir.semantics.values import Fault
 
 KEPT_BITS = 25  # Each term of a sum keeps this many bits below the leading bit of the largest term.
@@ -49,35 +49,33 @@ def _for_all_warps(active: Data, rows: Data) -> Data:
     return whole
 
 
-def operand_positions(
-    data: Operands,
-    *,
-    dtype: DType,
-    shape: tuple[int, int, int],
-    a_strides: Pair,
-    b_strides: Pair,
-    is_wgmma: bool,
-) -> tuple[Data, Data, Data]:
-    """Returns the warps that take part in an `mma`, and where each finds the elements of `a` and of `b`.
+def tile_positions(data: Operands, **attrs: Any) -> tuple[Data, dict[str, Data]]:
+    """Returns the warps that take part in an `mma`, and where each finds the elements of its tiles, by name.
 
-    A warp takes m rows of `a`, starting at row `m * warp_in_group`.
+    A warp takes m rows of `a`, starting at row `m * warp_in_group`. An operand with no strides is a value.
     """
-    m, n, k = shape
-    a_start = data.a_offset + data.warp_in_group * m * a_strides[0] + data.a.as_type(dtype).origin
-    b_start = data.b_offset + data.b.as_type(dtype).origin
-    active, (a_start, b_start) = active_rows(data.enabled, a_start, b_start)
-    return (
-        active,
-        a_start[:, :, None] + tile_offsets((m, k), a_strides),
-        b_start[:, :, None] + tile_offsets((k, n), b_strides),
-    )
+    (m, n, k), positions = attrs["shape"], {}
+    for name, shape in ("a", (m, k)), ("b", (k, n)):
+        if strides := attrs[f"{name}_strides"]:
+            start = getattr(data, f"{name}_offset") + getattr(data, name).as_type(attrs["dtype"]).origin
+            first_row = data.warp_in_group * (m if name == "a" else 0)
+            _, (start,) = active_rows(data.enabled, start + first_row * strides[0])
+            positions[name] = start[:, :, None] + tile_offsets(shape, strides)
+    return data.enabled[:, 0], positions
 
 
 def mma(data: Operands, **attrs: Any) -> Data:
-    m, n, k = attrs["shape"]
-    active, a_positions, b_positions = operand_positions(data, **attrs)
-    a_tile, b_tile = data.a.as_type(attrs["dtype"]), data.b.as_type(attrs["dtype"])
-    a, b = a_tile.read(a_tile.checked(a_positions)), b_tile.read(b_tile.checked(b_positions))
+    (m, n, k), (active, positions) = attrs["shape"], tile_positions(data, **attrs)
+
+    def matrices(name: str, rows: int, columns: int) -> Any:
+        if name not in positions:
+            return np.broadcast_to(getattr(data, name), (len(active), rows * columns))[active].reshape(
+                -1, rows, columns
+            )
+        tile = getattr(data, name).as_type(attrs["dtype"])
+        return tile.read(tile.checked(positions[name]))
+
+    a, b = matrices("a", m, k), matrices("b", k, n)
     total = np.broadcast_to(data.accumulator, (len(active), m * n))[active].reshape(-1, m, n)
     for first in range(0, k, MMA_DEPTH):
         total = multiply_add(a[:, :, first : first + MMA_DEPTH], b[:, first : first + MMA_DEPTH], total)
