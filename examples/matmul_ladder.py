@@ -3,9 +3,12 @@
 On a GPU they are timed against CuPy's matmul, which needs cuBLAS.
 """
 
+# A type checker takes a shape only as `Literal`s, which would bury the sizes.
+# mypy: disable-error-code="misc, valid-type"
+
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +21,7 @@ from warpsimd.kernels import matmul
 @ws.kernel
 def naive(a: View, b: View, out: View) -> None:
     """Each lane computes one output element. Every multiply-add takes two loads from global memory."""
-    V = Simd[f32, Literal[32]]
+    V = Simd[f32, 32]
     row, column, total = ws.block_id(1) * 32 + ws.warp_in_block(), ws.block_id(0) * 32, V.splat(0)
     if row < out.shape[0]:
         for k in range(a.shape[1]):
@@ -29,43 +32,42 @@ def naive(a: View, b: View, out: View) -> None:
 @ws.kernel
 def tiled(a: View, b: View, out: View) -> None:
     """A block stages 32x32 tiles in shared memory, so that each global load is used 32 times."""
-    V, warp = Simd[f32, Literal[32]], ws.warp_in_block()
+    V, warp = Simd[f32, (1, 32)], ws.warp_in_block()
     row, column, total = ws.block_id(1) * 32 + warp, ws.block_id(0) * 32, V.splat(0)
     a_tile, b_tile = ws.shared(f32, (32, 32)), ws.shared(f32, (32, 32))
     for first in range(0, a.shape[1], 32):
-        V.load(a[row:, first:], shape=(1, 32)).store(a_tile[warp])
-        V.load(b[first + warp :, column:], shape=(1, 32)).store(b_tile[warp])
+        V.load(a[row:, first:]).store(a_tile[warp:])
+        V.load(b[first + warp :, column:]).store(b_tile[warp:])
         ws.barrier()
         for k in range(32):
-            total = V.load(b_tile[k]).mul_add(a_tile[warp, k], total)
+            total = V.load(b_tile[k:]).mul_add(a_tile[warp, k], total)
         ws.barrier()
-    total.store(out[row:, column:], shape=(1, 32))
+    total.store(out[row:, column:])
 
 
 @ws.kernel
 def coarsened(a: View, b: View, out: View) -> None:
     """A warp keeps a 16x128 accumulator in registers, so that each shared load is used 4 or 16 times."""
-    Row, Part, top = Simd[f32, Literal[128]], Simd[f32, Literal[256]], ws.warp_in_block() * 16
-    row, column, totals = ws.block_id(1) * 128 + top, ws.block_id(0) * 128, [Row.splat(0)] * 16
+    top = ws.warp_in_block() * 16
+    row, column, total = ws.block_id(1) * 128 + top, ws.block_id(0) * 128, Simd[f32, (16, 128)].splat(0)
     a_tile, b_tile, k_mine = ws.shared(f32, (128, 16)), ws.shared(f32, (16, 128)), ws.warp_in_block() * 2
     for first in range(0, a.shape[1], 16):
         # Each of the 8 warps copies 16 rows of a's tile, and the 2 rows of b's tile from `k_mine` on.
-        Part.load(a[row:, first:], shape=(16, 16)).store(a_tile[top:], shape=(16, 16))
-        Part.load(b[first + k_mine :, column:], shape=(2, 128)).store(b_tile[k_mine:], shape=(2, 128))
+        Simd[f32, (16, 16)].load(a[row:, first:]).store(a_tile[top:])
+        Simd[f32, (2, 128)].load(b[first + k_mine :, column:]).store(b_tile[k_mine:])
         ws.barrier()
-        for k in range(16):
-            b_row = Row.load(b_tile[k])
-            totals = [b_row.mul_add(a_tile[top + i, k], total) for i, total in enumerate(totals)]
+        for k in range(16):  # A column times a row broadcasts to their outer product.
+            a_column = Simd[f32, 16].load(a_tile[top:, k])[:, None]
+            total = Simd[f32, 128].load(b_tile[k]).mul_add(a_column, total)
         ws.barrier()
-    for i, total in enumerate(totals):
-        total.store(out[row + i :, column:], shape=(1, 128))
+    total.store(out[row:, column:])
 
 
 @ws.kernel
 def tensor_cores(a: View, b: View, out: View) -> None:
     """Each warp computes 64x64 outputs with `mma`, while asynchronous copies fill the other of two stages."""
     a_tiles, b_tiles = shared(f16, (2, 128, 64), swizzle=128), shared(f16, (2, 64, 128), swizzle=128)
-    full, total = mbarrier(1, 2), Simd[f32, Literal[4096]].splat(0)
+    full, total = mbarrier(1, 2), Simd[f32, (64, 64)].splat(0)
     row, column = ws.block_id(1) * 128, ws.block_id(0) * 128
     top, left = ws.warp_in_block() // 2 * 64, ws.warp_in_block() % 2 * 64
     steps = ws.cdiv(a.shape[1], 64)
@@ -80,7 +82,7 @@ def tensor_cores(a: View, b: View, out: View) -> None:
             full[stage].wait(phase)
             total = mma(a_tiles[stage, top : top + 64], b_tiles[stage, :, left : left + 64], total)
         ws.barrier()
-    total.cast(f16).store(out[row + top :, column + left :], shape=(64, 64))
+    total.cast(f16).store(out[row + top :, column + left :])
 
 
 def in_tiles(kernel: Any, side: int, warps: int, a: Any, b: Any, out: Any) -> None:

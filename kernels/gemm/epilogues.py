@@ -1,6 +1,7 @@
 """The epilogue of a matrix product: the user's function of the accumulator, a conversion, and the store."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -37,15 +38,15 @@ epilogue_kernel = ws.elementwise(apply_epilogue)
 def apply_in_bounds(
     epilogue: Epilogue, out: View, rows: Simd, columns: Simd, acc: Simd, *extras: Any
 ) -> Simd:
-    """Applies the epilogue to elements at these coordinates of `out`, some of which may be out of bounds.
+    """Applies the epilogue to flat vectors. `rows` and `columns` broadcast to their coordinates in `out`.
 
-    An epilogue might fault or loop forever on padding, so those elements get a copy of element 0, which is in
-    bounds if any element is.
+    An epilogue might fault or loop forever on padding, so elements that are out of bounds get a copy of
+    element 0, which is in bounds if any element is.
     """
     if epilogue is None:
         return acc.cast(out.dtype)
     result = Simd[out.dtype, len(acc)].splat(0)
-    if (inside := (rows < out.shape[0]) & (columns < out.shape[1])).any():
+    if (inside := ((rows < out.shape[0]) & (columns < out.shape[1])).reshape(-1)).any():
         element_0 = np.zeros(len(acc), int)
         operands: list[Any] = [
             inside.select(x, x.swizzle(element_0)) if isinstance(x, Simd | Mask) else x
@@ -65,28 +66,23 @@ def from_corner(corner: Corner, out: View, extras: Extras) -> tuple[View, list[A
     return out[corner], [x[corner] if isinstance(x, View) else x for x in extras]
 
 
-def apply_to_tile(epilogue: Epilogue, acc: Simd, shape: tuple[int, int], out: View, extras: Extras) -> Simd:
-    """Applies the epilogue to a row-major tile at the origin of `out`, after loading the extras' tiles."""
-    tiles = [vector_type(x, len(acc)).load(x, shape=shape) if isinstance(x, View) else x for x in extras]
-    coordinates = divmod(Simd[i32, len(acc)].iota(), shape[1])
-    return apply_in_bounds(epilogue, out, *coordinates, acc, *tiles)
+def apply_to_tile(epilogue: Epilogue, acc: Simd, out: View, extras: Extras) -> Simd:
+    """Applies the epilogue to a tile at the origin of `out`, after loading the extras' tiles."""
+    # The epilogue takes flat vectors. As a matrix, a column-major extra could also cost a change of layout.
+    tiles = [vector_type(x, acc.LEN).load(x, shape=acc.shape) if isinstance(x, View) else x for x in extras]
+    rows, columns = (Simd[i32, size].iota() for size in acc.shape)
+    return apply_in_bounds(epilogue, out, rows[:, None], columns, acc.reshape(-1), *tiles).reshape(acc.shape)
 
 
-def subtiles(acc: Simd, columns: int) -> list[tuple[int, int, Simd]]:
-    """Splits a row-major accumulator into squares, and returns each with its first row and column.
+def subtiles(acc: Simd) -> list[tuple[int, int, Simd]]:
+    """Splits an accumulator into squares, and returns each with its first row and column.
 
     An epilogue takes one at a time, since its temporaries for the whole tile would not fit in registers.
     """
-    # elements[i, j] has the indices in `acc` of the square in row i and column j.
-    elements = np.arange(len(acc)).reshape(-1, SUBTILE, columns // SUBTILE, SUBTILE).swapaxes(1, 2)
-    return [
-        (i * SUBTILE, j * SUBTILE, acc.swizzle(elements[i, j].ravel()))
-        for i, j in np.ndindex(elements.shape[:2])
-    ]
+    corners = product(*(range(0, size, SUBTILE) for size in acc.shape))
+    return [(i, j, acc[i : i + SUBTILE, j : j + SUBTILE]) for i, j in corners]
 
 
-def store_tile(
-    acc: Simd, shape: tuple[int, int], corner: Corner, out: View, epilogue: Epilogue, extras: Extras
-) -> None:
+def store_tile(acc: Simd, corner: Corner, out: View, epilogue: Epilogue, extras: Extras) -> None:
     """Applies the epilogue to a tile, and stores as much of it as is inside `out[corner]`."""
-    apply_to_tile(epilogue, acc, shape, *from_corner(corner, out, extras)).store(out[corner], shape=shape)
+    apply_to_tile(epilogue, acc, *from_corner(corner, out, extras)).store(out[corner])

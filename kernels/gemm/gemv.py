@@ -59,11 +59,11 @@ def _column_major(
     accs, partials = [Simd[T, rows].splat(0)] * vectors, ws.shared(T, (warps, vectors * rows))
     for first in range(warp * CHUNK, x.shape[1], unroll * warps * CHUNK):
         starts = [first + step * warps * CHUNK for step in range(unroll)]
-        x_chunks = [Simd[x.dtype, vectors * CHUNK].load(x[:, k:], shape=(vectors, CHUNK)) for k in starts]
+        x_chunks = [Simd[x.dtype, (vectors, CHUNK)].load(x[:, k:]) for k in starts]
         # Slicing twice lets the loads of one chunk share most of their index arithmetic.
         a_terms = [Simd[a.dtype, rows].load(a[k:][i:], shape=(1, rows)) for k in starts for i in range(CHUNK)]
         accs = [
-            _add_products(acc, a_terms, [chunk[j * CHUNK + i] for chunk in x_chunks for i in range(CHUNK)])
+            _add_products(acc, a_terms, [chunk[j, i] for chunk in x_chunks for i in range(CHUNK)])
             for j, acc in enumerate(accs)
         ]
     for j, acc in enumerate(accs):
@@ -80,7 +80,7 @@ def _column_major(
 
 def _store_column(totals: Simd, corner: Corner, out: View, epilogue: Epilogue, extras: Extras) -> None:
     # Adding 0 turns -0.0 into 0.0. Otherwise the sign would depend on how much padding K got.
-    store_tile(totals + 0, (len(totals), 1), corner, out, epilogue, extras)
+    store_tile((totals + 0)[:, None], corner, out, epilogue, extras)
 
 
 def _grid_shape(out_shape: Sequence[int], rows: int, vectors: int) -> list[int]:

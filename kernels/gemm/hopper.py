@@ -64,7 +64,7 @@ def _mainloop(pipeline: Pipeline, first_step: int, steps: int, first_row: int, c
 
     One wgmma stays in flight so that the tensor cores never idle. A stage is therefore released a step late.
     """
-    acc = Accumulator(Simd[f32, WARP_ROWS * columns].splat(0))
+    acc = Accumulator(Simd[f32, (WARP_ROWS, columns)].splat(0))
     for step in range(steps):
         a, b = pipeline.consume(first_step + step)
         acc = wgmma(a[first_row : first_row + WARPGROUP_ROWS], b, acc)
@@ -81,13 +81,13 @@ def _store(acc: Simd, staging: View, epilogue: Epilogue, out: View, extras: Extr
 
     A lane's accumulator fragment has only two adjacent columns, so direct stores would coalesce badly.
     """
-    columns, box_columns = len(acc) // WARP_ROWS, BOX_BYTES // np.dtype(out.dtype).itemsize
-    buffers_in_use, shape = min(STORE_BUFFERS, columns // box_columns), (SUBTILE, SUBTILE)
-    for _, column, subtile in subtiles(acc, columns):
-        result = apply_to_tile(epilogue, subtile, shape, *from_corner(np.s_[:, column:], out, extras))
+    box_columns = BOX_BYTES // np.dtype(out.dtype).itemsize
+    buffers_in_use = min(STORE_BUFFERS, acc.shape[1] // box_columns)
+    for _, column, subtile in subtiles(acc):
+        result = apply_to_tile(epilogue, subtile, *from_corner(np.s_[:, column:], out, extras))
         box, column_in_box = divmod(column, box_columns)
         if column_in_box == 0:  # The previous copy out of this buffer must have finished.
             copy_wait(pending=buffers_in_use - 1)
-        result.store(staging[box % STORE_BUFFERS, :, column_in_box:], shape=shape)
+        result.store(staging[box % STORE_BUFFERS, :, column_in_box:])
         if column_in_box + SUBTILE == box_columns:
             copy_async(out[:, box * box_columns :], staging[box % STORE_BUFFERS])

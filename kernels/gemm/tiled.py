@@ -13,7 +13,6 @@ from warpsimd import Const, Simd, View, f32, i32
 from warpsimd.experimental import mma
 from warpsimd.kernels.arrays import compute_dtype
 from warpsimd.kernels.gemm.epilogues import (
-    SUBTILE,
     Epilogue,
     Extras,
     apply_in_bounds,
@@ -127,14 +126,14 @@ class MmaAccumulator:
     """A warp's tile on the tensor cores. It has the methods of `SimtAccumulator` that the kernel calls."""
 
     def __init__(self, T: Any, warp_tile: WarpTile) -> None:
-        self.columns, self.acc = warp_tile.columns, Simd[f32, warp_tile.rows * warp_tile.columns].splat(0)
+        self.acc = Simd[f32, (warp_tile.rows, warp_tile.columns)].splat(0)
 
     def add_product(self, a: View, b: View, depth: int) -> None:
         self.acc = mma(a, b, self.acc)
 
     def store(self, epilogue: Epilogue, out: View, extras: Extras) -> None:
-        for row, column, subtile in subtiles(self.acc, self.columns):
-            store_tile(subtile, (SUBTILE, SUBTILE), np.s_[row:, column:], out, epilogue, extras)
+        for row, column, subtile in subtiles(self.acc):
+            store_tile(subtile, np.s_[row:, column:], out, epilogue, extras)
 
 
 @ws.kernel

@@ -25,11 +25,12 @@ def _tiny_gemm(
     batch = unravel(ws.warp_id(), out.shape[:-2])[: out.ndim - 2]  # With no batch axes, this is empty.
     a_tile = Simd[a.dtype, m * depth].load(a[*batch, ...], shape=(m, depth)).cast(T)
     b_tile = Simd[b.dtype, depth * n].load(b[*batch, ...], shape=(depth, n)).cast(T)
+    # The values are flat, since broadcasting takes more shuffles when an extra is a column or column-major.
     acc = Simd[T, m * n].splat(0)
     rows, columns = np.divmod(np.arange(m * n), n)
     for k in range(depth):  # Each step adds the outer product of column k of A and row k of B.
         acc = multiply_add(a_tile.swizzle(rows * depth + k), b_tile.swizzle(k * n + columns), acc)
-    store_tile(acc, (m, n), (*batch, ...), out, epilogue, extras)
+    store_tile(acc.reshape(m, n), (*batch, ...), out, epilogue, extras)
 
 
 def launcher(out_shape: Shape, depth: int) -> Callable[..., None]:
