@@ -10,7 +10,7 @@ from warpsimd.launch.arguments import Signature
 from warpsimd.runtime import cards
 from warpsimd.runtime.backends import named_backend
 
-pytest_plugins = ["tests.compile_check", "tests.quick_tier"]
+pytest_plugins = ["tests.compile_check", "tests.quick_tier", "tests.random_programs.seeds"]
 
 CPU_BACKENDS = ["python", "emulator", "lowered"]
 OLDER_CARDS = {75: Card(75, 40, 64 * 1024), 86: Card(86, 84, 99 * 1024)}  # a T4 and an A40

@@ -247,7 +247,7 @@ MISTAKES = {
     "not 8x64": lambda t: mma(t[:8], t[:64], zeros(512)),
     "not bf16 and f16": lambda t: mma(t[:16], t[:64].view(ws.f16), zeros()),
     r"the strides \(17, 1\)": lambda t: mma(ws.shared(bf16, (16, 17))[:, :16], t[:16], zeros()),
-    "view of shared memory, not Simd": lambda t: mma(zeros(), t, zeros()),
+    "a value with two axes, not Simd": lambda t: mma(zeros(), t, zeros()),
 }
 
 

@@ -1,7 +1,7 @@
 """Matrix products on the tensor cores."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, overload
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, overload
 
 from warpsimd.errors import CompileError, Where
 from warpsimd.experimental.copies import as_pending
@@ -32,6 +32,7 @@ class Accumulator:
     """
 
     _vector: Simd[f32, Any]
+    _why_not_a_value: ClassVar[str] = _STILL_RUNNING
 
     def __post_init__(self) -> None:
         """Raises unless the accumulator wraps a vector of f32."""

@@ -158,6 +158,8 @@ def typed_value(x: object) -> Value | None:
         return Constant.scalar(x, x.dtype)
     if isinstance(x, _PYTHON_NUMBERS):
         return None
+    if reason := getattr(type(x), "_why_not_a_value", None):
+        raise CompileError(reason)
     remedy = ": make one with V.load(array) or V.from_array(values)" if hasattr(x, "__len__") else ""
     raise CompileError(f"expected a number, a scalar or a vector, not {type(x).__name__}{remedy}")
 
