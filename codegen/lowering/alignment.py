@@ -74,8 +74,8 @@ class Accesses:
     def _has_irregular_mask(self, access: Op) -> bool:
         return bool(access.enabled.type.width) and access.enabled not in self.by_position
 
-    def obstacle(self, access: Op) -> str:
-        """Says why `length` is not greater, and what to do about it."""
+    def obstacle(self, access: Op, has_view: bool) -> str:
+        """Says why `length` is not greater, and what to do about it. `has_view` is false for a `jit` row."""
         if self._has_irregular_mask(access):
             return "its mask depends on data: for a load, select() afterwards, and for a tail, slice the view"
         if not access.stride.is_always(1):
@@ -83,10 +83,9 @@ class Accesses:
         if access.buffer.alignment < WIDEST_ACCESS:
             return f"the array does not start on a multiple of {WIDEST_ACCESS} bytes: copy it"
         multiple = WIDEST_ACCESS // access.element_size
-        return (
-            f"its start or its rows may not be multiples of {multiple} elements: pad the rows, or if they "
-            f"are such multiples, show it, as in view[start // {multiple} * {multiple} :]"
-        )
+        cause = f"its start or its rows may not be multiples of {multiple} elements: pad the rows"
+        proof = f", or if they are such multiples, show it, as in view[start // {multiple} * {multiple} :]"
+        return cause + proof * has_view
 
 
 def _is_index(value: Value) -> bool:

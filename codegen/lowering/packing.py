@@ -3,6 +3,7 @@
 import math
 
 from warpsimd.codegen.lowering.alignment import Accesses
+from warpsimd.ir.dtypes import FLOATS
 from warpsimd.ir.function import Function, Op
 from warpsimd.ir.hardware import SECTOR, WARP_SIZE, WIDEST_ACCESS
 from warpsimd.ir.semantics.values import next_power_of_two
@@ -12,7 +13,8 @@ NARROW = 512  # A longer row has work enough for a whole warp.
 BYTES_IN_FLIGHT = 32  # Memory is busy when each lane is loading this much.
 MOST_ELEMENTS_PER_LANE = 16
 MOST_REPEATED_OPS = 1024  # A longer function is bound by its arithmetic, and would only compile slower.
-ELEMENTS_TO_FILL = 4096  # Until a multiprocessor gets this many, a launch is better off with more warps.
+MOST_OPS_OF_LIGHT_ROW = 16
+ELEMENTS_TO_FILL = 8192  # Until a multiprocessor gets this many, a launch is better off with more warps.
 
 
 def _can_share(function: Function) -> bool:
@@ -36,25 +38,30 @@ def lanes_per_row(function: Function, accesses: Accesses, has_many_rows: bool) -
         return WARP_SIZE
     moves, padded = _vector_accesses(function), next_power_of_two(function.widest)
     length = min(map(accesses.length, moves), default=1)
-    if has_many_rows:
-        # Every lane of a row repeats its shuffles and its scalar work, so fewer are better.
-        lanes = max(
-            [
-                padded // (16 if padded <= 128 else 32),
-                *(_lanes_to_store(op, length) for op in moves if op.target),
-            ]
-        )
-    else:  # 8 elements a lane are best, or 4 if they fill an access and leave no lane idle.
-        fills_an_access = any(length * op.element_size == WIDEST_ACCESS for op in moves)
-        is_short = padded <= (32 if length == 1 else 8)
-        lanes = padded // max(length, 4 if (fills_an_access and function.widest == padded) or is_short else 8)
+    # 8 elements a lane are best, or 4 if they fill an access and leave no lane idle.
+    fills_an_access = any(length * op.element_size == WIDEST_ACCESS for op in moves)
+    is_short = padded <= (32 if length == 1 else 8)
+    lanes = padded // max(length, 4 if (fills_an_access and function.widest == padded) or is_short else 8)
+    if has_many_rows and _is_bound_by_arithmetic(function):
+        # Every lane of a row repeats its shuffles, divisions and roots, so fewer are better.
+        lanes = max(padded // (16 if padded <= 128 else 32), *(_fewest_lanes(op, length) for op in moves), 1)
     return min(max(lanes, 1), WARP_SIZE)
 
 
-def _lanes_to_store(store: Op, length: int) -> int:
-    """With fewer lanes on each row, one instruction would write a little of too many sectors."""
-    runs, sectors = store.payload.type.width // length, store.payload.type.width * store.element_size / SECTOR
-    lanes = max(runs / 4 if runs <= 16 else min(runs / 7, 16), min(sectors, 8))
+def _is_bound_by_arithmetic(function: Function) -> bool:
+    on_floats = [op for op in function.body.ops if op.results and op.results[0].type.dtype in FLOATS]
+    return len(on_floats) > MOST_OPS_OF_LIGHT_ROW or any(op.definition.is_costly for op in on_floats)
+
+
+def _fewest_lanes(access: Op, length: int) -> int:
+    """With fewer lanes on each row, one instruction would touch a little of too many cache lines."""
+    width = access.payload.type.width
+    runs, sectors = width // length, width * access.element_size / SECTOR
+    lanes = (
+        max(runs / 4 if runs <= 16 else min(runs / 7, 16), min(sectors, 8))
+        if access.target
+        else min(sectors, 4)
+    )
     return next_power_of_two(math.ceil(lanes))
 
 

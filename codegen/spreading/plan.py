@@ -30,6 +30,7 @@ BLOCKS_TO_FILL, MOST_SHARES = (
     2,
     128,
 )  # In launches, a multiprocessor takes that many blocks, and a row this many.
+MOST_LOOKUPS = 16  # One warp reads a lane with a shuffle, but a spread row computes that element again.
 STAGED_BYTES = 40 * 1024  # The pieces in shared memory leave room for the rest on every card.
 
 
@@ -63,7 +64,7 @@ class WideRows:
 
     def plan(self, rows: int, capability: int, multiprocessors: int, may_relaunch: bool) -> Plan | None:
         """Returns None if a warp for each row is best."""
-        plan = self._in_one_launch(rows, capability, multiprocessors)
+        plan = self._in_one_launch(rows := max(rows, 1), capability, multiprocessors)
         if not (plan and may_relaunch and self.can_be_cut and self.width > LONGEST_SHARE * plan.blocks):
             return plan
         warps = min(USUAL_BLOCK, self.most_warps_in_block)
@@ -107,14 +108,20 @@ def obstacle(op: Op) -> str:
     """Says why an op keeps a row from being spread, as the rest of a sentence about that row."""
     if any(isinstance(x, Constant) and x.type.width and not x.is_splat for x in op.operands):
         return "cannot be spread over warps with a constant vector: pass that as an argument"
-    if op.definition.combines_lanes and not op.sources[0].type.columns:
+    if op.name == "lookup" and not op.index.type.width and not op.source.type.columns:
+        return f"is not spread over warps if more than {MOST_LOOKUPS} of its lanes are read: use a reduction"
+    if op.name in ("reduce", "scan") and not op.sources[0].type.columns:
         return (
             f"cannot be spread over warps with these groups, which must all fit in {MAX_WIDTH} elements, "
             "and be powers of two if the whole row is summed or scanned too: make each group a row"
         )
+    if any(x.type.columns for x in op.operands + op.results):
+        return (
+            "cannot be spread over warps if it has two axes: use group=, or make each line a row"
+        )
     return (
-        "cannot be spread over warps if it has two axes, or its elements move between lanes: slice the array "
-        "before the call, and pass each part as an argument"
+        "cannot be spread over warps if its elements move between lanes: slice or reshape the array before the "
+        "call, and pass each part as an argument"
     )
 
 
@@ -128,6 +135,9 @@ def _examined(function: Function, narrow: int) -> WideRows | Op:
         has_table = any(isinstance(x, Constant) and not x.is_splat for x in wide(values))
         if has_table or any(x.type.columns for x in wide(values)) or not _works_on_pieces(op, function):
             return op
+    lookups = [op for op in ops if op.name == "lookup"]
+    if len(lookups) > MOST_LOOKUPS and narrow < MAX_WIDTH:
+        return lookups[0]
     folds = [op for op in ops if op.definition.combines_lanes]
     grouped = [op for op in folds if op.attrs.get("columns")]
     ordered = [op for op in folds if op not in grouped and (op.name == "scan" or not _is_order_free(op))]

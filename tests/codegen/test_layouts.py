@@ -194,6 +194,19 @@ def test_a_row_that_stays_in_one_warp_is_named():
     assert "rotate" in source and "one warp has all 2048 elements" in note
 
 
+def test_the_notes_of_mapped_functions_speak_of_arrays():
+    x = normal(32, 32)
+    ((_, transposed),) = costs(ws.elementwise(lambda a, b: a + b), x, x.T)[1]
+    assert transposed.startswith("a transposed array converts")
+    ((_, misaligned),) = costs(ws.jit(lambda x: x.scan_sum()), normal(2, 3001))[1]
+    assert misaligned.endswith("pad the rows")
+
+
+def test_a_row_in_local_memory_is_named():
+    ((_, note),) = costs(ws.jit(lambda x: x.scan_sum()), normal(1, 300_000))[1]
+    assert "bytes of it in local memory" in note
+
+
 @ws.kernel
 def from_cache(cache, length, out):
     tile, full = shared(f16, (16, 64), swizzle=128), mbarrier(1)

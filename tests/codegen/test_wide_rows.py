@@ -232,8 +232,17 @@ def test_the_code_does_not_grow_with_the_width():
 @pytest.mark.parametrize("width", [1, 3, 10, 45, 64, 192, 300])
 def test_many_narrow_rows(backend, pretend, width):
     pretend(BUSY_H100)
-    x = rows_of(width, count=4096 // width + 37)[:: -1 if width == 10 else 1]
+    x = rows_of(width, count=8192 // width + 37)[:: -1 if width == 10 else 1]
     x = x[:50] if backend == "python" else x
     weight = x[0].copy()
-    expected = x * weight - total(x)[:, None]
-    assert_same_bits(ws.jit(lambda x, weight: x * weight - x.reduce_sum())(x, weight, out=x), expected)
+    expected = x * weight / total(x)[:, None]
+    assert_same_bits(ws.jit(lambda x, weight: x * weight / x.reduce_sum())(x, weight, out=x), expected)
+
+
+def test_a_call_with_no_rows_compiles():
+    assert ws.jit(lambda x: x / x.reduce_sum()).compile(np.zeros((0, 1000), F32)).cubin
+
+
+def test_a_row_whose_lanes_are_all_read_stays_in_one_warp():
+    compiled = ws.jit(lambda x: sum(x * x.reduce_max())).compile(rows_of(300))
+    assert "barrier" not in compiled.lowered

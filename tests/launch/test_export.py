@@ -362,7 +362,10 @@ def test_the_gpu_gives_the_bits_of_the_emulator(cupy, library, name):
 
     def address_on_gpu(x):
         """In a copy of all the bytes that `placed` made, so that alignment and overlaps carry over."""
-        if id(whole := x.base) not in copies:
+        whole = x
+        while whole.base is not None:
+            whole = whole.base
+        if id(whole) not in copies:
             copy = cupy.empty(whole.size + 16, np.uint8)[whole.ctypes.data % 16 :][: whole.size]
             copy.set(whole)
             copies[id(whole)] = whole, copy

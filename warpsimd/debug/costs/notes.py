@@ -1,26 +1,29 @@
 """Finds the places where a kernel did not get its fastest form, and says why and what would help."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from warpsimd.codegen.lowering.lower import Lowered
 from warpsimd.codegen.spreading.plan import obstacle, wide_rows
 from warpsimd.errors import Where
 from warpsimd.ir.function import Function, Op
 from warpsimd.ir.hardware import WIDEST_ACCESS
-from warpsimd.ir.nodes import Shared
+from warpsimd.ir.nodes import Shared, is_private
 
 USEFUL_RUN = 4  # A lane that moves this many elements at once gains nothing from more.
 WIDEST_FAST_ROW = 1024  # One warp is fast on a row of up to this many elements.
 
 _REMEDIES = {
-    "transpose": "load or store a transposed view instead, or keep the value out of memory until it is back",
+    "transpose": "avoid combining a value with a transposed one, or keep the array in the other order",
     "broadcast": "compute the line from the matrix, or load it where it is used",
     "convert": "give it a vector of its own, which no other axis or tensor core shapes",
 }
 
 
 def notes_on(traced: Function, lowered: Lowered) -> list[tuple[Where, str]]:
-    found = [*_on_rows(traced), *_on_accesses(lowered), *_on_conversions(lowered)]
+    # All the accesses of a `jit` or `elementwise` function are on one line, and most have one cause.
+    accesses = islice(_on_accesses(lowered, not traced.maps_rows), 1 if traced.maps_rows else None)
+    found = [*_on_rows(traced, lowered), *accesses, *_on_conversions(traced, lowered)]
     found += [
         (op.where, f"lanes make this copy, not TMA, since {why}")
         for op, why in lowered.copied_by_lanes.items()
@@ -28,12 +31,18 @@ def notes_on(traced: Function, lowered: Lowered) -> list[tuple[Where, str]]:
     return [*dict.fromkeys(found)]
 
 
-def _on_rows(traced: Function) -> Iterator[tuple[Where, str]]:
+def _on_rows(traced: Function, lowered: Lowered) -> Iterator[tuple[Where, str]]:
     if isinstance(op := wide_rows(traced), Op) and traced.widest > WIDEST_FAST_ROW:
         yield op.where, f"one warp has all {traced.widest} elements, since a row {obstacle(op)}"
+    for stash in filter(is_private, lowered.function.shared):
+        yield (
+            stash.where,
+            f"the row is too wide for registers, so each thread keeps {stash.size:,} bytes of it in local "
+            "memory: carry only scalars through branches and loops, and for a long scan use kernels.cumsum",
+        )
 
 
-def _on_accesses(lowered: Lowered) -> Iterator[tuple[Where, str]]:
+def _on_accesses(lowered: Lowered, has_views: bool) -> Iterator[tuple[Where, str]]:
     laid_out = lowered.laid_out
     for op, original in laid_out.originals.items():
         layout, length = laid_out.layouts[op.payload], laid_out.accesses.length(original)
@@ -42,8 +51,8 @@ def _on_accesses(lowered: Lowered) -> Iterator[tuple[Where, str]]:
         if isinstance(op.buffer, Shared) or min(length, layout.run) >= possible or layout.copy_bits:
             continue
         if length < possible:
-            cause = laid_out.accesses.obstacle(original)
-        elif culprit := laid_out.choice.narrowest_access(original):
+            cause = laid_out.accesses.obstacle(original, has_views)
+        elif has_views and (culprit := laid_out.choice.narrowest_access(original)):
             cause = (
                 f"elementwise ops join it to the {culprit.name} of `{culprit.buffer.name}` on line "
                 f"{culprit.where.line}, which allows no more: mend that one"
@@ -57,9 +66,13 @@ def _on_accesses(lowered: Lowered) -> Iterator[tuple[Where, str]]:
         )
 
 
-def _on_conversions(lowered: Lowered) -> Iterator[tuple[Where, str]]:
-    for op, shuffles in lowered.moved.items():
+def _on_conversions(traced: Function, lowered: Lowered) -> Iterator[tuple[Where, str]]:
+    """The conversions of a spread row are those of the exchanges between its warps, and not the user's."""
+    transposes = {op.where for op in traced.body.walk() if op.name == "transpose"}
+    for op, shuffles in ({} if lowered.blocks_per_row else lowered.moved).items():
         if remedy := _REMEDIES.get(op.name):
-            user = op.attrs.get("user", op.name)
+            user = f"`{op.attrs.get('user', op.name)}`"
+            if op.name == "transpose" and op.where not in transposes:
+                user, remedy = "a transposed array", "only the same memory order in all arrays avoids that"
             cost = f"{shuffles} shuffle(s)" if shuffles else "a trip through shared memory"
-            yield op.where, f"`{user}` converts the layout of a {op.source.type}, by {cost}: {remedy}"
+            yield op.where, f"{user} converts the layout of a {op.source.type}, by {cost}: {remedy}"
