@@ -83,6 +83,9 @@ class Accesses:
         if access.buffer.alignment < WIDEST_ACCESS:
             return f"the array does not start on a multiple of {WIDEST_ACCESS} bytes: copy it"
         multiple = WIDEST_ACCESS // access.element_size
+        if has_view and self.length(access) > 1:
+            known = f"its start or its rows are multiples of only {self.length(access)} elements"
+            return f"{known}: widen it to start on a multiple of {multiple}, and slice the value"
         cause = f"its start or its rows may not be multiples of {multiple} elements: pad the rows"
         proof = f", or if they are such multiples, show it, as in view[start // {multiple} * {multiple} :]"
         return cause + proof * has_view

@@ -216,9 +216,8 @@ class LayoutChoice:
         elif op.name == "scatter" and not op.attrs["unique"]:
             family.longest_run = 1  # The last element wins, so each register must hold later ones.
         elif op.definition.indexed and len(op.payloads) > 1 and op.offset in self.positional:
-            family.longest_run = (
-                1  # Each element has a run of its own, and neighbours' runs should be adjacent.
-            )
+            # Each element has a run of its own, and neighbours' runs should be adjacent.
+            family.longest_run = 1
 
     # Layouts
 

@@ -8,7 +8,6 @@ from warpsimd.errors import CompileError, Where
 from warpsimd.ir.combiners import Combiner
 from warpsimd.ir.function import Op
 from warpsimd.ir.hardware import PORTABLE_SHARED_BYTES, WARP_SIZE
-from warpsimd.ir.nodes import is_private
 
 WARPS_PER_BLOCK = 4  # This many independent warps share a block. On an H100, 2 to 16 are as fast.
 MAX_LOOKUP_SHUFFLES = 16  # A lookup that would take more shuffles goes through shared memory.
@@ -39,11 +38,8 @@ def block_and_spare_bytes(laid_out: LaidOut) -> tuple[int, int]:
     }
     per_warp = sum(width * dtype.itemsize for dtype, width in staged) * WARP_SIZE // laid_out.lanes
     packed = WARPS_PER_BLOCK if per_warp * WARPS_PER_BLOCK <= PORTABLE_SHARED_BYTES else 1
-    warps, own = (
-        function.grid.warps_per_block or packed,
-        sum(x.size for x in function.shared if not is_private(x)),
-    )
-    return warps, PORTABLE_SHARED_BYTES - own - warps * per_warp
+    warps = function.grid.warps_per_block or packed
+    return warps, PORTABLE_SHARED_BYTES - function.shared_bytes - warps * per_warp
 
 
 def _steps(op: Op) -> int:

@@ -297,9 +297,8 @@ class _Lowering(Rebuilder):
         if layout is None:
             loaded = memory.access_scalar(self.lanes, op, enabled[0], buffer, window, payload[0])
         elif is_private(buffer):
-            if (
-                op.buffer not in self.copies
-            ):  # Only now is it known how many registers each of its slots takes.
+            # Only now is it known how many registers each of its slots takes.
+            if op.buffer not in self.copies:
                 size = [op.buffer.shape[0] * layout.registers]
                 self.bind([op.buffer], [[Shared(buffer.type.dtype, size, op.where, scope="lane")]])
             loaded = memory.access_private(

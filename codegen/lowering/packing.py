@@ -8,12 +8,12 @@ from warpsimd.ir.function import Function, Op
 from warpsimd.ir.hardware import SECTOR, WARP_SIZE, WIDEST_ACCESS
 from warpsimd.ir.semantics.values import next_power_of_two
 
-# These were measured on an H100.
+# These were measured on an H100 and an H200.
 NARROW = 512  # A longer row has work enough for a whole warp.
 BYTES_IN_FLIGHT = 32  # Memory is busy when each lane is loading this much.
 MOST_ELEMENTS_PER_LANE = 16
 MOST_REPEATED_OPS = 1024  # A longer function is bound by its arithmetic, and would only compile slower.
-MOST_OPS_OF_LIGHT_ROW = 16
+MOST_OPS_OF_LIGHT_ROW = 16  # With no more, and none that is costly, a function only waits for memory.
 ELEMENTS_TO_FILL = 8192  # Until a multiprocessor gets this many, a launch is better off with more warps.
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 
 from warpsimd.codegen.spreading.team import Team
-from warpsimd.ir.definitions import Kind
 from warpsimd.ir.dtypes import I32
 from warpsimd.ir.function import Op
 from warpsimd.ir.math.terms import Term
@@ -21,12 +20,8 @@ class Recipes:
     """
 
     def __init__(self, rebuilder: Rebuilder, team: Team) -> None:
-        self.rebuilder, self.builder, self.team, self.piece = (
-            rebuilder,
-            rebuilder.builder,
-            team,
-            team.plan.piece,
-        )
+        self.rebuilder, self.builder = rebuilder, rebuilder.builder
+        self.team, self.piece = team, team.plan.piece
         self.ops: dict[Value, tuple[int, Op]] = {}  # The number gives the order of the program.
         self.stashes: dict[Value, Shared] = {}  # the vectors that have no recipe, and are kept in memory
         self._numbers = count()
@@ -135,11 +130,6 @@ class Recipes:
             x = op.bind(operands)
             operands = [x.enabled, x.buffer, *self.window(op, start), x.payload]
         return self.builder.emit_all(op.name, *operands, **op.attrs)
-
-
-def has_recipe(op: Op) -> bool:
-    """Returns whether an op on wide vectors can be applied to each piece alone. A fold of groups can."""
-    return op.definition.kind is Kind.LANEWISE or op.name in ("iota", "load") or "columns" in op.attrs
 
 
 def _first(splat: Value) -> Constant:

@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from warpsimd.codegen.spreading.folds import StripFolder
-from warpsimd.codegen.spreading.pieces import Known, Recipes, has_recipe
+from warpsimd.codegen.spreading.pieces import Known, Recipes
 from warpsimd.codegen.spreading.plan import Plan
 from warpsimd.codegen.spreading.relay import Relay
+from warpsimd.codegen.spreading.rows import has_recipe
 from warpsimd.codegen.spreading.team import Item, Team
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.dtypes import BOOL, I32, I64, U32, unsigned
@@ -86,7 +87,7 @@ class _Spreader(Rebuilder, ABC):
                 self._fault(op)
             elif op.name == "print":
                 self._by_first_warp(op)
-            elif has_recipe(op):
+            elif has_recipe(op, self.team.plan.narrow):
                 self.put_off(op)
             elif op.name == "scan":
                 folder = StripFolder(self.team, op, self.flat(op.identities))
@@ -276,7 +277,7 @@ class _InPasses(_Spreader):
             # Strips that lie half a row apart meet first, so the batches go in bit-reversed order.
             batch = self.team.term(index)
             reversed_bits = batch.apply("reverse_bits", batch.cast(U32)) >> (33 - batches.bit_length())
-            first = reversed_bits.cast(I64) & (batches - 1)
+            first = reversed_bits.cast(I64) & (batches - 1)  # The mask tells range analysis the bounds.
             strips = [first + offset for offset in range(0, self.recipes.strips_in(vector), batches)]
             return visit(batch, strips, {}, carried)
 

@@ -7,7 +7,8 @@ import warpsimd as ws
 from tests.support import assert_same_bits, each_dtype, ordinary, placed, raises_at
 from tests.support.references import halves, scan
 from warpsimd import Simd, f32, i32, i64
-from warpsimd.codegen.spreading.plan import WideRows, wide_rows
+from warpsimd.codegen.spreading.plan import plans
+from warpsimd.codegen.spreading.rows import wide_rows
 from warpsimd.experimental import Card
 from warpsimd.launch.program import Program
 from warpsimd.runtime.cards import H100
@@ -56,17 +57,17 @@ def assert_all_same(results, expected):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_each_way_is_what_its_name_says(way, pretend, monkeypatch):
-    plans, (card, width) = [], WAYS[way]
+    found, (card, width) = [], WAYS[way]
 
     def record(program, backend, blocks, arguments):
-        rows = wide_rows(program.function)
-        assert isinstance(rows, WideRows)
-        plans.append(rows.plan(blocks[0], *backend.card[:2], may_relaunch=True))
+        found.append(
+            next(plans(wide_rows(program.function), blocks[0], *backend.card[:2], may_relaunch=True))
+        )
 
     pretend(card)
     monkeypatch.setattr(Program, "run", record)
     ws.jit(Simd.reduce_sum)(rows_of(width))
-    (plan,) = plans
+    (plan,) = found
     assert plan.warps > 1
     assert (plan.cluster > 1, plan.in_launches) == ("cluster" in way, "launches" in way)
     assert plan.in_passes == ("passes" in way or "launches" in way)
@@ -246,3 +247,25 @@ def test_a_call_with_no_rows_compiles():
 def test_a_row_whose_lanes_are_all_read_stays_in_one_warp():
     compiled = ws.jit(lambda x: sum(x * x.reduce_max())).compile(rows_of(300))
     assert "barrier" not in compiled.lowered
+
+
+@pytest.mark.parametrize(("card", "width"), [(75, 8192), (90, 65_536)])
+def test_a_plan_fits_the_shared_memory_of_the_card(backend, pretend, card, width):
+    @ws.jit
+    def scaled(x):
+        y = x / x.abs().reduce_max(group=4096)
+        y = y - y.reduce_sum()
+        return y / (y * y).reduce_sum()
+
+    pretend(card)
+    x = rows_of(width)
+    y = x / abs(x).reshape(-1, 4096).max(1).repeat(4096).reshape(x.shape)
+    y = y - total(y)[:, None]
+    assert_same_bits(scaled(x), y / total(y * y)[:, None])
+    assert scaled.compile(x, arch="sm_75")._kernel.function.shared_bytes <= 48 * 1024
+
+
+def test_a_wide_row_looks_up_a_table(width):
+    codes, table = (rows_of(width, np.int32) % 16).astype(np.uint8), rows_of(16)[0]
+    decode = ws.jit(lambda codes, table: ((y := table.swizzle_dyn(codes)), y[5]))
+    assert_all_same(decode(codes, table), (table[codes], table[codes[:, 5]]))

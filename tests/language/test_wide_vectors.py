@@ -60,7 +60,6 @@ def first_line(caught, mistake):
         lambda x: x[:, None],
         lambda x: x.swizzle(range(WIDEST)),
         lambda x: x.swizzle_dyn(Simd[i32, 4].iota()),
-        lambda x: Simd[i32, 4].iota().swizzle_dyn(x),
         lambda x: Simd[i32, 4].iota().resize(WIDEST, 0),
         lambda x: ws.concat_swizzle(x, x, [0]),
         lambda x: ws.concat([x, x]),

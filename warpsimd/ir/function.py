@@ -13,7 +13,7 @@ from typing import Any
 
 from warpsimd.errors import Where
 from warpsimd.ir.definitions import Attrs, Definition, Kind, Operands, Position, Use
-from warpsimd.ir.nodes import Grid, Label, Shared, Value
+from warpsimd.ir.nodes import Grid, Label, Shared, Value, is_private
 from warpsimd.ir.ops import OPS
 from warpsimd.ir.semantics.memory import Window
 
@@ -169,6 +169,11 @@ class Function:
     def shared(self) -> tuple[Shared, ...]:
         """The buffers in shared memory, in the order of their first use."""
         return tuple({x: None for op in self.body.walk() for x in op.operands if isinstance(x, Shared)})
+
+    @cached_property
+    def shared_bytes(self) -> int:
+        """The shared memory that each block needs."""
+        return sum(x.size for x in self.shared if not is_private(x))
 
     @cached_property
     def depends_on_card(self) -> bool:

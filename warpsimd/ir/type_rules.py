@@ -162,7 +162,7 @@ def swizzle(*sources: Type, indices: tuple[int, ...]) -> Type:
 def lookup(source: Type, index: Type) -> Type:
     _require(source.width and index.dtype == I32, "a lookup takes a vector and i32 indices")
     if index.width:
-        require_fits_a_warp(max(source.width or 0, index.width))
+        require_fits_a_warp(source.width)
     return index.with_dtype(source.dtype)
 
 

@@ -216,11 +216,11 @@ class Mask(Logical, Vector[Bool, "Mask[Any]"], Generic[N]):
     @overload
     def any(self, *, group: int, block: bool = False) -> Mask[N]: ...
     @overload
-    def any(self, *, axis: int | None = None, keepdims: bool = False, block: bool = False) -> Mask: ...
+    def any(self, axis: int | None = None, *, keepdims: bool = False, block: bool = False) -> Mask: ...
     def any(
         self,
-        *,
         axis: int | None = None,
+        *,
         keepdims: bool = False,
         group: int | None = None,
         block: bool = False,
@@ -240,11 +240,11 @@ class Mask(Logical, Vector[Bool, "Mask[Any]"], Generic[N]):
     @overload
     def all(self, *, group: int, block: bool = False) -> Mask[N]: ...
     @overload
-    def all(self, *, axis: int | None = None, keepdims: bool = False, block: bool = False) -> Mask: ...
+    def all(self, axis: int | None = None, *, keepdims: bool = False, block: bool = False) -> Mask: ...
     def all(
         self,
-        *,
         axis: int | None = None,
+        *,
         keepdims: bool = False,
         group: int | None = None,
         block: bool = False,
@@ -265,12 +265,12 @@ class Mask(Logical, Vector[Bool, "Mask[Any]"], Generic[N]):
     def count(self, *, group: int, block: bool = False) -> Simd[i32, N]: ...
     @overload
     def count(
-        self, *, axis: int | None = None, keepdims: bool = False, block: bool = False
+        self, axis: int | None = None, *, keepdims: bool = False, block: bool = False
     ) -> Simd[i32, Any]: ...
     def count(
         self,
-        *,
         axis: int | None = None,
+        *,
         keepdims: bool = False,
         group: int | None = None,
         block: bool = False,

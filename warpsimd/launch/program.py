@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Protocol
@@ -14,12 +14,13 @@ from warpsimd.codegen.cuda.nvrtc import Binary, capability_of, compile_cuda
 from warpsimd.codegen.cuda.printer import Source, to_cuda
 from warpsimd.codegen.lowering.lower import Lowered, LoweringOptions, lower
 from warpsimd.codegen.lowering.packing import has_many_narrow_rows
-from warpsimd.codegen.spreading.plan import WideRows, wide_rows
+from warpsimd.codegen.spreading.plan import Plan, plans
+from warpsimd.codegen.spreading.rows import WideRows, wide_rows
 from warpsimd.emulator.batches import Emulator, Observer
 from warpsimd.errors import KernelFault
 from warpsimd.ir.dtypes import I64, U64, Data
 from warpsimd.ir.function import Function, Op
-from warpsimd.ir.hardware import HOPPER
+from warpsimd.ir.hardware import HOPPER, PORTABLE_SHARED_BYTES
 from warpsimd.ir.nodes import Bounds, Constant, Type, Value, require_shared_fits
 from warpsimd.ir.semantics.values import fault_of
 from warpsimd.ir.text import format_function
@@ -163,15 +164,21 @@ class Program:
         if self._depends_on_card:
             allows_tma = all(can_be_mapped(x) for x in arguments if isinstance(x, Array))
             options = options._replace(capability=card.capability, allows_tma=allows_tma)
+        choices: Iterable[Plan | None] = [None]
         if isinstance(self._wide_rows, WideRows):
             # Blocks that cannot wait for one another could overwrite what another has yet to read.
-            plan = self._wide_rows.plan(warps, *card[:2], may_relaunch=not (in_one_launch or may_alias))
-            options = options._replace(plan=plan)
-        if not options.plan and has_many_narrow_rows(self.function, warps, card.multiprocessors):
-            options = options._replace(has_many_narrow_rows=True)
-        if options not in self._variants:
-            self._variants[options] = LoweredProgram(self.function, options)
-        return self._variants[options]
+            choices = plans(self._wide_rows, warps, *card[:2], may_relaunch=not (in_one_launch or may_alias))
+        has_many = has_many_narrow_rows(self.function, warps, card.multiprocessors)
+        for plan in choices:
+            options = options._replace(plan=plan, has_many_narrow_rows=has_many and not plan)
+            if options not in self._variants:
+                self._variants[options] = LoweredProgram(self.function, options)
+            if (variant := self._variants[options]).lowered.function.shared_bytes <= card.shared_bytes:
+                return variant
+        require_shared_fits(
+            variant.lowered.function.shared
+        )  # A launch compares it with its own card's limit.
+        return variant
 
     def run(self, backend: Executor, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
         """Every traced launch passes through here, except the emulated blocks around a focus."""
@@ -221,9 +228,9 @@ class Program:
         self, arguments: Sequence[Argument], arch: str, describe: _Describe = kernel_interface, warps: int = 1
     ) -> Compiled:
         """`describe` gives the interface of the C function that `Compiled.save` writes."""
-        program = self.lowered_for(
-            arguments, H100._replace(capability=capability_of(arch)), warps, in_one_launch=True
-        )
+        capability = capability_of(arch)
+        card = H100 if capability == HOPPER else Card(capability, H100.multiprocessors, PORTABLE_SHARED_BYTES)
+        program = self.lowered_for(arguments, card, warps, in_one_launch=True)
         cubin, ptx, registers, spilled_bytes = program.binary(arch)
         ir, lowered_ir = format_function(self.function), format_function(program.lowered.function)
         texts = ir, lowered_ir, program.source.text, ptx
@@ -236,7 +243,6 @@ class LoweredProgram:
 
     def __init__(self, function: Function, options: LoweringOptions) -> None:
         self.lowered = lower(function, options)
-        require_shared_fits(self.lowered.function.shared)
         self._loaded: dict[int, LoadedKernel] = {}
 
     @cached_property

@@ -23,13 +23,14 @@ def row_shape(
         return ()
     row = shape if is_vector else shape[-annotation.rank :]
     if declared and row != declared.shape:
+        name = f"{mapped._where}: `{name}`"
         if is_vector:
-            raise ValueError(f"`{name}` takes {declared}, but it is a vector of shape {shape}")
+            raise ValueError(f"{name} takes {declared}, but it is a vector of shape {shape}")
         if declared.columns:
-            raise ValueError(f"`{name}` takes {declared} from its last two axes, but it has shape {shape}")
-        raise ValueError(f"`{name}` takes rows of {declared}, but it has shape {shape}")
+            raise ValueError(f"{name} takes {declared} from its last two axes, but it has shape {shape}")
+        raise ValueError(f"{name} takes rows of {declared}, but it has shape {shape}")
     if annotation.is_matrix and len(row) < 2:
-        raise ValueError(f"`{name}` takes a vector with two axes, but it has shape {shape}")
+        raise ValueError(f"{mapped._where}: `{name}` takes a vector with two axes, but it has shape {shape}")
     kind, most = ("2-D row", MAX_WIDTH) if len(row) == 2 else ("row", MAX_ROW)
     if not 1 <= math.prod(row) <= most:
         raise ValueError(

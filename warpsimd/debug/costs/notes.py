@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from warpsimd.codegen.lowering.lower import Lowered
-from warpsimd.codegen.spreading.plan import obstacle, wide_rows
+from warpsimd.codegen.spreading.rows import Obstacle, wide_rows
 from warpsimd.errors import Where
-from warpsimd.ir.function import Function, Op
+from warpsimd.ir.function import Function
 from warpsimd.ir.hardware import WIDEST_ACCESS
 from warpsimd.ir.nodes import Shared, is_private
 
@@ -32,8 +32,8 @@ def notes_on(traced: Function, lowered: Lowered) -> list[tuple[Where, str]]:
 
 
 def _on_rows(traced: Function, lowered: Lowered) -> Iterator[tuple[Where, str]]:
-    if isinstance(op := wide_rows(traced), Op) and traced.widest > WIDEST_FAST_ROW:
-        yield op.where, f"one warp has all {traced.widest} elements, since a row {obstacle(op)}"
+    if isinstance(found := wide_rows(traced), Obstacle) and traced.widest > WIDEST_FAST_ROW:
+        yield found.where, f"one warp has all {traced.widest} elements: a row cannot be spread {found.reason}"
     for stash in filter(is_private, lowered.function.shared):
         yield (
             stash.where,
