@@ -106,10 +106,14 @@ class WrongResult(Exception):
     """A contender disagrees with the reference."""
 
 
-NAMED_TARGETS = {
+NAMED_TARGETS: dict[Shape, float | None] = {
     Shape("softmax", "bf16", 2**27 // 8000, 8000): 1.4,
     Shape("rms_norm", "bf16", 8192, 7168): 0.95,
     Shape("rms_norm", "bf16", 16, 7168): 0.85,
+    Shape("softmax", "f32", 1, 2**18): None,
+    Shape("softmax", "f32", 1, 2**20): None,
+    Shape("layer_norm", "bf16", 4, 2**20): None,
+    Shape("softmax", "f32", 128, 2**20): None,
 }
 FIRST_CALL_SHAPES = [
     *(Shape("softmax", "bf16", 2**27 // width, width) for width in (8000, 2**18, 2**20)),
@@ -261,9 +265,10 @@ def measure(shape: Shape) -> tuple[float, Row]:
 
 def named() -> list[Row]:
     rows = []
+    warm_caches([*NAMED_TARGETS])
     for shape, target in NAMED_TARGETS.items():
         ratio, row = measure(shape)
-        rows.append(row | {"Target": _verdict(str(target), ratio >= target)})
+        rows.append(row | {"Target": _verdict(str(target), ratio >= target) if target else ""})
     return rows
 
 

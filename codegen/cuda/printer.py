@@ -133,9 +133,8 @@ class _Printer:
         dtype, name = NAMES[value.type.dtype], self.declare(value)
         if not value.type.is_buffer:
             return f"{dtype} {name}"
-        if (
-            value in self.lowered.function.written
-        ):  # It is not __restrict__: other lanes read what one writes.
+        # An array that is written is not __restrict__: other lanes read what one writes.
+        if value in self.lowered.function.written:
             return f"{dtype}* {name}"
         # __restrict__ says that the array never changes, so its loads could move above a wait for its writer.
         may_change = self.lowered.may_alias or self.lowered.function.dependent

@@ -79,9 +79,8 @@ class WideRows:
             )
 
     def _works_on_pieces(self, op: Op) -> bool:
-        if (
-            op.definition.strided
-        ):  # The kernel around a `jit` function has these only at its start and its end.
+        # The kernel around a `jit` function has these only at its start and its end.
+        if op.definition.strided:
             return op in self.function.body.ops
         if op.name == "lookup":
             return has_recipe(op, self.narrow) or not op.index.type.width

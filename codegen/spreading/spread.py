@@ -162,8 +162,9 @@ class _Spreader(Rebuilder, ABC):
         report(self.parts(op.enabled)[0], self.flat(op.details), element)
 
     def store_results(self, may_alias: bool) -> None:
-        """A result may take the place of an argument, so each piece of all of them is computed before any
-        is stored. Elements that all the warps read need a barrier too.
+        """Stores all the results together, since one may take the place of an argument that another needs.
+
+        Each piece of them all is computed before any is stored. What every warp reads needs a barrier.
         """
         if may_alias:
             self.team.barrier()
