@@ -3,7 +3,7 @@
 import copy
 import operator
 import pickle
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pytest
@@ -47,7 +47,7 @@ def test_the_spellings_of_a_type():
     assert tile not in (Simd[f32, 1024], Simd[f32, (64, 16)])
     assert Mask[(2, 3)] is Mask[2, 3] is Mask[tuple[Literal[2], Literal[3]]]
     assert Simd[f32, (8,)] is Simd[f32, 8]
-    assert Simd[f32, tuple[Any, Any]] is Simd
+    assert get_args(Simd[f32, tuple[Any, Any]])[0] is Simd
     assert (tile.__name__, tile.LEN) == ("Simd[f32, (16, 64)]", 1024)
     x = tile.default()
     assert (x.shape, x.ndim, len(x), x[0].shape, x[0].ndim) == ((16, 64), 2, 16, (64,), 1)

@@ -73,7 +73,7 @@ class Simd(Reductions[T_co, N], Vector[T_co, "Simd[T_co, Any]"], Generic[T_co, N
     """
 
     def __class_getitem__(cls, parameters: Any) -> type[Simd]:
-        """Returns the class for a constant width or shape. With `Any` or a TypeVar it is plain `Simd`."""
+        """Returns the class for a constant width or shape. `Any` or a TypeVar gives only an annotation."""
         if not (isinstance(parameters, tuple) and len(parameters) == 2):
             raise CompileError(
                 "Simd takes an element type and a width, as in Simd[f32, 32], or a shape, as in "
@@ -168,7 +168,7 @@ class Mask(Logical, Vector[Bool, "Mask[Any]"], Generic[N]):
     """
 
     def __class_getitem__(cls, shape: Any) -> type[Mask]:
-        """Returns the class for a constant width or shape. With `Any` or a TypeVar it is plain `Mask`."""
+        """Returns the class for a constant width or shape. `Any` or a TypeVar gives only an annotation."""
         return (
             _open_type(cls, shape) if _is_open(shape) else _vector_class(Type.of(BOOL, constant_shape(shape)))
         )
