@@ -3,6 +3,7 @@
 import argparse
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 import venv
@@ -54,7 +55,8 @@ def install(command: str) -> None:
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing warpsimd into {VENV} ...", flush=True)
-    venv.create(VENV, with_pip=True)
+    if not shutil.which("pip", path=PROGRAMS):  # An active environment cannot be created again.
+        venv.create(VENV, with_pip=True)
     project = f".[{','.join(extras)}]" if extras else "."
     subprocess.run([PROGRAMS / "python", "-m", "pip", "install", "-q", "-e", project], cwd=ROOT, check=True)
     stamp.write_text(wanted)
