@@ -135,3 +135,10 @@ def test_simplifying_keeps_values_and_bounds_hold(seed):
         low, high, multiple = result.bounds
         assert all(low <= x <= high and x % multiple == 0 for x in expected.ravel().tolist()), name
         data[result] = expected
+
+
+@pytest.mark.parametrize(("low", "high", "is_dropped"), [(0, 767, True), (0, 768, False), (-768, 5, False)])
+def test_a_remainder_is_dropped_where_the_dividend_is_below_the_divisor(low, high, is_dropped):
+    index = Value(Type(I32), "", Bounds(low, high))
+    remainder = Builder(WHERE).emit("rem_trunc", index, Constant.scalar(768, I32))
+    assert (remainder is index) == is_dropped

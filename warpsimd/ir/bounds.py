@@ -92,6 +92,8 @@ def unchanged_operand(name: str, operands: Sequence[Value], attrs: Mapping[str, 
             return b
         case "mul" | "div_trunc", [a, b] if b.is_always(1):
             return a
+        case "rem_trunc", [a, b] if a.type.dtype not in FLOATS:
+            return a if a.bounds.low >= 0 and a.bounds.high < b.bounds.low else None
         case "mul", [a, b] if a.is_always(1):
             return b
         case "and", [a, b] if a.type.dtype == BOOL and (a.is_always(1) or b.is_always(1)):
