@@ -95,7 +95,7 @@ CASES = [
     ),
     *(softmax_case(F32, width, 0.95) for width in (10, 128, 1000, 4096)),
     softmax_case(BF16, 4096, 0.85),
-    softmax_case(F32, 50257, 1.25),
+    softmax_case(F32, 50257, 0.99),
     softmax_case(BF16, 131072, 1.1),
     Case(
         "layer_norm bf16, rows of 768",
