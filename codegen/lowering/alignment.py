@@ -87,7 +87,10 @@ class Accesses:
             known = f"its start or its rows are multiples of only {self.length(access)} elements"
             return f"{known}: widen it to start on a multiple of {multiple}, and slice the value"
         cause = f"its start or its rows may not be multiples of {multiple} elements: pad the rows"
-        proof = f", or if they are such multiples, show it, as in view[start // {multiple} * {multiple} :]"
+        proof = (
+            ", and start on such a multiple, slicing the value if need be. If they already are such "
+            f"multiples, show it, as in view[start // {multiple} * {multiple} :]"
+        )
         return cause + proof * has_view
 
 

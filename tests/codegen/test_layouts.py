@@ -185,6 +185,18 @@ def test_a_conversion_is_named_and_has_no_bank_conflicts():
     assert sum(line.bank_conflicts for line in kernel.lines) == 0
 
 
+def test_slices_that_go_through_shared_memory_are_named():
+    @ws.kernel
+    def box_filter(x, out):
+        halo = Simd[f32, (12, 36)].load(x)
+        sum(halo[i : i + 8, j : j + 32] for i in range(5) for j in range(5)).store(out)
+
+    kernel, notes = costs(box_filter[1], normal(12, 36), normal(8, 32))
+    assert "__shared__" in kernel.cuda
+    (source,) = [source for source, note in notes if "a slice, a concat or a swizzle takes a trip" in note]
+    assert "halo[i" in source
+
+
 def test_a_row_that_stays_in_one_warp_is_named():
     @ws.jit
     def differences(x):

@@ -179,6 +179,36 @@ def test_a_fault_in_a_broadcast_operand(cpu_backend):
         results_of(lambda v: [v.simd_clamp(v[0], v[:, 2:3])], x, [x])
 
 
+@pytest.mark.parametrize("divide", [lambda a, b: a // b, lambda a, b: a % b, lambda a, b: a.simd_clamp(1, b)])
+@pytest.mark.parametrize(("pick", "lane"), [(np.s_[:, :1], 5), (np.s_[1], 0), (np.s_[2], 3)])
+def test_such_a_fault_names_a_lane_of_the_result(cpu_backend, divide, pick, lane):
+    x = numbered(3, 5)
+    x[1, 0] = x[2, 3] = 0
+    with pytest.raises(ws.KernelFault) as caught:
+        results_of(lambda v: [divide(v, v[pick])], x, [x])
+    assert caught.value.lane == lane
+
+
+def test_a_matrix_product_is_pointed_to_mma():
+    with pytest.raises(TypeError, match=r"for matrices ws\.experimental\.mma"):
+        Simd[f32, (4, 6)].iota() @ Simd[f32, (6, 4)].iota()
+
+
+def test_a_row_that_is_taken_for_a_matrix_is_explained():
+    for function in lambda m: m.reduce_sum(axis=1), lambda m: m[:, :2]:
+        with ws.backend("emulator"), pytest.raises(ws.CompileError, match="only if it is annotated"):
+            ws.jit(function)(numbered(3, 5))
+
+
+def test_a_position_must_be_given_by_name():
+    tile, x = Simd[i32, (2, 2)], numbered(3, 5)
+    for access in tile.load, tile.iota().store:
+        with pytest.raises(ws.CompileError, match=r"as in at=\(row, column\)"):
+            access(x, (1, 1))
+    with pytest.raises(ws.CompileError, match="makes it a column"):
+        Simd[i32, (3, 5)].load(x, mask=Mask[3].splat(True))
+
+
 def test_bitcast_changes_the_last_axis(backend):
     types = f32, u8, f16, i64
     x = numbered(3, 6) * 0x01020304
@@ -345,6 +375,10 @@ MISTAKES = {
     "not 0": lambda x: x[:, 5:],
     "a bound must be a constant": lambda x: x[: x[0, 0]],
     "an integer scalar, not Simd": lambda x: x[x[0]],
+    "not list: pick elements": lambda x: x[:, [0, 1]],
+    "apply a mask with select()": lambda x: x[x > 0],
+    "it is a scalar, and operators broadcast": lambda x: type(x).splat(x[0]),
+    "leave it out to combine all": lambda x: x.reduce_sum(axis=(0, 1)),
     "a pair (row, column)": lambda x: x.replace(1, 0),
     "Simd[i32, (3, 5)] and Simd[i32, (5, 3)] do not broadcast": lambda x: x + x.T,
     "v[:, None] makes it a column": lambda x: x - x[:, 0],

@@ -86,9 +86,12 @@ def _require_product(name: str, left: Tile | _InRegisters, right: Tile | _InRegi
         )
     (m, k), (other_k, n) = left.shape, right.shape
     if k != other_k or m % MMA_ROWS or k % MMA_DEPTH or n % 8:
+        hint = ". A slice has a constant length if it is written [i : i + n]"
+        if k != other_k and k == n:
+            hint = ". The second may need .T"
         raise CompileError(
             f"{name} takes tiles of m x k and k x n, with m and k multiples of 16 and n of 8, not {m}x{k} "
-            f"and {other_k}x{n}. A slice has a constant length if it is written [i : i + n]"
+            f"and {other_k}x{n}{hint}"
         )
 
 

@@ -58,8 +58,8 @@ def require_fits_a_warp(width: int | None, action: str = "moving elements betwee
     """Refuses an op that cannot be spread over several warps, on a vector that is too wide for one."""
     if (width or 0) > MAX_WIDTH:
         raise CompileError(
-            f"{action} takes vectors of up to {MAX_WIDTH} elements, not {width}: a wider row has "
-            "elementwise ops, iota, reading one lane, reductions and scans"
+            f"{action} takes vectors of up to {MAX_WIDTH} elements, not {width}: a wider one is a 1-D "
+            "row, with only elementwise ops, iota, reading one lane, reductions and scans"
         )
 
 

@@ -49,7 +49,8 @@ def spread_over(operand: Any, type: Type, role: str) -> Any:
     if not (given.columns or type.columns):
         return operand  # The op itself checks that the widths are equal.
     if not broadcasts_to(given, type.shape):
-        raise CompileError(f"{role} is {given}, which does not broadcast to the shape of {type}")
+        hint = ": v[:, None] makes it a column" if given.shape == type.shape[:1] else ""
+        raise CompileError(f"{role} is {given}, which does not broadcast to the shape of {type}{hint}")
     return wrap(broadcast_to(apply, operand._value, type.shape))
 
 

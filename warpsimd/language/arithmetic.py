@@ -21,7 +21,7 @@ from warpsimd.ir.dtypes import (
     unsigned,
 )
 from warpsimd.ir.nodes import Type
-from warpsimd.language.broadcasting import broadcast_type
+from warpsimd.language.broadcasting import broadcast_to, broadcast_type
 from warpsimd.language.equality import unequal
 from warpsimd.language.operands import (
     Operand,
@@ -75,12 +75,17 @@ def _true_divide(a: Any, b: Any) -> Any:
     return lanewise("div", a, b)
 
 
+def _with_shape(operand: Any, shape: tuple[int, ...]) -> Any:
+    """Broadcasts an operand before it is tested, so that a fault names a lane of the result."""
+    return wrap(broadcast_to(apply, operand._value, shape))
+
+
 def _truncating_division(name: str, a: Any, b: Any) -> Any:
     """Applies the op `div_trunc` or `rem_trunc`, with a fault for an integer divisor of zero."""
     a, b = map(wrap, unify(a, b))
     result = lanewise(name, a, b)
     if result._dtype in INTEGERS:
-        fault_if((b == 0)._value, "integer division by zero")
+        fault_if((_with_shape(b, result._value.type.shape) == 0)._value, "integer division by zero")
     return result
 
 
@@ -347,6 +352,8 @@ class Arithmetic(Operand, Generic[T_co, Truth_co]):
         the bounds keeps its sign.
         """
         low, high = self._as_same_type(min), self._as_same_type(max)
+        shape = broadcast_type(self._value.type, low._value.type, high._value.type).shape
+        low, high = _with_shape(low, shape), _with_shape(high, shape)
         message = "simd_clamp() needs min <= max, but they are {} and {}"
         fault_if((~(low <= high))._value, message, low._value, high._value)
         if self._dtype in INTEGERS:

@@ -11,6 +11,7 @@ from warpsimd.language.blocks import across_block
 from warpsimd.language.grid import warp_in_block
 from warpsimd.language.operands import constant_int, wrap
 from warpsimd.language.scalars import i64
+from warpsimd.language.shapes import missing_axis_hint
 from warpsimd.language.tracing import apply_all, refuse_in_elementwise
 from warpsimd.language.user_folds import Combine, Fields, select_fields, split_into_groups
 
@@ -30,9 +31,13 @@ class Lines(NamedTuple):
         """Checks the keywords of a reduction or a scan."""
         refuse_in_elementwise()
         shape, width = type.shape, type.width or 1
+        if isinstance(axis, tuple):
+            raise CompileError(f"axis= takes one axis, not {axis}: leave it out to combine all the elements")
         if axis is not None:
             if not -len(shape) <= (axis := constant_int(axis, "axis=")) < len(shape):
-                raise CompileError(f"{type} has no axis {axis}")
+                raise CompileError(
+                    f"{type} has no axis {axis}{missing_axis_hint(type) if axis in (1, -2) else ''}"
+                )
             if group is not None or (block and len(shape) > 1):
                 raise CompileError(f"axis= and {'block=True' if block else 'group='} cannot be combined")
         if group is not None:

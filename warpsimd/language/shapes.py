@@ -14,6 +14,7 @@ from warpsimd.ir.dtypes import I32, Data
 from warpsimd.ir.hardware import MAX_WIDTH
 from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.type_rules import require_fits_a_warp
+from warpsimd.language.hints import spelling
 from warpsimd.language.indices import as_index, from_start
 from warpsimd.language.operands import Operand, adapt, class_of, constant_int, constant_shape, fault_if, wrap
 from warpsimd.language.static_types import ElementT, PlainNumber, Resized_co, Subscript, T_co
@@ -33,6 +34,13 @@ class _Position(NamedTuple):
 def require_one_axis(type: Type, action: str) -> None:
     if type.columns:
         raise CompileError(f"{action} takes a 1-D vector, not {type}: reshape(-1) first")
+
+
+def missing_axis_hint(type: Type) -> str:
+    """A `jit` function gets 1-D rows unless it asks for more, which surprises those who pass a matrix."""
+    if type.columns or not current():
+        return ""
+    return ": a `jit` parameter has two axes only if it is annotated with them, as in Simd[f32, (8, 8)]"
 
 
 def _rearranged(sources: Sequence[Value], elements: Data) -> Any:
@@ -68,7 +76,10 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
     def _as_element(cls, x: Any) -> Value:
         value = adapt(x, cls._type.dtype)
         if value.type != Type(cls._type.dtype):
-            raise CompileError(f"an element of {cls._type} cannot be {value.type}: convert it with .cast(T)")
+            remedy = (
+                "it is a scalar, and operators broadcast" if value.type.width else "convert it with .cast(T)"
+            )
+            raise CompileError(f"an element of {cls._type} cannot be {value.type}: {remedy}")
         return value
 
     def _lane_ids(self) -> Any:
@@ -144,7 +155,8 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
         missing = len(self.shape) - sum(entry is not None and entry is not ... for entry in key)
         if missing < 0 or len(dots) > 1:
             axes = "two axes" if self._type.columns else "one axis"
-            raise CompileError(f"too many indices for {self._type}, which has {axes}")
+            hint = missing_axis_hint(self._type) if missing == -1 else ""
+            raise CompileError(f"too many indices for {self._type}, which has {axes}{hint}")
         gap = dots[0] if dots else len(key)
         return (*key[:gap], *[slice(None)] * missing, *key[gap + 1 :])
 
@@ -158,6 +170,12 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
         return range(places[0], places[0] + 1) if len(places) == 1 else places  # Its step may be huge.
 
     def _resolve_index(self, index: Any, axis: int) -> _Position:
+        if isinstance(index, list | np.ndarray | Shaped) and getattr(index, "shape", None) != ():
+            shown = index._type if isinstance(index, Shaped) else type(index).__name__
+            raise CompileError(
+                f"an index is a slice or an integer scalar, not {shown}: pick elements with swizzle(), "
+                "swizzle_dyn() or ws.concat(), and apply a mask with select()"
+            )
         given, size = as_index(index), self.shape[axis]
         place = from_start(given, size)
         inside = (place >= 0) & (place < size)
@@ -187,11 +205,17 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
         found = wrap(apply("lookup", self._value, inside.select(index.cast(I32), 0)._value))
         return inside.select(found, False)
 
-    if not TYPE_CHECKING:  # This only raises. A checker that saw it would accept the assignment.
+    if not TYPE_CHECKING:  # These only raise. A checker that saw them would accept the mistakes.
 
         def __setitem__(self, index: Any, scalar: Any) -> None:
             """Always raises, since vectors are immutable. `replace` returns a copy with one lane changed."""
             raise CompileError("vectors and masks are immutable: write v = v.replace(i, x)")
+
+        def __matmul__(self, other: Any) -> Any:
+            """Raises for two vectors, with what to write instead."""
+            if not isinstance(other, Shaped):
+                return NotImplemented
+            raise TypeError(f"`@` does not take vectors: write {spelling('dot')}")
 
     def replace(
         self, index: SupportsIndex | tuple[SupportsIndex, SupportsIndex], scalar: T_co | PlainNumber

@@ -18,6 +18,8 @@ from warpsimd.language.views import View
 # No window is longer than this. As a power of two, it can limit a number and keep its known alignment.
 _REACH = MAX_ROW
 
+_POSITION_BY_NAME = "a fill or a mask cannot be a tuple: give a position by name, as in at=(row, column)"
+
 
 def _extents(view: View, type: Type, shape: Any) -> tuple[int, ...]:
     """Returns the size of the window along each axis of the view."""
@@ -77,6 +79,8 @@ def _address(
 
     The operands are the predicate, the offset, and then the stride and length of each axis, from the last.
     """
+    if isinstance(mask, tuple):
+        raise CompileError(_POSITION_BY_NAME)
     wanted = enabled = spread_over(as_mask(mask), type, "mask=")
     view._require_type(type.dtype)
     extents, offset, axes = _extents(view, type, shape), view._offset, list[Any]()
@@ -102,6 +106,8 @@ def _address(
 
 
 def load(view: View, type: Type, fill: Any, mask: Any, at: Any, shape: Any, unchecked: bool) -> Any:
+    if isinstance(fill, tuple):
+        raise CompileError(_POSITION_BY_NAME)
     operands, attrs = _address(view, type, mask, at, shape, unchecked)
     return view._apply("load", *operands, fill_vector(fill, type), **attrs)[0]
 

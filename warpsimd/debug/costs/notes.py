@@ -14,10 +14,14 @@ USEFUL_RUN = 4  # A lane that moves this many elements at once gains nothing fro
 WIDEST_FAST_ROW = 1024  # One warp is fast on a row of up to this many elements.
 
 _REMEDIES = {
-    "transpose": "avoid combining a value with a transposed one, or keep the array in the other order",
+    "transpose": "only keeping the data in the other order avoids that",
     "broadcast": "compute the line from the matrix, or load it where it is used",
-    "convert": "give it a vector of its own, which no other axis or tensor core shapes",
+    "convert": "its other uses need another layout, so load or compute it again for this one",
 }
+_STAGED_SWIZZLE = (
+    "a slice, a concat or a swizzle takes a trip through shared memory: that suits parts that overlap, "
+    "and others can be loaded or stored one by one"
+)
 
 
 def notes_on(traced: Function, lowered: Lowered) -> list[tuple[Where, str]]:
@@ -70,9 +74,12 @@ def _on_conversions(traced: Function, lowered: Lowered) -> Iterator[tuple[Where,
     """The conversions of a spread row are those of the exchanges between its warps, and not the user's."""
     transposes = {op.where for op in traced.body.walk() if op.name == "transpose"}
     for op, shuffles in ({} if lowered.blocks_per_row else lowered.moved).items():
-        if remedy := _REMEDIES.get(op.name):
-            user = f"`{op.attrs.get('user', op.name)}`"
+        if op.name == "swizzle" and not shuffles:
+            yield op.where, _STAGED_SWIZZLE
+        elif remedy := _REMEDIES.get(op.name):
+            user, value = f"`{op.attrs.get('user', op.name)}`", f"a {op.source.type}"
             if op.name == "transpose" and op.where not in transposes:
                 user, remedy = "a transposed array", "only the same memory order in all arrays avoids that"
+                value = f"{op.source.type.width} elements"
             cost = f"{shuffles} shuffle(s)" if shuffles else "a trip through shared memory"
-            yield op.where, f"{user} converts the layout of a {op.source.type}, by {cost}: {remedy}"
+            yield op.where, f"{user} converts the layout of {value}, by {cost}: {remedy}"
