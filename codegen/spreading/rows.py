@@ -63,7 +63,9 @@ class WideRows:
             elif any(x.type.columns for x in values):
                 yield Obstacle(op.where, "if it has two axes: use group=, or make each line a row")
             elif not self._works_on_pieces(op):
-                remedy = "slice or reshape the array before the call, and pass each part as an argument"
+                remedy = (
+                    "before the call, slice the array into arguments, or reshape it so each group is a row"
+                )
                 yield Obstacle(op.where, f"if its elements move between lanes: {remedy}")
         lookups = [op for op in self._joins if op.name == "lookup"]
         if len(lookups) > MOST_LOOKUPS and self.narrow < MAX_WIDTH:

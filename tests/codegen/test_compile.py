@@ -146,6 +146,22 @@ def test_ten_elementwise_inputs_fit_in_registers():
     assert ws.elementwise(lambda *xs: sum(xs)).compile(*zeros(10, 4096)).spilled_bytes == 0
 
 
+def test_costly_math_on_a_transposed_array_fits_in_registers():
+    rotate = ws.elementwise(lambda a, b, t: (a * t.cos() - b * t.sin(), a * t.sin() + b * t.cos()))
+    x = zeros(256, 256)
+    assert rotate.compile(x, x.T, x).registers <= 128
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_spread_row_that_just_fills_the_registers_does_not_warn():
+    @ws.jit
+    def log_softmax(x):
+        shifted = x - x.reduce_max()
+        return shifted - shifted.exp().reduce_sum().ln()
+
+    assert log_softmax.compile(zeros(1024, 32000), arch="sm_80").spilled_bytes <= 64
+
+
 def test_spilling_registers_warns():
     with pytest.warns(UserWarning, match=r"spills \d+ bytes of registers") as caught:
         compiled = ws.jit(lambda x: x.reverse() - x.reduce_sum()).compile(zeros(8192, dtype=np.float64))

@@ -68,6 +68,15 @@ def test_a_transposed_input_or_output(backend, shape):
     assert_same_bits(memory, expected)
 
 
+@pytest.mark.parametrize("shape", [(90, 61), (701, 3), (5, 333)], ids=str)
+def test_costly_math_takes_smaller_tiles(backend, shape):
+    divide, x, y = ws.elementwise(lambda x, y: 999 * x // y), numbered(*shape), transposed(*shape)
+    call = MappedCall(divide, True, (x, y), {})
+    assert call.trace().chunk == call.chunk == 256
+    for _ in range(2):
+        assert_same_bits(divide(x, y), 999 * x // y)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float64, bool])
 def test_each_size_of_element(backend, dtype):
     x = placed((numbered(60, 88) % 7).astype(dtype))

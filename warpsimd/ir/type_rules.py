@@ -31,7 +31,7 @@ def _common_shape(*types: Type) -> Shape:
         if other.columns or vectors[0].columns:
             raise CompileError(f"{vectors[0]} and {other} have different shapes")
         remedy = (
-            "only a scalar serves every lane, so take the one element as v[0]"
+            "only a scalar serves every lane, so take the one element as v[0], or drop keepdims="
             if 1 in (other.width, vectors[0].width)
             else "give both one width, cut the wider with extract(), or repeat lanes with swizzle()"
         )
@@ -54,12 +54,15 @@ def common_type(*types: Type) -> Type:
     return Type.of(_common_dtype(*types), _common_shape(*types))
 
 
-def require_fits_a_warp(width: int | None, action: str = "moving elements between lanes") -> None:
+def require_fits_a_warp(
+    width: int | None, action: str = "moving elements between lanes", remedy: str = ""
+) -> None:
     """Refuses an op that cannot be spread over several warps, on a vector that is too wide for one."""
     if (width or 0) > MAX_WIDTH:
         raise CompileError(
             f"{action} takes vectors of up to {MAX_WIDTH} elements, not {width}: a wider one is a 1-D "
             "row, with only elementwise ops, iota, reading one lane, reductions and scans"
+            + (remedy and f". {remedy}")
         )
 
 

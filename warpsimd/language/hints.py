@@ -17,7 +17,8 @@ _EQUIVALENTS = {
     "sum": "x.reduce_sum(), or mask.count()",
     "count_nonzero": "(x != 0).count()",
     "prod product": "x.reduce_product()",
-    "mean": "x.reduce_sum() / len(x), or with two axes x.reduce_sum(axis=a) / x.shape[a]",
+    "mean": "x.reduce_sum() / len(x), or with two axes x.reduce_sum(axis=a) / x.shape[a], after "
+    "x.cast(f32) if x has 16 bits",
     "dot": "(x * y).reduce_sum(), or for matrices ws.experimental.mma",
     "argmax": "x.reduce_argmax(), or mask.first_set()",
     "argmin": "x.reduce_argmin()",

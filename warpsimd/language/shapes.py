@@ -137,7 +137,9 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
                 if shape
                 else element
             )
-        require_fits_a_warp(self._type.width, "slicing")
+        require_fits_a_warp(
+            self._type.width, "slicing", "Slice the array before the call, and pass each part"
+        )
         constant_shape(shape)
         if any(isinstance(pick, _Position) and not isinstance(pick.place._value, Constant) for pick in picks):
             return self._look_up(picks).reshape(shape)
@@ -243,7 +245,9 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
 
     def _places_to_visit(self) -> range:
         if current():
-            require_fits_a_warp(self._type.width, "iteration")
+            require_fits_a_warp(
+                self._type.width, "iteration", "For sum(x) or max(x), write x.reduce_sum() or x.reduce_max()"
+            )
         return range(len(self))
 
 

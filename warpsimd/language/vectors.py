@@ -90,7 +90,7 @@ class Vector(Swizzles[T_co, Resized_co]):
         vector, width = cls._type_and_width()
         refuse_in_elementwise()
         if current():
-            require_fits_a_warp(width, "from_array()")
+            require_fits_a_warp(width, "from_array()", "Pass the array as an argument")
         if isinstance(values, np.ndarray) and values.shape != vector.shape:
             raise CompileError(f"{vector} takes {_counted(vector)}, not an array of shape {values.shape}")
         if isinstance(values, np.ndarray) and values.dtype == vector.dtype:

@@ -17,7 +17,8 @@ CHUNK, CROWDED_CHUNK, CROWDED_BYTES = 256, 128, 24
 SMALLEST_CHUNK = 4
 
 # A chunk of a transposed array would touch a cache line for each element, so a warp takes a tile instead.
-# These are its rows and columns. A tile holds more than a chunk, so fewer bytes of inputs crowd it.
+# These are its rows and columns. A tile holds more than a chunk, so fewer bytes of inputs crowd it,
+# and so do the temporaries of costly math.
 TILE, CROWDED_TILE, CROWDED_TILE_BYTES = (32, 32), (16, 16), 16
 # Smaller matrices stay in the cache while chunks cross them.
 SMALLEST_TILE = 256
@@ -60,11 +61,13 @@ class Axes(NamedTuple):
             shape=(*self.sizes, *array.shape[rank:]), strides=(*strides, *array.strides[rank:])
         )
 
-    def cut(self, inputs: Sequence[Array], outs: Sequence[Array]) -> "Axes":
+    def cut(self, inputs: Sequence[Array], outs: Sequence[Array], is_costly: bool) -> "Axes":
         """Chooses the piece of an elementwise call. The axis of a tile's rows moves next to the last."""
         crowding = sum(x.dtype.itemsize for x in inputs)
         for axis in self._transposed_axes([*outs, *inputs]):
-            if tile := _tile_for(self.sizes[axis], self.sizes[-1], crowding):
+            if tile := _tile_for(
+                self.sizes[axis], self.sizes[-1], is_costly or crowding >= CROWDED_TILE_BYTES
+            ):
                 *outer, last = (i for i in range(len(self.sizes)) if i != axis)
                 nest = [*outer, axis, last]
                 return Axes(self.order, [self.sizes[i] for i in nest], [self.groups[i] for i in nest], tile)
@@ -103,10 +106,10 @@ class Axes(NamedTuple):
         return index
 
 
-def _tile_for(height: int, width: int, crowding: int) -> tuple[int, int] | None:
+def _tile_for(height: int, width: int, is_crowded: bool) -> tuple[int, int] | None:
     """The shape of the tiles for a matrix of this size, or None if tiles would not pay."""
     most_rows, most_columns = next_power_of_two(height), next_power_of_two(width)
-    for rows, columns in [TILE, CROWDED_TILE] if crowding < CROWDED_TILE_BYTES else [CROWDED_TILE]:
+    for rows, columns in [CROWDED_TILE] if is_crowded else [TILE, CROWDED_TILE]:
         area = rows * columns  # What a short side gives up goes to the other.
         if most_rows < rows:
             rows, columns = most_rows, min(area // most_rows, most_columns)

@@ -59,12 +59,8 @@ class MappedCall:
 
         self.outs = self._describe_outs(outs)
         arrays = [*self.outs, *self.inputs.values()]
-        self.axes = Axes.of(self.shape, arrays, self._axis_order(arrays))
-        if is_elementwise:
-            self.axes = self.axes.cut([*self.inputs.values()], self.outs)
-        self.chunk = math.prod(self.axes.piece) if is_elementwise else None  # A tile is traced flat too.
-        flat = (self.chunk,) if self.chunk else ()
-        self.types = {i: Type.of(x.dtype, row or flat) for i, (x, row) in rows.items()}
+        self._whole_axes = Axes.of(self.shape, arrays, self._axis_order(arrays))
+        self._cut(is_costly=False)
         self.user_arrays = self.bound.arrays + self.outs
         # An output may be exactly an input, since a warp loads its row before it stores. Any other overlap
         # would be a race, so that input is copied first.
@@ -75,6 +71,15 @@ class MappedCall:
                 x.may_overlap(out) and _address_and_layout(x) != _address_and_layout(out) for out in self.outs
             )
         }
+
+    def _cut(self, is_costly: bool) -> None:
+        """Chooses the piece that each warp takes, which gives the parameters their types."""
+        self.axes = self._whole_axes
+        if self.is_elementwise:
+            self.axes = self.axes.cut([*self.inputs.values()], self.outs, is_costly)
+        self.chunk = math.prod(self.axes.piece) if self.is_elementwise else None  # A tile is traced flat too.
+        flat = (self.chunk,) if self.chunk else ()
+        self.types = {i: Type.of(x.dtype, x.shape[len(self.shape) :] or flat) for i, x in self.inputs.items()}
 
     def _broadcast(self, rows: list[tuple[Array, tuple[int, ...]]]) -> tuple[int, ...]:
         leading = {x.shape[: len(x.shape) - len(row)] for x, row in rows}
@@ -177,7 +182,15 @@ class MappedCall:
         return outputs, isinstance(returned, tuple)
 
     def trace(self) -> RowFunction:
-        """The trace of the function for one row. It does not depend on the arrays' layouts."""
+        """The trace of the function for one row, chunk or tile."""
+        traced = self._trace_piece()
+        if len(self.axes.piece) == 2 and any(op.definition.is_costly for op in traced.function.body.walk()):
+            self._cut(is_costly=True)
+            return self._trace_piece()
+        return traced
+
+    def _trace_piece(self) -> RowFunction:
+        """The trace depends on the size of a piece, but not on the arrays' layouts."""
         key = [self.types.get(position) or trace_key(x) for position, x in enumerate(self.bound.arguments)]
         return self.mapped._traced(self.bound, (self.chunk, *key), self._trace_anew)
 

@@ -49,6 +49,8 @@ from warpsimd.runtime.launches import LoadedKernel, PackedLaunch
 from warpsimd.runtime.recording import GpuLaunch
 from warpsimd.runtime.tensor_maps import TensorMap, can_be_mapped
 
+# A spread row fills the registers on purpose, to be read only once, so it may spill this many bytes.
+TOLERATED_SPILL = 64
 MAX_SIZE = 2**62  # the bound on a size or a stride of an array that is not small
 
 _Describe = Callable[[Lowered, Source, Sequence[Argument]], Interface]
@@ -259,10 +261,13 @@ class LoweredProgram:
         if binary.spilled_bytes and binary.registers < self.source.most_registers():
             # ptxas spilled with registers to spare, to fit one more block on a multiprocessor.
             binary = compile_cuda(self.source.with_most_registers(), arch)
-        if binary.spilled_bytes:
+        if binary.spilled_bytes > (TOLERATED_SPILL if self.lowered.blocks_per_row else 0):
+            remedy = (
+                "keep fewer values" if function.maps_rows else "use narrower vectors, or keep fewer of them"
+            )
             message = (
                 f"{function.name} spills {binary.spilled_bytes} bytes of registers per lane on {arch}, which "
-                "slows it down: use narrower vectors, or keep fewer of them alive at once"
+                f"slows it down: {remedy} alive at once"
             )
             warnings.warn_explicit(message, UserWarning, *function.where)
         return binary
