@@ -53,8 +53,11 @@ def coarsened(a: View, b: View, out: View) -> None:
     a_tile, b_tile, k_mine = ws.shared(f32, (128, 16)), ws.shared(f32, (16, 128)), ws.warp_in_block() * 2
     for first in range(0, a.shape[1], 16):
         # Each of the 8 warps copies 16 rows of a's tile, and the 2 rows of b's tile from `k_mine` on.
-        Simd[f32, (16, 16)].load(a[row:, first:]).store(a_tile[top:])
-        Simd[f32, (2, 128)].load(b[first + k_mine :, column:]).store(b_tile[k_mine:])
+        # Both loads come before the stores, so that the warp waits for memory only once.
+        a_part = Simd[f32, (16, 16)].load(a[row:, first:])
+        b_part = Simd[f32, (2, 128)].load(b[first + k_mine :, column:])
+        a_part.store(a_tile[top:])
+        b_part.store(b_tile[k_mine:])
         ws.barrier()
         for k in range(16):  # A column times a row broadcasts to their outer product.
             a_column = Simd[f32, 16].load(a_tile[top:, k])[:, None]
