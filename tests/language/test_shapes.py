@@ -377,7 +377,7 @@ MISTAKES = {
     "an integer scalar, not Simd": lambda x: x[x[0]],
     "not list: pick elements": lambda x: x[:, [0, 1]],
     "apply a mask with select()": lambda x: x[x > 0],
-    "it is a scalar, and operators broadcast": lambda x: type(x).splat(x[0]),
+    "give a scalar, or let an operator broadcast": lambda x: type(x).splat(x[0]),
     "leave it out to combine all": lambda x: x.reduce_sum(axis=(0, 1)),
     "a pair (row, column)": lambda x: x.replace(1, 0),
     "Simd[i32, (3, 5)] and Simd[i32, (5, 3)] do not broadcast": lambda x: x + x.T,

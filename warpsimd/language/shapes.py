@@ -77,7 +77,9 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
         value = adapt(x, cls._type.dtype)
         if value.type != Type(cls._type.dtype):
             remedy = (
-                "it is a scalar, and operators broadcast" if value.type.width else "convert it with .cast(T)"
+                "give a scalar, or let an operator broadcast"
+                if value.type.width
+                else "convert it with .cast(T)"
             )
             raise CompileError(f"an element of {cls._type} cannot be {value.type}: {remedy}")
         return value
