@@ -9,9 +9,9 @@ from warpsimd.ir.semantics.folds import Fold
 from warpsimd.language import user_folds
 from warpsimd.language.blocks import across_block
 from warpsimd.language.grid import warp_in_block
-from warpsimd.language.operands import constant_int, wrap
+from warpsimd.language.operands import wrap
 from warpsimd.language.scalars import i64
-from warpsimd.language.shapes import missing_axis_hint
+from warpsimd.language.shapes import checked_axis
 from warpsimd.language.tracing import apply_all, refuse_in_elementwise
 from warpsimd.language.user_folds import Combine, Fields, select_fields, split_into_groups
 
@@ -34,10 +34,7 @@ class Lines(NamedTuple):
         if isinstance(axis, tuple):
             raise CompileError(f"axis= takes one axis, not {axis}: leave it out to combine all the elements")
         if axis is not None:
-            if not -len(shape) <= (axis := constant_int(axis, "axis=")) < len(shape):
-                raise CompileError(
-                    f"{type} has no axis {axis}{missing_axis_hint(type) if axis in (1, -2) else ''}"
-                )
+            axis = checked_axis(type, axis)
             if group is not None or (block and len(shape) > 1):
                 raise CompileError(f"axis= and {'block=True' if block else 'group='} cannot be combined")
         if group is not None:
@@ -90,18 +87,14 @@ def scan_fields(
     if not lines.block:
         return _fold("scan", fold, fields, identities, **lines.attrs, exclusive=bool(exclusive))
     running = [x.reshape(-1) for x in _fold("scan", fold, fields, identities)]
-    totals, warp = (
-        _fold("scan", fold, across_block([x[-1] for x in running]), identities),
-        i64(warp_in_block()),
-    )
+    totals = _fold("scan", fold, across_block([x[-1] for x in running]), identities)
+    warp = i64(warp_in_block())
     carry = [type(x).splat(total[(warp - 1).simd_max(0)]) for x, total in zip(running, totals, strict=True)]
     joined = _applied_lanewise(fold, carry, running)
     running = select_fields(warp > 0, joined, running)
     if exclusive:
-        firsts, shifted = (
-            select_fields(warp > 0, carry, identities),
-            [x.rotate_elements_right(1) for x in running],
-        )
+        firsts = select_fields(warp > 0, carry, identities)
+        shifted = [x.rotate_elements_right(1) for x in running]
         running = select_fields(running[0]._lane_ids() > 0, shifted, firsts)
     return [x.reshape(fields[0].shape) for x in running]
 

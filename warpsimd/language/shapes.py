@@ -36,11 +36,20 @@ def require_one_axis(type: Type, action: str) -> None:
         raise CompileError(f"{action} takes a 1-D vector, not {type}: reshape(-1) first")
 
 
-def missing_axis_hint(type: Type) -> str:
+def _missing_axis_hint(type: Type) -> str:
     """A `jit` function gets 1-D rows unless it asks for more, which surprises those who pass a matrix."""
     if type.columns or not current():
         return ""
     return ": a `jit` parameter has two axes only if it is annotated with them, as in Simd[f32, (8, 8)]"
+
+
+def checked_axis(type: Type, axis: Any) -> int:
+    """Returns the value of `axis=`, which may count from the end, if the type has that axis."""
+    number, rank = constant_int(axis, "axis="), len(type.shape)
+    if not -rank <= number < rank:
+        hint = _missing_axis_hint(type) if number in (1, -2) else ""
+        raise CompileError(f"{type} has no axis {number}{hint}")
+    return number
 
 
 def _rearranged(sources: Sequence[Value], elements: Data) -> Any:
@@ -133,7 +142,7 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
             else:
                 picks.append(self._resolve_index(entry, len(picks)))
         if not any(isinstance(pick, range) for pick in picks):
-            element = self._look_up(picks)
+            element = self._picked(picks)
             return (
                 class_of(Type.of(self._type.dtype, constant_shape(shape))).splat(element)
                 if shape
@@ -144,7 +153,7 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
         )
         constant_shape(shape)
         if any(isinstance(pick, _Position) and not isinstance(pick.place._value, Constant) for pick in picks):
-            return self._look_up(picks).reshape(shape)
+            return self._picked(picks).reshape(shape)
         # A constant that is out of range has been recorded as a fault, so any place will do for it.
         along = [
             x if isinstance(x, range) else [x.place._value.bounds.low * x.inside._value.bounds.low]
@@ -159,7 +168,7 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
         missing = len(self.shape) - sum(entry is not None and entry is not ... for entry in key)
         if missing < 0 or len(dots) > 1:
             axes = "two axes" if self._type.columns else "one axis"
-            hint = missing_axis_hint(self._type) if missing == -1 else ""
+            hint = _missing_axis_hint(self._type) if missing == -1 else ""
             raise CompileError(f"too many indices for {self._type}, which has {axes}{hint}")
         gap = dots[0] if dots else len(key)
         return (*key[:gap], *[slice(None)] * missing, *key[gap + 1 :])
@@ -201,7 +210,7 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
         position = places[0] * self._type.columns + places[1] if self._type.columns else places[0]
         return position, first & rest[0] if rest else first
 
-    def _look_up(self, picks: Sequence[range | _Position]) -> Any:
+    def _picked(self, picks: Sequence[range | _Position]) -> Any:
         return self._flat()._lookup(*self._locate(picks))
 
     def _lookup(self, index: Any, inside: Any) -> Any:
@@ -267,9 +276,7 @@ def concat(values: Iterable[Shaped], axis: int = 0) -> Simd | Mask:
     parts = list(islice(values, MAX_WIDTH + 1)) if is_sequence else []  # It may be endless.
     if not (parts and all(isinstance(part, Shaped) for part in parts)):
         raise CompileError("concat takes a sequence of vectors or masks, as in ws.concat([a, b])")
-    first, axis = parts[0], constant_int(axis, "axis=")
-    if not -first.ndim <= axis < first.ndim:
-        raise CompileError(f"{first._type} has no axis {axis}")
+    first, axis = parts[0], checked_axis(parts[0]._type, axis)
     across = [other for other in range(first.ndim) if other != axis % first.ndim]
     for part in parts:
         if part._type.dtype != first._type.dtype:

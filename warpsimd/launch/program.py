@@ -177,9 +177,8 @@ class Program:
                 self._variants[options] = LoweredProgram(self.function, options)
             if (variant := self._variants[options]).lowered.function.shared_bytes <= card.shared_bytes:
                 return variant
-        require_shared_fits(
-            variant.lowered.function.shared
-        )  # A launch compares it with its own card's limit.
+        # No plan fits this card. This refuses what fits no card, and a launch checks its own card's limit.
+        require_shared_fits(variant.lowered.function.shared)
         return variant
 
     def run(self, backend: Executor, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
