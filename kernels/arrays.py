@@ -1,9 +1,8 @@
 """Host-side checks and views of arrays. Nothing here reads their elements."""
 
 import operator
-import sys
 from collections.abc import Sequence
-from types import ModuleType
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,11 +20,6 @@ BF16 = ws.bf16.dtype
 FLOATS = frozenset(map(np.dtype, (ws.f16, ws.bf16, ws.f32, ws.f64)))
 HALVES = frozenset(map(np.dtype, (ws.f16, ws.bf16)))
 DTYPES = FLOATS | {np.dtype(bool)} | {np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)}
-
-
-def array_module(x: Array) -> ModuleType:
-    """Returns `numpy` or `cupy`, whichever `x` belongs to."""
-    return np if isinstance(x, np.ndarray) else sys.modules["cupy"]
 
 
 def as_dtype(T: Any) -> DType:
@@ -64,31 +58,40 @@ def as_axis(axis: object, x: Array) -> int:
 
 def view_as(x: Array, shape: Sequence[int]) -> Array | None:
     """Returns `x.reshape(shape)` if that is a view, and None if it would copy."""
-    if not x.flags.c_contiguous:
-        # NumPy decides for CuPy too, on a dummy array that has the same strides and is never read.
-        layout = np.lib.stride_tricks.as_strided(np.empty(0, f"u{x.itemsize}"), x.shape, x.strides)
-        try:
-            layout.reshape(shape, copy=False)
-        except ValueError:
-            return None
+    if 0 not in x.shape:
+        # Where the strides of two neighbouring axes do not follow on, a new axis must end too.
+        ends, count = [*accumulate(shape, operator.mul)], 1
+        axes = [(size, stride) for size, stride in zip(x.shape, x.strides, strict=True) if size != 1]
+        for (size, stride), (next_size, next_stride) in pairwise(axes):
+            count *= size
+            if stride != next_size * next_stride and count not in ends:
+                return None
     return x.reshape(shape)
 
 
 def broadcast(x: Array, shape: Shape) -> Array:
-    return x if x.shape == shape else array_module(x).broadcast_to(x, shape)
+    return x if x.ndim == len(shape) and x.shape == shape else np.broadcast_to(x, shape)
+
+
+def move_axis(x: Array, source: int, target: int) -> Array:
+    """Like `numpy.moveaxis`, by a method that a replay can follow."""
+    order = list(range(x.ndim))
+    moved = order.pop(source)
+    order.insert(target % x.ndim, moved)
+    return x.transpose(order)
 
 
 def address(x: Array) -> int:
     return x.ctypes.data if isinstance(x, np.ndarray) else x.data.ptr
 
 
-def _address_range(x: Array) -> range:
-    """Returns the addresses from the array's lowest byte to its highest. Strides may be negative."""
+def _address_range(x: Array) -> tuple[int, int]:
+    """Returns the array's lowest address, and the one after its highest. Strides may be negative."""
     start = address(x)
     last_offsets = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
     lowest = start + sum(min(offset, 0) for offset in last_offsets)
     highest = start + sum(max(offset, 0) for offset in last_offsets)
-    return range(lowest, highest + x.itemsize)
+    return lowest, highest + x.itemsize
 
 
 def may_overlap(a: Array, b: Array) -> bool:
@@ -96,8 +99,9 @@ def may_overlap(a: Array, b: Array) -> bool:
 
     CuPy's `may_share_memory` will not do: it takes two views of one torch tensor for separate memory.
     """
-    one, other = _address_range(a), _address_range(b)
-    return one.start < other.stop and other.start < one.stop
+    (low, high), (other_low, other_high) = _address_range(a), _address_range(b)
+    # Comparing the centres takes no branch on which comes first, so one replay serves both orders.
+    return abs(low + high - other_low - other_high) < high - low + other_high - other_low
 
 
 def as_bits(x: Array) -> Array:
@@ -128,5 +132,6 @@ def next_power_of_two(count: int, least: int = 1, most: int = 2**62) -> int:
 
     Tile sizes are rounded in this way so that one compiled kernel serves many lengths.
     """
-    rounded = 1 << max(count - 1, 0).bit_length()
-    return min(max(rounded, least), most)
+    if count >= most:  # The limits are tested first, so that one replay serves all the counts beyond each.
+        return most
+    return min(least if count <= least else 1 << (count - 1).bit_length(), most)

@@ -1,4 +1,7 @@
-"""Stream compaction and histograms. Their result's size depends on the data, so the host waits for it."""
+"""Stream compaction and histograms.
+
+Their result's size depends on the data. So each is two replayed operations, and the host waits between them.
+"""
 
 import operator
 
@@ -6,11 +9,11 @@ import numpy as np
 
 import warpsimd as ws
 from warpsimd import Const, Mask, Simd, View, f64, i32, i64, u32, u64
-from warpsimd.experimental import empty, operation, to_host
+from warpsimd.experimental import ArrayWrapper, as_array, empty, replayed_operation, to_host
 from warpsimd.kernels import reductions, signatures
 from warpsimd.kernels.arrays import Array, as_axis, as_bits, next_power_of_two, require_array
 from warpsimd.kernels.bools import load_numbers
-from warpsimd.kernels.movement import contiguous, reshape_unit_stride, take, write_result
+from warpsimd.kernels.movement import contiguous, copy, reshape_unit_stride, take, write_result
 from warpsimd.kernels.pointwise import astype
 from warpsimd.kernels.scans import cumsum
 from warpsimd.kernels.signatures import Int
@@ -40,30 +43,9 @@ def _write_selected(mask: View, x: View | None, ends: View, out: View) -> None:
         offset += keep.count()
 
 
-def _compact(mask: Array, x: Array | None, out: Array | None) -> Array:
-    """Compacts a 1-D array in three steps: count for each warp, scan the counts, and write."""
-    counts = empty(mask, (ws.cdiv(mask.size, TILE * TILES_PER_WARP),), np.int32)
-    _count_selected[counts.size](mask, counts)
-    ends = cumsum(counts)
-
-    def write(target: Array) -> None:
-        _write_selected[counts.size](mask, None if x is None else as_bits(x), ends, as_bits(target))
-
-    total = int(to_host(ends[-1, ...])) if mask.size else 0
-    return write_result(write, (total,), np.int64 if x is None else x.dtype, out, mask, x)
-
-
-@signatures.on_arrays
-@operation
-def compress(mask: Array, x: Array, axis: Int | None = None, *, out: Array | None = None) -> Array:
-    """Returns the slices of `x` along an axis where the mask is true, in order, as `numpy.compress` does.
-
-    The mask is 1-D, of exactly the length of the axis. With no axis it has the shape of `x` or of `x`
-    flattened, and the result is 1-D. It may have any dtype: whatever is not zero is true, NaN included.
-
-    The host waits for the GPU to learn the result's size, which may be 0. So `ws.graph` cannot capture this.
-    `out` must have exactly that shape, and the dtype of `x`.
-    """
+@replayed_operation
+def _find_ends(mask: Array, x: Array, axis: Int | None) -> tuple[Array, Array | None]:
+    """Returns where each warp's output ends, and the mask as flat bools if that took a copy."""
     require_array(mask, "mask")
     require_array(x)
     if axis is None:
@@ -75,11 +57,39 @@ def compress(mask: Array, x: Array, axis: Int | None = None, *, out: Array | Non
         raise ValueError(
             f"a mask of shape {mask.shape} does not fit an array of shape {x.shape} with axis={axis}"
         )
-    flat_mask = reshape_unit_stride(mask if mask.dtype == bool else astype(mask, bool), (mask.size,))
-    if axis is None or x.ndim <= 1:
-        return _compact(flat_mask, reshape_unit_stride(x, (x.size,)), out)
-    indices = _compact(flat_mask, None, None)
-    return take(x, indices, axis, out=out)
+    bools = contiguous(mask if mask.dtype == bool else astype(mask, bool))
+    counts = empty(mask, (max(ws.cdiv(mask.size, TILE * TILES_PER_WARP), 1),), np.int64)
+    _count_selected[counts.size](bools.reshape(mask.size), counts)
+    return cumsum(counts) if counts.size > 1 else counts, None if bools is mask else bools
+
+
+@replayed_operation
+def _compact(mask: Array, x: Array, axis: Int | None, ends: Array, total: int, out: Array | None) -> Array:
+    """Writes the selected elements. Slices along an axis are taken by their indices instead."""
+    mask, is_flat = mask.reshape(mask.size), axis is None or x.ndim <= 1
+    elements = reshape_unit_stride(x, (x.size,)) if is_flat else None
+
+    def write(target: Array) -> None:
+        _write_selected[ends.size](mask, as_bits(elements) if is_flat else None, ends, as_bits(target))
+
+    if is_flat:
+        return write_result(write, (total,), x.dtype, out, mask, elements)
+    return take(x, write_result(write, (total,), np.int64, None, mask), axis, out=out)
+
+
+@signatures.on_arrays
+def compress(mask: Array, x: Array, axis: Int | None = None, *, out: Array | None = None) -> Array:
+    """Returns the slices of `x` along an axis where the mask is true, in order, as `numpy.compress` does.
+
+    The mask is 1-D, of exactly the length of the axis. With no axis it has the shape of `x` or of `x`
+    flattened, and the result is 1-D. It may have any dtype: whatever is not zero is true, NaN included.
+
+    The host waits for the GPU to learn the result's size, which may be 0. So `ws.graph` cannot capture this.
+    `out` must have exactly that shape, and the dtype of `x`.
+    """
+    ends, bools = _find_ends(mask, x, axis)
+    total = to_host((ends.array if isinstance(ends, ArrayWrapper) else ends)[-1, ...]).item()
+    return _compact(mask if bools is None else bools, x, axis, ends, total, out)
 
 
 @ws.kernel
@@ -131,17 +141,45 @@ def _count(x: Array, bins: int) -> Array:
 
 
 def _sum_weights(x: Array, weights: Array, bins: int) -> Array:
-    require_array(weights, "weights")
-    if weights.shape != x.shape:
-        raise ValueError(f"`weights` has shape {weights.shape}, but `x` has {x.shape}")
     warps = max(min(x.size // 1024, MAX_PRIVATE_BINS // max(bins, 1), 8192), 1)
     private_bins = empty(x, (warps, bins), np.float64, zeroed=True)
     _weighted_histogram[warps](x, weights, private_bins)
     return reductions.sum(private_bins, 0)
 
 
+@replayed_operation
+def _survey(x: Array, weights: Array | None, minlength: int) -> Array | None:
+    """Returns what tells the number of bins: the greatest value, or the counts of all 256 values of a byte.
+
+    If `x` holds a negative value, so does the result. It is None if `minlength` is enough to tell.
+    """
+    require_array(x)
+    if x.ndim != 1:
+        raise ValueError(f"bincount takes a 1-D array of integers, not one of shape {x.shape}")
+    if x.dtype.kind not in "iub":
+        raise TypeError(f"`x`, of shape {x.shape}, holds {x.dtype}, not integers")
+    if minlength < 0:
+        raise ValueError(f"minlength cannot be negative, but it is {minlength}")
+    if weights is not None:
+        require_array(weights, "weights")
+        if weights.shape != x.shape:
+            raise ValueError(f"`weights` has shape {weights.shape}, but `x` has {x.shape}")
+    if not x.size:
+        return None
+    if x.dtype in (np.uint8, bool) and weights is None:  # This saves the pass that would find the maximum.
+        return _count(x, 256) if minlength < 256 else None
+    # As unsigned numbers the negative ones are the greatest, so one pass looks for both.
+    return reductions.max(as_bits(x)).view(x.dtype) if x.dtype.kind == "i" else reductions.max(x)
+
+
+@replayed_operation
+def _fill_bins(x: Array, weights: Array | None, bins: int, counted: Array | None, out: Array | None) -> Array:
+    if counted is not None:
+        return write_result(lambda target: copy(counted[:bins], target), (bins,), np.int64, out, counted)
+    return contiguous(_count(x, bins) if weights is None else _sum_weights(x, weights, bins), out=out)
+
+
 @signatures.on_arrays
-@operation
 def bincount(
     x: Array, weights: Array | None = None, minlength: Int = 0, *, out: Array | None = None
 ) -> Array:
@@ -154,22 +192,11 @@ def bincount(
     The host waits for the GPU to learn the number of bins, unless `x` holds u8 or bools, there are no weights
     and `minlength` is at least 256.
     """
-    require_array(x)
-    if x.ndim != 1:
-        raise ValueError(f"bincount takes a 1-D array of integers, not one of shape {x.shape}")
-    if x.dtype.kind not in "iub":
-        raise TypeError(f"`x`, of shape {x.shape}, holds {x.dtype}, not integers")
-    if (bins := operator.index(minlength)) < 0:
-        raise ValueError(f"minlength cannot be negative, but it is {minlength}")
-    if x.size and x.dtype.kind == "i" and (least := int(to_host(reductions.min(x)))) < 0:
-        raise ValueError(f"bincount takes no negative values, but the array of shape {x.shape} holds {least}")
-    if x.dtype in (np.uint8, bool) and weights is None:
-        # Counting all 256 possible values saves the pass that would find the maximum.
-        result = _count(x, max(bins, 256))
-        if bins < 256:
-            seen = [value for value, count in enumerate(to_host(result)) if count]
-            result = result[: max(bins, seen[-1] + 1 if seen else 0)]
-    else:
-        bins = max(bins, int(to_host(reductions.max(x))) + 1 if x.size else 0)
-        result = _count(x, bins) if weights is None else _sum_weights(x, weights, bins)
-    return contiguous(result, out=out)
+    if (survey := _survey(x, weights, bins := operator.index(minlength))) is None:
+        return _fill_bins(x, weights, bins, None, out)
+    if (found := to_host(survey)).ndim:
+        return _fill_bins(x, None, max(bins, int(found.nonzero()[0][-1]) + 1), survey, out)
+    if (greatest := found.item()) < 0:
+        least, shape = to_host(reductions.min(x)).item(), as_array(x).shape
+        raise ValueError(f"bincount takes no negative values, but the array of shape {shape} holds {least}")
+    return _fill_bins(x, weights, max(bins, greatest + 1), None, out)

@@ -8,6 +8,7 @@ To avoid deadlock, a block may wait only for blocks that have already started. C
 blocks in the order of their ids, so kernels that wait take their id from `dynamic_block_id`.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ def allocate(like: Array, shape: Shape, T: Any, values_per_slot: int = 1) -> tup
     The slots have the given shape, followed by an axis for their words. Both arrays serve for one launch.
     """
     words = values_per_slot * np.dtype(T).itemsize // 4
-    memory = empty(like, (1 + int(np.prod(shape)) * words,), np.uint64, zeroed=True)
+    memory = empty(like, (1 + math.prod(shape) * words,), np.uint64, zeroed=True)
     return memory[:1], memory[1:].reshape(*shape, words)
 
 

@@ -12,10 +12,10 @@ from warpsimd.kernels import signatures
 from warpsimd.kernels.arrays import (
     Array,
     Shape,
-    array_module,
     as_axis,
     as_bits,
     may_overlap,
+    move_axis,
     next_power_of_two,
     require_array,
     require_out,
@@ -74,7 +74,7 @@ def copy(x: Array, out: Array) -> None:
         fastest = min(range(x.ndim), key=lambda axis: abs(x.strides[axis]) or math.inf)
         is_transposed = fastest != x.ndim - 1 and x.strides[-1] != 0
         if is_transposed and x.shape[fastest] * x.shape[-1] >= MIN_TRANSPOSE_ELEMENTS:
-            return _launch_transpose(*(array_module(y).moveaxis(y, fastest, -1) for y in (x, out)))
+            return _launch_transpose(*(move_axis(y, fastest, -1) for y in (x, out)))
     copy_elementwise(x, out=out)
 
 
@@ -151,7 +151,7 @@ def write_result(
 def as_rows(x: Array, axis: int) -> Array:
     """Returns a matrix whose rows run along the axis with unit stride, copying `x` if it must."""
     if axis < x.ndim - 1:
-        x = array_module(x).moveaxis(x, axis, -1)
+        x = move_axis(x, axis, -1)
     *others, length = x.shape or (1,)
     return reshape_unit_stride(x, (math.prod(others), length))
 
@@ -161,7 +161,7 @@ def from_rows(rows: Array, like: Array, axis: int, out: Array | None) -> Array:
     if like.ndim == 0:
         return contiguous(rows.reshape(()), out=out)
     shape = (*like.shape[:axis], *like.shape[axis + 1 :], rows.shape[1])
-    return contiguous(array_module(rows).moveaxis(rows.reshape(shape), -1, axis), out=out)
+    return contiguous(move_axis(rows.reshape(shape), -1, axis), out=out)
 
 
 def along_axis(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from warpsimd import Simd
-from warpsimd.experimental import replayed_operation
+from warpsimd.experimental import recomputed, replayed_operation
 from warpsimd.kernels import rowwise, signatures
 from warpsimd.kernels.approximations import fast_exp
 from warpsimd.kernels.arrays import Array, compute_dtype, require_array
@@ -154,7 +154,7 @@ def _norm(op: RowOp, x: Array, eps: float, out: Array | None, **parameters: Arra
     def write(target: Array) -> None:
         results = target.reshape(-1, math.prod(row_shape))
         flat = {name: reshape_unit_stride(y, results.shape[1:]) for name, y in given.items()}
-        rowwise.run(op, reshape_unit_stride(x, results.shape), results, float(eps), **flat)
+        rowwise.run(op, reshape_unit_stride(x, results.shape), results, recomputed(float, eps), **flat)
 
     return write_result(write, x.shape, x.dtype, out, x, *given.values())
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import warpsimd as ws
 from warpsimd import Const, Simd, View, i32, i64
-from warpsimd.experimental import empty, replayed_operation
+from warpsimd.experimental import empty, recomputed, replayed_operation
 from warpsimd.kernels import signatures
 from warpsimd.kernels.arrays import (
     FLOATS,
@@ -249,7 +249,7 @@ def topk(
     """
     require_array(x)
     rows = as_rows(x, axis := as_axis(axis, x))
-    if not 0 <= (k := operator.index(k)) <= rows.shape[1] or (x.ndim == 0 and k == 0):
+    if not 0 <= (k := recomputed(operator.index, k)) <= rows.shape[1] or (x.ndim == 0 and k == 0):
         raise ValueError(f"k={k} is out of range for axis {axis} of an array of shape {x.shape}")
     if out is not None and not (isinstance(out, tuple) and len(out) == 2):
         raise TypeError("`out` takes a pair of arrays, for the values and the indices")

@@ -10,7 +10,7 @@ import numpy as np
 
 import warpsimd as ws
 from warpsimd import Mask, Simd
-from warpsimd.experimental import is_array
+from warpsimd.experimental import is_array, recomputed
 from warpsimd.kernels.arrays import BF16, FLOATS, DType, as_dtype, require_array
 
 BOOL, F16, F32, U8 = map(np.dtype, (bool, np.float16, np.float32, np.uint8))
@@ -83,7 +83,7 @@ def number_as(x: Any, dtype: DType, *others: object) -> Any:
     if _has_own_dtype(x):
         return x
     if not any(map(_is_kernel_value, others)):
-        return dtype.type(x)
+        return recomputed(dtype.type, x)
     is_constant = issubclass(type(x), int | float | np.generic)  # If not, it is known only at run time.
     if is_constant or dtype != BOOL:
         return _TO_SCALAR[dtype](dtype.type(x) if is_constant else x)
@@ -111,10 +111,9 @@ def promote(ufunc: np.ufunc, *others: object, **operands: Any) -> tuple[tuple[DT
 
 def comparable(x: Any, other: Any) -> Any:
     """Widens a Python int that the integer type of `other` may not hold, so that comparing them is exact."""
-    if type(x) is int and _has_own_dtype(other) and np.dtype(other.dtype).kind in "iu":
-        limits = np.iinfo(np.dtype(other.dtype))
-        if not limits.min <= x <= limits.max:
-            return np.float64(np.inf if x > 0 else -np.inf)
-    elif x.__class__ is int and _is_kernel_value(other) and np.dtype(other.dtype).kind in "iu":
-        return ws.i64(x)  # Its value is known only at run time.
-    return x
+    if x.__class__ is not int or not _has_own_dtype(other) or np.dtype(other.dtype).kind not in "iu":
+        return x
+    if _is_kernel_value(other) and type(x) is not int:  # Its value is known only at run time.
+        return ws.i64(x)
+    limits = np.iinfo(np.dtype(other.dtype))
+    return x if limits.min <= x <= limits.max else np.float64(np.inf if x > 0 else -np.inf)

@@ -149,7 +149,7 @@ def mean(
         dtype = x.dtype if x.dtype in FLOATS else np.float64
     if (result_dtype := as_dtype(dtype)) not in FLOATS:
         raise TypeError(f"the mean of an array of shape {x.shape} is a float, not {result_dtype}")
-    count = float(math.prod(x.shape[axis] for axis in axes))
+    count = 1.0 * math.prod(x.shape[axis] for axis in axes)
     shape = _reduced_shape(x, axes, keepdims)
     return write_result(lambda target: _sum_into(target, x, axes, count), shape, result_dtype, out, x)
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import warpsimd as ws
 from warpsimd import Simd, View, i32
 from warpsimd.kernels import lookback
-from warpsimd.kernels.arrays import Array, DType, array_module, compute_dtype, next_power_of_two
+from warpsimd.kernels.arrays import Array, DType, broadcast, compute_dtype, next_power_of_two
 from warpsimd.kernels.movement import contiguous
 
 # What a row, or a chunk of one, is reduced to, such as its maximum and its sum. Each is a scalar if a warp
@@ -45,7 +45,8 @@ class RowTiling(NamedTuple):
 
 
 # These were tuned on an H100.
-MAX_WIDTH_IN_REGISTERS = 32768  # This counts 32-bit registers, so an f64 counts twice.
+# The widths count 32-bit registers, so an f64 counts twice.
+MAX_WIDTH_IN_REGISTERS, MAX_WIDTH_WITH_WEIGHTS = 32768, 24576
 CHUNK_TILING = RowTiling(1, 1024, warps=4)
 EXTRA_LAG_BY_ITEMSIZE = {2: 512, 4: 32, 8: 32}  # `_row_in_chunks` lags by a row plus this many chunks.
 ROW_PER_LANE_WARPS = 4
@@ -59,8 +60,8 @@ def tiling_for(width: int, itemsize: int) -> RowTiling:
     power = next_power_of_two(width)
     quarters = 3 if power >= 4 and 4 * width <= 3 * power else 4
     padded = power * quarters // 4
-    has_few_bank_conflicts = width % 8 != 0  # With a row for each lane, the width is the lanes' stride.
-    if has_few_bank_conflicts and power * max(itemsize, 4) <= 256:
+    # With a row for each lane, the width is the lanes' stride, and a multiple of 8 has many bank conflicts.
+    if power * max(itemsize, 4) <= 256 and width % 8 != 0:
         return RowTiling(max(256 // power, 32), 1, parts=padded)
     if power <= 128:
         parts = 3 if quarters == 3 else 2
@@ -233,13 +234,11 @@ def run(
 ) -> None:
     """Applies `op` to each row of the matrix `x`. `out` is contiguous, and `weight` and `bias` are 1-D."""
     rows, width = x.shape
-    registers_per_element = max(x.itemsize // 4, 1) * (1 if weight is None and bias is None else 4 / 3)
-    is_chunked = width * registers_per_element > MAX_WIDTH_IN_REGISTERS
+    most_registers = MAX_WIDTH_IN_REGISTERS if weight is None and bias is None else MAX_WIDTH_WITH_WEIGHTS
+    is_chunked = width * max(x.itemsize // 4, 1) > most_registers
     tiling = CHUNK_TILING if is_chunked else tiling_for(width, x.itemsize)
     is_row_per_lane = tiling.columns == 1
-    weight, bias = (
-        y if y is None else array_module(y).broadcast_to(y, (tiling.rows, width)) for y in (weight, bias)
-    )
+    weight, bias = (y if y is None else broadcast(y, (tiling.rows, width)) for y in (weight, bias))
     operands = op, tiling, contiguous(x) if is_row_per_lane else x, epsilon, weight, bias, out
 
     if is_row_per_lane:

@@ -23,7 +23,6 @@ from warpsimd.kernels.arrays import (
     Array,
     DType,
     Shape,
-    array_module,
     as_axis,
     as_dtype,
     require_array,
@@ -213,7 +212,7 @@ class Tensor(ArrayWrapper):
             new < 0 or old not in (-1, 1, new) for old, new in zip(own, sizes, strict=True)
         ):
             raise ValueError(f"a tensor of shape {self.shape} cannot expand to {wanted}")
-        return Tensor(array_module(self.array).broadcast_to(self.array, sizes))
+        return Tensor(np.broadcast_to(self.array, sizes))
 
     def _view(self, key: Any) -> Array:
         entries = key if isinstance(key, tuple) else (key,)

@@ -7,7 +7,7 @@ import warpsimd as ws
 from warpsimd.experimental import Card
 from warpsimd.launch import program
 from warpsimd.launch.arguments import Signature
-from warpsimd.runtime import cards
+from warpsimd.runtime import cards, recording
 from warpsimd.runtime.backends import named_backend
 
 pytest_plugins = ["tests.compile_check", "tests.quick_tier", "tests.random_programs.seeds"]
@@ -100,7 +100,12 @@ def device(request):
 def full_calls(monkeypatch):
     """Grows with each launch that is checked in full, and not replayed."""
     calls, bind = [], Signature.bind
-    monkeypatch.setattr(Signature, "bind", lambda *args: calls.append(None) or bind(*args))
+
+    def counted(*args):
+        calls.extend([] if recording.log().is_dry else [None])
+        return bind(*args)
+
+    monkeypatch.setattr(Signature, "bind", counted)
     return calls
 
 

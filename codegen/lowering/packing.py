@@ -27,9 +27,10 @@ def _vector_accesses(function: Function) -> list[Op]:
 
 def has_many_narrow_rows(function: Function, rows: int, multiprocessors: int) -> bool:
     """Returns whether a launch is large enough to give each lane more of its rows, and gains by that."""
-    if not (function.maps_rows and multiprocessors * ELEMENTS_TO_FILL <= rows * function.widest):
-        return False
-    return function.widest <= NARROW and any(op.definition.combines_lanes for op in function.body.ops)
+    # The count is tested last, so that one replay serves all counts if it makes no difference.
+    is_narrow = function.maps_rows and function.widest <= NARROW
+    gains = is_narrow and any(op.definition.combines_lanes for op in function.body.ops)
+    return gains and multiprocessors * ELEMENTS_TO_FILL <= rows * function.widest
 
 
 def lanes_per_row(function: Function, accesses: Accesses, has_many_rows: bool) -> int:

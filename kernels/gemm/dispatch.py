@@ -1,4 +1,4 @@
-"""Chooses the kernel and the tile for a matrix product, once for each combination of layouts.
+"""Chooses the kernel and the tile for a matrix product.
 
 The order in which a dot product is added up depends only on the shapes and the dtype. The GPU, the strides
 and the alignment choose only among kernels and tiles that give the same bits.
@@ -6,7 +6,7 @@ and the alignment choose only among kernels and tiles that give the same bits.
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,29 +60,24 @@ class Layout(NamedTuple):
         """TMA needs a unit stride along one axis, and an address and other strides that are aligned."""
         outer_strides = list(self.strides)
         inner_stride = outer_strides.pop(-2 if is_transposed else -1)
-        is_aligned = math.gcd(self.misalignment, *outer_strides) % TMA_ALIGNMENT == 0
-        return inner_stride == itemsize and min(outer_strides) >= 0 and is_aligned
+        is_aligned = all(x % TMA_ALIGNMENT == 0 for x in (self.misalignment, *outer_strides))
+        return inner_stride == itemsize and all(x >= 0 for x in outer_strides) and is_aligned
 
 
 def multiply(a: Array, b: Array, out: Array, epilogue: Epilogue, *extras: Any) -> None:
     """Computes `epilogue(a @ b, *extras)` into a non-empty `out`, broadcasting the batch axes to match."""
-    layouts = (
-        (a.shape, a.strides, address(a) % TMA_ALIGNMENT),
-        (b.shape, b.strides, address(b) % TMA_ALIGNMENT),
-    )
+    layouts = (Layout(x.shape, x.strides, address(x) % TMA_ALIGNMENT) for x in (a, b))
     _choose_launcher(card(out), a.dtype, out.shape, *layouts)(a, b, out, epilogue, *extras)
 
 
-@lru_cache(maxsize=1024)
-def _choose_launcher(gpu: Card, dtype: DType, shape: Shape, *layouts: tuple[Shape, Shape, int]) -> Launcher:
+def _choose_launcher(gpu: Card, dtype: DType, shape: Shape, a: Layout, b: Layout) -> Launcher:
     """Picks the launcher for a result of this shape. Some only prepare the operands and call `multiply`."""
-    a, b = map(Layout._make, layouts)
     *batches, m, n = shape
     depth, is_gemv = a.shape[-1], 1 in (m, n)
 
     tiles = math.prod(batches) * ws.cdiv(m, 128) * ws.cdiv(n, 128)
     split_k_from = SPLIT_K_FROM if dtype in HALVES or is_gemv else SPLIT_K_FROM_SIMT
-    if tiles <= SPLIT_K_MAX_TILES and depth >= split_k_from:
+    if depth >= split_k_from and tiles <= SPLIT_K_MAX_TILES:
         k_per_split = MIN_K_PER_SPLIT * ws.cdiv(depth * tiles, SPLIT_K_TARGET_TILES * MIN_K_PER_SPLIT)
         return partial(_split_k, k_per_split)
 
@@ -90,12 +85,12 @@ def _choose_launcher(gpu: Card, dtype: DType, shape: Shape, *layouts: tuple[Shap
     # Only the tensor-core kernels can read a column-major tile from shared memory.
     transposed = [uses_tensor_cores and x.is_transposed(dtype.itemsize) for x in (a, b)]
     suit_tma = [x.suits_tma(dtype.itemsize, flag) for x, flag in zip((a, b), transposed, strict=True)]
-    is_tiny = max(m, n, depth) <= tiny.MAX_SIZE
+    is_tiny = all(size <= tiny.MAX_SIZE for size in (m, n, depth))
     is_strided = any(
         x.strides[-1] != dtype.itemsize for x, suits in zip((a, b), suit_tma, strict=True) if not suits
     )
-    is_large = math.prod(shape) * depth >= (REPACK_STRIDED_FROM if is_strided else REPACK_MISALIGNED_FROM)
-    if is_large and not (is_tiny or is_gemv or all(suit_tma)):
+    repack_from = REPACK_STRIDED_FROM if is_strided else REPACK_MISALIGNED_FROM
+    if not (is_tiny or is_gemv or all(suit_tma)) and math.prod(shape) * depth >= repack_from:
         return partial(_repack_and_multiply, suit_tma)
     if not a.shape[:-2] == b.shape[:-2] == shape[:-2]:
         return _broadcast_and_multiply
@@ -105,7 +100,7 @@ def _choose_launcher(gpu: Card, dtype: DType, shape: Shape, *layouts: tuple[Shap
     if n == 1:
         return _gemv_launcher(gpu, dtype, a, n)
     gemv_tiles = math.prod(batches) * ws.cdiv(m, 4) * ws.cdiv(n, 32)
-    if m == 1 or (gemv_tiles <= GEMV_MAX_TILES and dtype not in HALVES):
+    if m == 1 or (dtype not in HALVES and gemv_tiles <= GEMV_MAX_TILES):
         return partial(_multiply_transposes, _gemv_launcher(gpu, dtype, b.transpose(), m))
     uses_tma = gpu.capability >= HOPPER and len(shape) <= TMA_MAX_AXES and all(suit_tma)
     if uses_tensor_cores and uses_tma and gpu.capability == HOPPER:  # Later GPUs have no wgmma.

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 import warpsimd as ws
-from warpsimd.experimental import is_array, replayed_operation
+from warpsimd.experimental import is_array, recomputed, replayed_operation
 from warpsimd.kernels import signatures
 from warpsimd.kernels.arrays import (
     FLOATS,
@@ -39,21 +39,20 @@ class Shapes(NamedTuple):
     out: Shape
 
 
-@lru_cache(maxsize=1024)
 def _shapes(a: Shape, b: Shape) -> Shapes:
-    problem = f"matmul cannot multiply the shapes {a} and {b}"
+    def refused(reason: str) -> ValueError:
+        return ValueError(f"matmul cannot multiply the shapes {a} and {b}: {reason}")
+
     if not (a and b):
-        raise ValueError(f"{problem}: each needs at least one axis")
+        raise refused("each needs at least one axis")
     *a_batches, m, depth = a if len(a) > 1 else (1, *a)
     *b_batches, b_depth, n = b if len(b) > 1 else (*b, 1)
     if depth != b_depth:
-        raise ValueError(
-            f"{problem}: the rows of the first have {depth} elements, and the columns of the second {b_depth}"
-        )
-    try:
-        batches = np.broadcast_shapes(a_batches, b_batches)
-    except ValueError:
-        raise ValueError(f"{problem}: their batch axes do not broadcast together") from None
+        raise refused(f"the rows of the first have {depth} elements, and the columns of the second {b_depth}")
+    pairs = [*zip_longest(reversed(a_batches), reversed(b_batches), fillvalue=1)][::-1]
+    if any(x != y and 1 not in (x, y) for x, y in pairs):
+        raise refused("their batch axes do not broadcast together")
+    batches = tuple(y if x == 1 else x for x, y in pairs)
     # The axis that made a vector into a matrix is not in the result.
     result = batches + ((m,) if len(a) > 1 else ()) + ((n,) if len(b) > 1 else ())
     if math.prod(b_batches) == 1:  # With a single B, the matrices of A are stacked into one tall matrix.
@@ -76,7 +75,7 @@ def product_dtype(a: Array, b: Array) -> DType:
 
 def _reshape(x: Array, shape: Shape) -> Array:
     """Returns a view with any strides if there is one, and otherwise a copy made by our own kernel."""
-    if x.shape == shape:
+    if x.ndim == len(shape) and x.shape == shape:
         return x
     view = view_as(x, shape)
     return contiguous(x).reshape(shape) if view is None else view
@@ -100,7 +99,7 @@ def _require_elementwise(epilogue: Epilogue, dtype: DType, extras: Sequence[Arra
 
     The result of such an epilogue would depend on which elements a kernel happens to hold together.
     """
-    dummies = [np.empty(0, x.dtype) if is_array(x) else type(x)(1) for x in extras]
+    dummies = [np.empty(0, x.dtype) if is_array(x) else x.__class__(1) for x in extras]
     with ws.backend("emulator"):
         epilogue_kernel(epilogue, dtype, np.empty(0, compute_dtype(dtype)), *dummies)
 
@@ -140,7 +139,7 @@ def matmul(
             )
         return astype(matmul(astype(a, np.int32), astype(b, np.int32)), bool, out=out)
     # A Python float adapts to the accumulator's dtype, which a NumPy scalar would not.
-    extras = [float(x) if isinstance(x, np.generic) and x.dtype in FLOATS else x for x in extras]
+    extras = [recomputed(float, x) if isinstance(x, np.generic) and x.dtype in FLOATS else x for x in extras]
     if epilogue is not None:
         if not isinstance(epilogue, Hashable):
             raise TypeError(

@@ -100,4 +100,7 @@ def install(card):
     vars(torch.cuda).update(Stream=Stream, CUDAGraph=CUDAGraph, current_stream=current_stream, graph=graph)
     vars(torch.cuda).update(stream=entered, synchronize=card.deviceSynchronize, _sleep=lambda cycles: None)
     torch._C._cuda_getCurrentRawStream = lambda device: current_stream().cuda_stream
+    torch._C._dynamo.guards._empty_strided_cuda = lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device="cuda"
+    )
     return CudaTensors(card)

@@ -8,9 +8,10 @@ from warpsimd.experimental.tensor_cores import Accumulator, mma, wgmma, wgmma_wa
 from warpsimd.experimental.tiles import shared
 from warpsimd.interop.exchange import ArrayWrapper, as_array
 from warpsimd.runtime.arrays import is_array
+from warpsimd.symbolic.numbers import recomputed
 
 __all__ = [
     "Accumulator", "ArrayWrapper", "Card", "as_array", "card", "copy_async", "copy_wait", "empty", "is_array",
-    "mbarrier", "mma", "operation", "replayed_operation", "shared", "to_gpu", "to_host", "wgmma",
-    "wgmma_wait",
+    "mbarrier", "mma", "operation", "recomputed", "replayed_operation", "shared", "to_gpu", "to_host",
+    "wgmma", "wgmma_wait",
 ]  # fmt: skip

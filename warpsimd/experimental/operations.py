@@ -9,14 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warpsimd.captured.scan import guards_of_host_code
-from warpsimd.interop.exchange import ArrayExchange
-from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled
+from warpsimd.interop.exchange import ArrayExchange, as_array
+from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled, is_tensor, to_numpy
 from warpsimd.language import tracing
 from warpsimd.language.type_names import is_torch_dtype
+from warpsimd.launch.fingerprints import MAX_ARGUMENTS
 from warpsimd.launch.replay import Replayer
 from warpsimd.reflection.deep_copy import copyable
 from warpsimd.runtime import arrays, gpu, recording
-from warpsimd.runtime.array_typing import CuPyArray, PlainArray
+from warpsimd.runtime.array_typing import AnyArray, CuPyArray, PlainArray
+from warpsimd.symbolic.numbers import pinned
 from warpsimd.user_code import is_library
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -36,16 +38,21 @@ def empty(like: Any, shape: Sequence[int], dtype: Any, zeroed: bool = False) -> 
     return arrays.empty(tuple(shape), np.dtype(dtype), arrays.device_of(like, "empty"), zeroed)
 
 
-def to_host(x: PlainArray) -> NDArray[Any]:
-    """Returns a NumPy array unchanged, or copies a CuPy array to the host. Anything else is a TypeError.
+def to_host(x: AnyArray) -> NDArray[Any]:
+    """Returns any library's array as NumPy's: a view if it is on the host, or else a copy.
 
-    The copy waits for the GPU, so a function that makes one is neither replayed nor captured by `ws.graph`.
+    A NumPy array is returned unchanged, and anything but an array is a TypeError. The copy waits for the GPU,
+    so a function that makes one is neither replayed nor captured by `ws.graph`.
     """
-    if (device := arrays.device_of(x, "to_host")) is None:
-        return x
-    recording.log().not_replayable_because = "it waits for the GPU, to read a result"
-    with gpu.using(device):
-        return cast(CuPyArray, x).get()
+    if is_being_compiled():
+        return cast(NDArray[Any], call_uncompiled(to_host, (x,), {}))
+    is_on_torchs_gpu = is_tensor(x) and cast(Any, x).is_cuda
+    array: Any = x if is_on_torchs_gpu or arrays.is_array(x) else as_array(x)
+    if not is_on_torchs_gpu and arrays.device_of(array, "to_host") is None:
+        return cast(NDArray[Any], array)
+    if log := recording.current():
+        log.not_replayable_because = "it waits for the GPU, to read a result"
+    return cast(NDArray[Any], to_numpy(array) if is_on_torchs_gpu else gpu.downloaded(array))
 
 
 def to_gpu(x: PlainArray) -> CuPyArray:
@@ -96,15 +103,21 @@ def replayed_operation(function: _Function) -> _Function:
     return cast(_Function, copyable(_replayed_operation, function, [function]))
 
 
+def _every_slot(count: int, *keywords: str) -> range:
+    return range(MAX_ARGUMENTS)
+
+
 def _replayed_operation(function: Callable[..., Any]) -> Callable[..., Any]:
-    replayer = Replayer({}, _positional_names(function), None)
+    replayer = Replayer({}, _positional_names(function), _every_slot)
     is_users = not is_library(getattr(function, "__globals__", {}))
 
     def call_with_guards(*args: Any, **kwargs: Any) -> Any:
         """Records the globals and closures that the function reads, so that a change prevents a replay."""
         if is_users and (log := recording.current()):
             constants = filter(callable, (*args, *kwargs.values()))
-            log.guards.append(guards_of_host_code(function, *constants, name=function.__name__))
+            log.guards.append(guards := guards_of_host_code(function, *constants, name=function.__name__))
+            if any(guard.name == "type" for guard in guards):  # That builtin can tell a symbol from a number.
+                args, kwargs = pinned(args), {name: pinned(x) for name, x in kwargs.items()}
         return function(*args, **kwargs)
 
     @functools.wraps(function)
@@ -113,6 +126,6 @@ def _replayed_operation(function: Callable[..., Any]) -> Callable[..., Any]:
             return call_uncompiled(call, args, kwargs)
         if tracing.current():  # Inside a kernel it is a helper like any other.
             return function(*args, **kwargs)
-        return replayer.call(None, call_with_guards, args, kwargs)
+        return replayer.call(call_with_guards, args, kwargs)
 
     return call

@@ -8,12 +8,12 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from warpsimd.ir.dtypes import NAMES, DType
+from warpsimd.ir.dtypes import BF16, I16, NAMES, DType
 from warpsimd.reflection.array_types import is_tensor as is_tensor
 from warpsimd.runtime import gpu, recording
 from warpsimd.runtime.arrays import Array, unsupported_dtype
@@ -21,13 +21,13 @@ from warpsimd.runtime.memory_owners import TensorKeepAlive, tensor_under
 
 
 @cache
-def _torch_dtype(dtype: DType) -> Any:
+def torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.name)
 
 
 @cache
 def _dtypes() -> dict[Any, DType]:
-    return {_torch_dtype(dtype): dtype for dtype in NAMES}
+    return {torch_dtype(dtype): dtype for dtype in NAMES}
 
 
 def dtype_of(x: Any, name: str) -> DType:
@@ -76,7 +76,7 @@ def owner_of(x: Any) -> Any:
 
 def as_tensor(x: Any) -> Any:
     """Wraps a NumPy or CuPy array as a tensor, with no copy. Memory from torch keeps its own storage."""
-    torch, dtype = sys.modules["torch"], _torch_dtype(x.dtype)
+    torch, dtype = sys.modules["torch"], torch_dtype(x.dtype)
     if (owner := owner_of(x)) is None:
         return torch.from_dlpack(x.view(f"i{x.itemsize}")).view(dtype)  # NumPy's DLPack lacks bf16
     array, storage = Array.of(x, ""), owner.untyped_storage()
@@ -84,10 +84,16 @@ def as_tensor(x: Any) -> Any:
     return torch.empty(0, dtype=dtype, device=owner.device).set_(storage, offset, x.shape, array.strides)
 
 
-def allocator(like: Array) -> Callable[[], Any]:
-    torch = sys.modules["torch"]
-    options = {"dtype": _torch_dtype(like.dtype), "device": torch.device("cuda", like.device)}
-    return partial(torch.empty_strided, like.shape, like.strides, **options)
+def to_numpy(x: Any) -> Any:
+    """The elements on the host. It waits for torch's current stream, if the tensor is on a GPU."""
+    if (dtype := dtype_of(x, "x")) == BF16:  # torch cannot convert that to NumPy's
+        return x.detach().view(torch_dtype(I16)).numpy(force=True).view(dtype)
+    return x.numpy(force=True)
+
+
+def allocator() -> Callable[..., Any]:
+    """The `empty_strided` of torch's compiled code: it takes a dtype third, and uses the current device."""
+    return sys.modules["torch"]._C._dynamo.guards._empty_strided_cuda
 
 
 def stream_reader() -> Callable[[int], int]:

@@ -31,6 +31,7 @@ from warpsimd.language.operands import (
 from warpsimd.language.static_types import ScalarLike, ScalarT, SimdT
 from warpsimd.language.tracing import current, refuse
 from warpsimd.reflection.uses import uses_of
+from warpsimd.symbolic.numbers import Integer
 from warpsimd.user_code import is_users
 
 Operator = Callable[[Any, Any], Any]
@@ -298,5 +299,10 @@ def cdiv(a: Any, b: Any) -> object:
     It takes Python numbers, scalars and vectors, of either sign, and unlike `(a + b - 1) // b` it has no sum
     that could overflow. A divisor of zero fails as it does for `//`.
     """
+    if type(a) in (int, Integer) and type(b) in (
+        int,
+        Integer,
+    ):  # A test of the remainder would split a replay.
+        return -(-a // b)
     whole, rest = divmod(a, b)
     return whole + ((rest != 0).cast(whole.dtype) if isinstance(whole, Numeric) else rest != 0)

@@ -12,7 +12,7 @@ import numpy as np
 
 from warpsimd.control.tracer import trace
 from warpsimd.errors import CompileError
-from warpsimd.ir.dtypes import I64, DType, limits
+from warpsimd.ir.dtypes import F32, F64, I64, INTEGERS, DType, limits
 from warpsimd.ir.hardware import WIDEST_ACCESS
 from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.language.operands import Operand, adapt, natural_dtype, typed_value, wrap
@@ -22,7 +22,8 @@ from warpsimd.language.vectors import Vector
 from warpsimd.launch.annotations import Declared, Shapes, declared_by
 from warpsimd.reflection.objects import members
 from warpsimd.runtime import recording
-from warpsimd.runtime.arrays import Array, is_array
+from warpsimd.runtime.arrays import Array, is_array, largest_power_of_two_dividing
+from warpsimd.symbolic.numbers import Symbol, pinned, recomputed
 
 UNIT_STRIDE, NO_STRIDE = -1, 0  # see `ArrayKey.strides`
 MAX_SMALL = 2**31 - 1  # sizes and strides up to this let most index arithmetic have 32 bits
@@ -43,6 +44,7 @@ class ScalarArgument(NamedTuple):
     name: str
     number: np.generic
     is_typed: bool  # false for a Python int or float, which adapts to the other operand's type
+    symbol: Any = None  # In a dry run, this is a Python number that `struct` can convert, or a NumPy scalar.
 
     def as_parameter(self, value: Value | None = None) -> Any:
         """What the function receives: the IR parameter `value` while tracing, or else the number itself."""
@@ -75,10 +77,10 @@ class ArrayKey(NamedTuple):
 
 def array_key(array: Array) -> ArrayKey:
     widest = WIDEST_ACCESS // array.dtype.itemsize
-    strides = [UNIT_STRIDE if stride == 1 else math.gcd(stride, widest) for stride in array.strides]
+    strides = [UNIT_STRIDE if x == 1 else largest_power_of_two_dividing(x, widest) for x in array.strides]
     if array.strides and array.strides[-1] == 0:
         strides[-1] = NO_STRIDE
-    is_small = max(map(abs, array.shape + array.strides), default=0) <= MAX_SMALL
+    is_small = all(-MAX_SMALL <= x <= MAX_SMALL for x in array.shape + array.strides)
     is_row_major = all(x == math.prod(array.shape[axis + 1 :]) for axis, x in enumerate(array.strides))
     return ArrayKey(array.dtype, array.alignment, tuple(strides), is_small, is_row_major)
 
@@ -184,7 +186,7 @@ def is_special_number(value: Any) -> bool:
 
 def classify(name: str, value: Any, declared: Declared) -> Argument:
     if declared.is_const or value is None or (is_special_number(value) and not declared.type):
-        return ConstArgument(value, constant_key(name, value))
+        return _constant(name, value)
     if is_array(value):
         return Array.of(value, name)
     if isinstance(value, Vector):
@@ -192,9 +194,28 @@ def classify(name: str, value: Any, declared: Declared) -> Argument:
     is_number = isinstance(value, int | float | np.generic | Operand) and not isinstance(value, str)
     if declared.type and not (declared.is_scalar and is_number):
         raise TypeError(f"`{name}` takes {declared.type} or an array, not {type(value).__name__}")
-    return (
-        _scalar(name, value, declared.type) if is_number else ConstArgument(value, constant_key(name, value))
-    )
+    if not is_number:
+        return _constant(name, value)
+    return (_symbolic_scalar if isinstance(value, Symbol) else _scalar)(name, value, declared.type)
+
+
+def _constant(name: str, value: Any) -> ConstArgument:
+    return ConstArgument(value := pinned(value), constant_key(name, value))
+
+
+def _symbolic_scalar(name: str, symbol: Any, declared: Type | None) -> ScalarArgument:
+    scalar = _scalar(name, symbol.example, declared)
+    kind, dtype = type(symbol.example), scalar.number.dtype
+    if kind is int and dtype in (*INTEGERS, F32, F64):
+        low, high = limits(dtype) if dtype in INTEGERS else (-(2**53), 2**53)  # A double holds these exactly.
+        needs_no_check = low <= symbol <= high
+    elif kind is float:
+        needs_no_check = dtype == F64 or (dtype == F32 and abs(symbol) <= float(np.finfo(F32).max))
+    else:
+        needs_no_check = kind is dtype.type and kind is not np.bool_
+    if not needs_no_check:
+        symbol = recomputed(lambda value: _scalar(name, value, declared).number, symbol)
+    return scalar._replace(symbol=symbol)
 
 
 def _scalar(name: str, value: Any, declared: Type | None) -> ScalarArgument:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from warpsimd.ir.semantics.values import next_power_of_two
+from warpsimd.language.untyped import cdiv
 from warpsimd.runtime.arrays import Array
 
 # A chunk is the elements that one warp takes from a long row of an elementwise call. These sizes were
@@ -22,8 +23,8 @@ SMALLEST_CHUNK = 4
 TILE, CROWDED_TILE, CROWDED_TILE_BYTES = (32, 32), (16, 16), 16
 # Smaller matrices stay in the cache while chunks cross them.
 SMALLEST_TILE = 256
-# Tiles do not pay unless this share of their lanes holds elements, and not padding.
-LEAST_TILE_FILL = 0.5
+# Tiles do not pay if they have more than this many lanes for each element.
+MOST_PADDING = 2
 
 
 class Axes(NamedTuple):
@@ -73,7 +74,7 @@ class Axes(NamedTuple):
                 return Axes(self.order, [self.sizes[i] for i in nest], [self.groups[i] for i in nest], tile)
         chunk = CHUNK if crowding < CROWDED_BYTES else CROWDED_CHUNK
         if len(self.sizes) > 1:  # Short rows get narrow chunks, which are packed several to a warp.
-            chunk = min(max(next_power_of_two(self.sizes[-1]), SMALLEST_CHUNK), chunk)
+            chunk = next_power_of_two(min(max(self.sizes[-1], SMALLEST_CHUNK), chunk))
         return self._replace(piece=(chunk,))
 
     def _transposed_axes(self, arrays: Sequence[Array]) -> list[int]:
@@ -108,15 +109,15 @@ class Axes(NamedTuple):
 
 def _tile_for(height: int, width: int, is_crowded: bool) -> tuple[int, int] | None:
     """The shape of the tiles for a matrix of this size, or None if tiles would not pay."""
-    most_rows, most_columns = next_power_of_two(height), next_power_of_two(width)
+    most_rows, most_columns = (next_power_of_two(min(x, math.prod(TILE))) for x in (height, width))
     for rows, columns in [CROWDED_TILE] if is_crowded else [TILE, CROWDED_TILE]:
         area = rows * columns  # What a short side gives up goes to the other.
         if most_rows < rows:
             rows, columns = most_rows, min(area // most_rows, most_columns)
         elif most_columns < columns:
             rows, columns = min(area // most_columns, most_rows), most_columns
-        padded = math.ceil(height / rows) * rows * math.ceil(width / columns) * columns
-        if rows * columns >= SMALLEST_TILE and height * width >= LEAST_TILE_FILL * padded:
+        padded = cdiv(height, rows) * rows * cdiv(width, columns) * columns
+        if rows * columns >= SMALLEST_TILE and padded <= MOST_PADDING * height * width:
             return rows, columns
     return None
 

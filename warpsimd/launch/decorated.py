@@ -15,12 +15,13 @@ from warpsimd.launch.arguments import BoundCall, RunTimeParameters, Signature
 from warpsimd.reflection.objects import FunctionWrapper
 from warpsimd.reflection.pickling import Sources, address_of, carrier_of, goes_by_name, new_empty
 from warpsimd.runtime import recording
+from warpsimd.symbolic.paths import Unrepeatable
 from warpsimd.user_code import user_frame
 
 _Traced = TypeVar("_Traced")
 
-# The most entries in a cache of traces or replays. There is no natural limit: shapes can vary without end,
-# and a lambda that is made anew for each call is a new constant each time.
+# The most entries in a cache of traces or replays. There is no natural limit, since a lambda that is made
+# anew for each call is a new constant each time.
 MAX_REMEMBERED = 512
 # A function that has been traced again this many times gets a warning.
 MANY_RETRACES = 20
@@ -87,6 +88,8 @@ class Decorated(FunctionWrapper):
         known = self._traces.get(key, [])
         entry = next((entry for entry in known if not entry.guards.changed()), None)
         if entry is None:
+            if recording.log().is_dry:  # The full run has just made a trace, so every call needs a new one.
+                raise Unrepeatable
             if known:
                 self._note_retrace(known[0].guards.changed())
             entry = self._trace_with_guards([self._function, *call.constants], trace)

@@ -16,7 +16,8 @@ from warpsimd.interop.exchange import as_array
 from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled
 from warpsimd.launch.arguments import ScalarArgument
 from warpsimd.launch.decorated import MANY_RETRACES, put_bounded, require_function
-from warpsimd.launch.fingerprints import Fingerprinter
+from warpsimd.launch.fingerprints import Fingerprinter, Reading
+from warpsimd.reflection.function_builder import FunctionBuilder
 from warpsimd.reflection.pickling import PickledAsArguments
 from warpsimd.runtime import gpu, recording
 from warpsimd.runtime.arrays import Array, is_array
@@ -36,10 +37,14 @@ class _Run(Recording):
         self.uses_cupy = False  # whether any kernel got an array that is not on torch's memory
         self.state = Guards()  # on the Python state that the function may read, as the plain run left it
         self.addresses: set[int] = set()
+        self.written_addresses: set[int] = set()
         self.sources: list[str] = []
         self.numbers: list[tuple[object, ...]] = []  # the grid and the scalars of each launch
         self.persistent: list[Array] = []  # the arrays that both runs use, so the capture did not make them
         self._earlier_addresses = earlier.addresses if earlier else set()
+
+    def will_write(self, array: Array) -> None:
+        self.written_addresses.add(array.pointer)
 
     def launched(self, launch: GpuLaunch) -> None:
         super().launched(launch)
@@ -50,6 +55,18 @@ class _Run(Recording):
         self.numbers.append((launch.blocks, *scalars))
         self.addresses.update(x.pointer for x in arrays)
         self.persistent += [x for x in arrays if x.pointer in self._earlier_addresses]
+
+
+class _Keys(Fingerprinter):
+    """Gives a call's key, or None, and the object in each slot. The key holds all the values too."""
+
+    def add_ending(self, code: FunctionBuilder, reading: Reading, slots: int) -> None:
+        given = [f"x{slot}" for slot in range(slots)]
+        values = [name for name in reading.values.split(", ") if name not in given]
+        code.add(f"return (key, {', '.join(values)}), [{', '.join(given)}]")
+
+    def without_fingerprint(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return None, []
 
 
 @dataclass(slots=True)
@@ -74,15 +91,15 @@ class Graph(PickledAsArguments, Generic[_F]):
         self._function, self._dependent = function, dependent
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._known: dict[Hashable, _Run | _Captured] = {}
-        self._fingerprint = Fingerprinter().of
+        self._key_and_slots = _Keys(lambda *form: ()).call
         self._misses = 0  # the plain runs since the last replay
         self._changes = Counter[str]()  # how often each piece of Python state has ruled out a replay
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_being_compiled():
             return call_uncompiled(self._call, args, kwargs)
-        layouts, given, values = self._fingerprint(None, args, kwargs)
-        known = self._known.get(key := (layouts, *values))
+        key, given = self._key_and_slots(None, args, kwargs)
+        known = self._known.get(key)
         if type(known) is _Captured and known.holds():
             self._misses = 0
             if known.notifier:
@@ -120,15 +137,15 @@ class Graph(PickledAsArguments, Generic[_F]):
         with _Run(self._dependent).active() as run:
             result = self._function(*args, **kwargs)
         if run.device is not None:
-            layouts, given, values = self._fingerprint(None, args, kwargs)  # CuPy may be newly imported
+            key, given = self._key_and_slots(None, args, kwargs)  # CuPy may be newly imported
             run.uses_torch |= any(map(torch_tensors.is_tensor, given))  # torch's own ops are not logged
-            if layouts is None:
+            if key is None:
                 run.not_replayable_because = (
                     run.not_replayable_because or "an argument is not a GPU array, a number or a constant"
                 )
             else:
                 run.state = Guards.joined([guards_of_host_code(*self._roots(given)), *run.guards])
-                put_bounded(self._known, (layouts, *values), run)
+                put_bounded(self._known, key, run)
             self._misses += 1
             if self._misses == MANY_RETRACES and not run.not_replayable_because:
                 self._warn("its arrays' addresses, its numbers or the values that it may read keep changing")
@@ -146,7 +163,7 @@ class Graph(PickledAsArguments, Generic[_F]):
     def _capture(self, key: Hashable, earlier: _Run, args: Any, kwargs: Any) -> Any:
         """Captures the function, launches the graph once, and returns the function's result."""
         assert earlier.device is not None
-        _, given, _ = self._fingerprint(None, args, kwargs)
+        _, given = self._key_and_slots(None, args, kwargs)
         state = guards_of_host_code(*self._roots(given), name=self._name)
         run, allocate = _Run(self._dependent, earlier), gpu.private_allocator()
         notifier = GraphNotifier(given)
@@ -172,7 +189,8 @@ class Graph(PickledAsArguments, Generic[_F]):
             held = [x for x in run.persistent if not any(map(x.spans_meet, arguments))]
             state = guards_of_host_code(*self._roots(given), with_stores=True)
             guards = Guards.joined([state, *run.guards, _torch_modes() if earlier.uses_torch else Guards()])
-            needed = notifier if notifier.after_capture(run, given, held, result) else None
+            written = [x for x in held if x.pointer in run.written_addresses]
+            needed = notifier if notifier.after_capture(run, given, held, written, result) else None
             put_bounded(
                 self._known, key, _Captured(launch, result, guards, guards.hold, (allocate, held), needed)
             )

@@ -8,12 +8,14 @@ from warpsimd.errors import CompileError
 from warpsimd.interop.exchange import as_arrays
 from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled
 from warpsimd.language.tracing import current
-from warpsimd.launch.decorated import Decorated, decorate, put_bounded
+from warpsimd.launch.decorated import Decorated, decorate
 from warpsimd.launch.dispatch import choose_backend
 from warpsimd.launch.export.compiled import Compiled
 from warpsimd.launch.grids import GridSpec, parse_grid
 from warpsimd.launch.kernel_call import KernelCall
 from warpsimd.launch.replay import Replayer
+
+_GRID = "warps", "x", "y", "z"  # as `parse_grid` gives them
 
 
 class Kernel(Decorated):
@@ -21,11 +23,23 @@ class Kernel(Decorated):
 
     @cached_property
     def _replayer(self) -> Replayer:
-        return Replayer(self._replays, self._signature.names, self._run_time)
+        run_time = self._run_time
 
-    @cached_property
-    def _launches(self) -> dict[Any, "Launch"]:
-        return {}
+        def slots(count: int, *keywords: str) -> set[int]:
+            """The grid comes first. Of that, only the warps in a block are a constant."""
+            return {1, 2, 3, *(len(_GRID) + x for x in run_time(count - len(_GRID), *keywords))}
+
+        return Replayer(self._replays, [*_GRID, *self._signature.names], slots)
+
+    def _call(self, grid: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> KernelCall:
+        warps_per_block, *blocks = grid
+        return KernelCall(self, tuple(x for x in blocks if x is not None), warps_per_block, args, kwargs)
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> None:
+        call = self._call(args[: len(_GRID)], args[len(_GRID) :], kwargs)
+        backend = choose_backend(call.bound.arrays)
+        if 0 not in call.blocks:
+            backend.run_kernel(call)
 
     def __getitem__(self, grid: GridSpec) -> "Launch":
         """Takes `[warps]`, or `[blocks, warps_per_block]` where `blocks` is an int or a tuple of up to three.
@@ -35,14 +49,7 @@ class Kernel(Decorated):
         """
         if current():
             raise CompileError("a kernel cannot launch another: call a plain function instead")
-        # Checking a grid takes as long as a launch, so one of plain ints is checked only once.
-        if type(grid) is int or (
-            type(grid) is tuple and len(grid) == 2 and type(grid[0]) is type(grid[1]) is int
-        ):
-            if not (launch := self._launches.get(grid)):
-                put_bounded(self._launches, grid, launch := Launch(self, *parse_grid(grid)))
-            return launch
-        return Launch(self, *parse_grid(grid))
+        return Launch(self, parse_grid(grid))
 
     if not TYPE_CHECKING:  # so that type checkers report these mistakes too
 
@@ -80,9 +87,9 @@ def kernel(
 class Launch:
     """A kernel with its grid, as `kernel[grid]` gives it."""
 
-    def __init__(self, kernel: Kernel, blocks: tuple[int, ...], warps_per_block: int | None) -> None:
+    def __init__(self, kernel: Kernel, grid: tuple[Any, ...]) -> None:
         self._kernel = kernel
-        self._grid = blocks, warps_per_block
+        self._grid = grid
 
     def __call__(self, *args: object, **kwargs: object) -> None:
         """Runs the kernel. On CuPy's and torch's GPU arrays it only enqueues it, on their current stream.
@@ -91,13 +98,7 @@ class Launch:
         """
         if is_being_compiled():
             return call_uncompiled(self.__call__, args, kwargs)
-        self._kernel._replayer.call(self._grid, self._run, args, kwargs)
-
-    def _run(self, /, *args: Any, **kwargs: Any) -> None:
-        call = KernelCall(self._kernel, *self._grid, args, kwargs)
-        backend = choose_backend(call.bound.arrays)
-        if 0 not in call.blocks:
-            backend.run_kernel(call)
+        self._kernel._replayer.call(self._kernel._run, self._grid + args, kwargs)
 
     def compile(self, *args: object, arch: str = "sm_90", **kwargs: object) -> Compiled:
         """Compiles for arguments with these types and layouts, and runs nothing. It needs NVRTC but no GPU.
@@ -105,5 +106,5 @@ class Launch:
         Of the grid, only its rank and the warps in a block are compiled in. It is a ValueError if NVRTC does
         not know `arch`, or that is older than sm_75.
         """
-        call = KernelCall(self._kernel, *self._grid, *as_arrays(self._kernel._signature.names, args, kwargs))
+        call = self._kernel._call(self._grid, *as_arrays(self._kernel._signature.names, args, kwargs))
         return call.program().compile(call.bound.arguments, arch)

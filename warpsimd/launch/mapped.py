@@ -52,7 +52,7 @@ class Mapped(Decorated, MappedSignature[P, R_co]):
                 raise CompileError(f"inside a kernel, {self._name}() returns values and takes no out=")
             if out is not None:
                 kwargs["out"] = out
-            return self._replayer.call(None, self._run, args, kwargs)
+            return self._replayer.call(self._run, args, kwargs)
 
     @cached_property
     def _replayer(self) -> Replayer:

@@ -1,5 +1,6 @@
 """One call of a `jit` or `elementwise` function: broadcasting, its outputs, and its trace."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -82,13 +83,16 @@ class MappedCall:
         self.types = {i: Type.of(x.dtype, x.shape[len(self.shape) :] or flat) for i, x in self.inputs.items()}
 
     def _broadcast(self, rows: list[tuple[Array, tuple[int, ...]]]) -> tuple[int, ...]:
-        leading = {x.shape[: len(x.shape) - len(row)] for x, row in rows}
-        try:
-            return leading.pop() if len(leading) == 1 else np.broadcast_shapes(*leading)
-        except ValueError:
-            shapes = ", ".join(f"`{x.name}` {x.shape}" for x, _ in rows)
-            part = "shapes" if self.is_elementwise else "leading axes"
-            raise ValueError(f"the {part} of {shapes} do not broadcast together") from None
+        """It does not use `np.broadcast_shapes`, which would pin symbols."""
+        sizes: list[int] = []
+        leading = [x.shape[: len(x.shape) - len(row)][::-1] for x, row in rows]
+        for axis in itertools.zip_longest(*leading, fillvalue=1):
+            sizes.insert(0, next((size for size in axis if size != 1), 1))
+            if any(size not in (1, sizes[0]) for size in axis):
+                shapes = ", ".join(f"`{x.name}` {x.shape}" for x, _ in rows)
+                part = "shapes" if self.is_elementwise else "leading axes"
+                raise ValueError(f"the {part} of {shapes} do not broadcast together")
+        return tuple(sizes)
 
     def _describe_outs(self, named: dict[str, Any]) -> list[Array]:
         outs: list[Array] = []

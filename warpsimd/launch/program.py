@@ -45,7 +45,7 @@ from warpsimd.reflection.tracebacks import traceback_to
 from warpsimd.runtime import gpu, recording
 from warpsimd.runtime.arrays import Array, empty, on_device
 from warpsimd.runtime.cards import H100, Card
-from warpsimd.runtime.launches import LoadedKernel, PackedLaunch
+from warpsimd.runtime.launches import LoadedKernel
 from warpsimd.runtime.recording import GpuLaunch
 from warpsimd.runtime.tensor_maps import TensorMap, can_be_mapped
 
@@ -125,7 +125,8 @@ def _for_emulator(x: Any) -> Any:
 def as_bytes(x: Any) -> bytes:
     """Encodes an array's address, a number or a tensor map as the parameter of a kernel on the GPU."""
     if isinstance(x, TensorMap):
-        return x.encoder()(x.array.pointer)
+        encode, *layout = x.encoding()
+        return bytes(encode(*layout, x.array.pointer))
     return (np.uint64(x.pointer) if isinstance(x, Array) else _for_emulator(x)).tobytes()
 
 
@@ -216,7 +217,6 @@ class Program:
             arguments[position].require_writable(is_atomic=position in self._only_by_atomics)
             if log := recording.current():
                 log.will_write(arguments[position])
-                log.written_addresses.add(arguments[position].pointer)
         try:
             with on_device(arguments, device, self.written) as local:
                 yield local
@@ -294,23 +294,22 @@ class LoweredProgram:
 
     def _enqueue(self, device: int, card: Card, blocks: tuple[int, ...], flat: list[Any]) -> None:
         source, function = self.source, self.lowered.function
-        if device not in self._loaded:
-            require_shared_fits(function.shared, card.shared_bytes)
-            cubin = self.binary(f"sm_{card.capability}").cubin
-            is_dependent = function.dependent and card.capability >= HOPPER
-            self._loaded[device] = LoadedKernel(
-                cubin, source.entry, source.threads, source.shared_bytes, is_dependent
-            )
-        kernel, parameters = self._loaded[device], [flat[position] for position in source.params]
+        parameters = [flat[position] for position in source.params]
         parameters += [TensorMap(flat[box.param], box, card) for box in source.boxes]
         if source.faults:  # a checked kernel writes its first fault to one more array
             report = empty((max(len(op.operands) for op in source.faults),), U64, device, zeroed=True)
             parameters.append(Array.of(report, ""))
-        encoded = list(map(as_bytes, parameters))
-        PackedLaunch(kernel, blocks, encoded, {}).run_once(gpu.current_stream(device))
-        recording.log().launched(GpuLaunch(device, kernel, source.text, blocks, parameters, encoded))
+        if not (log := recording.log()).is_dry:
+            encoded = list(map(as_bytes, parameters))
+            if device not in self._loaded:
+                require_shared_fits(function.shared, card.shared_bytes)
+                cubin = self.binary(f"sm_{card.capability}").cubin
+                is_dependent = function.dependent and card.capability >= HOPPER
+                self._loaded[device] = LoadedKernel(cubin, source, [*map(len, encoded)], is_dependent)
+            self._loaded[device].launch(blocks, encoded, gpu.current_stream(device))
+        log.launched(GpuLaunch(device, self._loaded[device], source.text, blocks, parameters))
         if source.faults:
-            recording.log().not_replayable_because = f"it waits for {function.name}, which is checked"
+            log.not_replayable_because = f"it waits for {function.name}, which is checked"
             _raise_reported(source.faults, report.get())
 
 

@@ -7,6 +7,7 @@ from warpsimd.ir.hardware import MAX_ROW, MAX_WIDTH
 from warpsimd.launch.annotations import Declared
 from warpsimd.launch.decorated import Decorated
 from warpsimd.runtime.arrays import Array
+from warpsimd.symbolic.numbers import pinned
 
 
 def row_shape(
@@ -21,7 +22,7 @@ def row_shape(
         raise TypeError(f"`{name}` takes {declared}, but it holds {NAMES[array.dtype]}: convert it first")
     if is_elementwise or annotation.is_scalar:
         return ()
-    row = shape if is_vector else shape[-annotation.rank :]
+    row = pinned(shape if is_vector else shape[-annotation.rank :])
     if declared and row != declared.shape:
         name = f"{mapped._where}: `{name}`"
         if is_vector:

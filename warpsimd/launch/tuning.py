@@ -13,6 +13,7 @@ from warpsimd.errors import CompileError
 from warpsimd.interop import torch_tensors
 from warpsimd.interop.exchange import as_array
 from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled
+from warpsimd.ir.dtypes import DType
 from warpsimd.language.vectors import Vector
 from warpsimd.launch.arguments import constant_key
 from warpsimd.launch.decorated import put_bounded, require_function
@@ -26,6 +27,7 @@ from warpsimd.reflection.pickling import PickledAsArguments
 from warpsimd.runtime import gpu, recording
 from warpsimd.runtime.arrays import Array, is_array, snapshot
 from warpsimd.runtime.recording import GpuLaunch, Recording
+from warpsimd.symbolic.paths import Unrepeatable
 
 Config = dict[str, Any]
 ROUNDS = 9  # the timings of each config, of which the median counts
@@ -56,11 +58,13 @@ class _Trial(Recording):
                 with gpu.using(device):
                     gpu.synchronize()
 
-    def allocated(self, array: Any, zeroed: bool) -> None:
+    def allocate(self, shape: tuple[int, ...], dtype: DType, device: int, zeroed: bool) -> Any:
         """An uninitialised array is never restored: it had no contents, and the function may cache it."""
+        array = super().allocate(shape, dtype, device, zeroed)
         if not zeroed:
             self._allocated.append(array)
             self._covered.append(range(*Array.of(array, "").span()))
+        return array
 
     def will_write(self, array: Array) -> None:
         low, high = array.span()
@@ -110,9 +114,9 @@ def _size_class(x: Any) -> Hashable:
         return tuple(map(_size_class, x))
     if hasattr(x, "shape") and not isinstance(x, type | Vector):
         return x.dtype, *[max(size - 1, 0).bit_length() for size in x.shape]
-    if type(x) is int:
+    if x.__class__ is int:
         return max(x - 1, 0).bit_length()
-    return x if isinstance(x, bool | str | type | None) else type(x)
+    return x if isinstance(x, bool | str | type | None) else x.__class__
 
 
 class Tuned(PickledAsArguments, Generic[_F]):
@@ -187,6 +191,8 @@ class Tuned(PickledAsArguments, Generic[_F]):
         sizes = self._key(*args, **kwargs) if self._key else _size_class((*args, *kwargs.items()))
         key = sizes, *[(name, constant_key(name, x)) for name, x in given.items()]
         if (config := self._choices.get(key)) is None:
+            if recording.log().is_dry:  # Stand-ins cannot be timed.
+                raise Unrepeatable
             arrays = _arrays_in(args, kwargs)
             configs = [config | given for config in self._configs]
             if choose_backend(arrays).device is None:  # the emulator's times say nothing of a GPU's

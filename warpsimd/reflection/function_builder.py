@@ -18,22 +18,25 @@ from warpsimd.user_code import scope_for_generated_code
 class FunctionBuilder:
     def __init__(self, parameters: str) -> None:
         self._lines = [f"def generated({parameters}):"]
-        self._objects: list[object] = []
+        self._objects: dict[int, tuple[str, object]] = {}
 
     def add(self, line: str, *objects: object) -> None:
         """Adds a line to the body, in which each `{}` stands for one of the objects.
 
         The objects become closure variables, so no text of the user's is ever compiled.
         """
-        names = (f"k{len(self._objects) + i}" for i in range(len(objects)))
-        self._lines.append(line.format(*names))
-        self._objects += objects
+        self._lines.append(line.format(*map(self.name_for, objects)))
+
+    def name_for(self, x: object) -> str:
+        """The name of a closure variable that holds the object."""
+        return self._objects.setdefault(id(x), (f"k{len(self._objects)}", x))[0]
 
     def function(self) -> Callable[..., Any]:
-        return _closure_maker("\n  ".join(self._lines), len(self._objects))(*self._objects)
+        make = _closure_maker("\n  ".join(self._lines), len(self._objects))
+        return make(*(x for _, x in self._objects.values()))
 
 
-@lru_cache(maxsize=256)  # Calls that differ only in their sizes have the same source.
+@lru_cache(maxsize=256)  # Many functions differ only in their objects.
 def _closure_maker(source: str, count: int) -> Callable[..., Callable[..., Any]]:
     """Returns a function that takes `count` objects, and returns the generated function closed over them."""
     scope = scope_for_generated_code()

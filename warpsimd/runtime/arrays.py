@@ -19,6 +19,8 @@ from warpsimd.reflection.array_types import imported_class
 from warpsimd.runtime import gpu, recording
 from warpsimd.runtime.autograd import mark_written
 from warpsimd.runtime.memory_owners import storage_was_freed
+from warpsimd.symbolic.arrays import StandIn
+from warpsimd.symbolic.numbers import recomputed
 
 
 def is_array(x: object) -> bool:
@@ -31,8 +33,8 @@ def is_array(x: object) -> bool:
 
 
 def is_plain_array(x: object) -> bool:
-    """Whether it is exactly a NumPy or CuPy array, and not of a subclass."""
-    return type(x) is np.ndarray or type(x) is imported_class("cupy", "ndarray")
+    """Whether it is exactly a NumPy or CuPy array, or a stand-in for one, and not of a subclass."""
+    return type(x) in (np.ndarray, imported_class("cupy", "ndarray"), StandIn)
 
 
 def plain(x: Any, name: str) -> Any:
@@ -64,7 +66,6 @@ def unsupported_dtype(name: str, dtype: object) -> TypeError:
     )
 
 
-@lru_cache(maxsize=1024)
 def _overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> bool:
     """Whether two elements share a byte. The strides are in bytes."""
     axes = sorted((abs(step), size) for size, step in zip(shape, strides, strict=True) if size > 1)
@@ -75,16 +76,37 @@ def _overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], itemsize:
         if step < extent:
             suspects = count
         extent += step * (size - 1)
-    if not suspects:
-        return False
-    steps, sizes = zip(*reversed(axes[:suspects]), strict=True)
-    if math.prod(sizes) * itemsize > itemsize + sum(step * (size - 1) for step, size in axes[:suspects]):
+    return bool(suspects) and recomputed(_axes_overlap, (*axes[:suspects],), itemsize)
+
+
+@lru_cache(maxsize=1024)
+def _axes_overlap(axes: tuple[tuple[int, int], ...], itemsize: int) -> bool:
+    """`axes` has the stride and the size of each, with the smallest stride first."""
+    steps, sizes = zip(*reversed(axes), strict=True)
+    if math.prod(sizes) * itemsize > itemsize + sum(step * (size - 1) for step, size in axes):
         return True  # there are more elements than fit in their span
     # If two elements overlap, take the first axis along which their indices differ. Both can be shifted until
     # one has index 0 there, and on every earlier axis. So it is enough to compare index 0 with the rest.
     layout = np.lib.stride_tricks.as_strided(np.empty(0, f"u{itemsize}"), sizes, steps)
-    parts = (layout[(0,) * axis] for axis in range(suspects))
+    parts = (layout[(0,) * axis] for axis in range(len(axes)))
     return any(np.shares_memory(part[:1], part[1:]) for part in parts)
+
+
+@lru_cache(maxsize=1024)
+def _share_an_element(distance: int, *layouts: tuple[int, tuple[int, ...], tuple[int, ...]]) -> bool:
+    """Each layout has an itemsize, a shape and strides. NumPy only compares addresses, so any will do."""
+    a, b = (
+        Array("", None, 2**62 + offset, np.dtype(f"u{itemsize}"), shape, strides, None).view()
+        for offset, (itemsize, shape, strides) in zip((0, distance), layouts, strict=True)
+    )
+    return np.may_share_memory(a, b, max_work=10_000)  # type: ignore[arg-type]  # any int is allowed
+
+
+def largest_power_of_two_dividing(number: int, most: int) -> int:
+    """It does not use `math.gcd`, which would pin a symbol."""
+    while number % most:
+        most //= 2
+    return most
 
 
 class Array(NamedTuple):
@@ -119,7 +141,7 @@ class Array(NamedTuple):
     @property
     def alignment(self) -> int:
         """The alignment of its address in elements, counted only up to the widest access."""
-        return math.gcd(self.pointer, WIDEST_ACCESS) // self.dtype.itemsize
+        return largest_power_of_two_dividing(self.pointer, WIDEST_ACCESS) // self.dtype.itemsize
 
     def span(self) -> tuple[int, int]:
         """The lowest address, and the one after the highest."""
@@ -133,24 +155,20 @@ class Array(NamedTuple):
                 high += (size - 1) * stride
         return self.pointer + low * self.dtype.itemsize, self.pointer + (high + 1) * self.dtype.itemsize
 
-    def overlapping_distances(self, other: Array) -> range:
-        """The values of `other.pointer - self.pointer` at which the two spans would meet."""
+    def spans_meet(self, other: Array) -> bool:
         (low, high), (other_low, other_high) = self.span(), other.span()
         if low == high or other_low == other_high or self.device != other.device:
-            return range(0)
-        distance = other.pointer - self.pointer
-        return range(distance + low - other_high + 1, distance + high - other_low)
-
-    def spans_meet(self, other: Array) -> bool:
-        return other.pointer - self.pointer in self.overlapping_distances(other)
+            return False
+        # Comparing the centres takes no branch on which comes first, so one replay serves both orders.
+        return abs(low + high - other_low - other_high) < high - low + other_high - other_low
 
     def may_overlap(self, other: Array) -> bool:
         """Whether they may share an element. Two columns of one table do not, though their spans meet."""
         if not self.spans_meet(other):
             return False
-        # NumPy only compares addresses here, so it does not matter that they may be the GPU's.
-        a, b = (array._replace(device=None).view() for array in (self, other))
-        return np.may_share_memory(a, b, max_work=10_000)  # type: ignore[arg-type]  # any int is allowed
+        layouts = ((x.dtype.itemsize, x.shape, x.strides) for x in (self, other))
+        distance = other.pointer - self.pointer
+        return distance == 0 or recomputed(_share_an_element, distance, *layouts)
 
     def require_writable(self, is_atomic: bool = False) -> None:
         """Raises ValueError if the array is read-only, or if two of its indices name one element.
@@ -196,8 +214,8 @@ class Array(NamedTuple):
         mark_written(self.owner if self.original is None else self.original)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> Array:
-        if shape == self.shape:
-            return self
+        if len(shape) == len(self.shape) and shape == self.shape:
+            return self._replace(shape=shape)
         kept = (stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
         return self._replace(shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + tuple(kept))
 
@@ -222,20 +240,11 @@ class Array(NamedTuple):
         raw = np.asarray(SimpleNamespace(__array_interface__=interface, base=self.owner))
         return np.ndarray(self.shape, self.dtype, raw, self.pointer - low, strides)
 
-    def allocator(self) -> Callable[[], Any]:
-        """Returns a function that allocates CuPy arrays of this layout, which must have no gaps."""
-        make, allocate = partial(gpu.cupy().ndarray, self.shape, self.dtype), gpu.cupy().cuda.alloc
-        strides, count = self.owner.strides, self.owner.nbytes
-        return make if self.owner.flags.c_contiguous else lambda: make(allocate(count), strides)
-
 
 def empty(shape: tuple[int, ...], dtype: DType, device: int | None, zeroed: bool = False) -> Any:
     if device is None:
         return (np.zeros if zeroed else np.empty)(shape, dtype)
-    array = gpu.empty(shape, dtype, device, zeroed)
-    if log := recording.current():
-        log.allocated(array, zeroed)
-    return array
+    return recording.log().allocate(shape, dtype, device, zeroed)
 
 
 def _copy_bytes(target: int, target_device: int | None, source: int, device: int | None, count: int) -> None:

@@ -104,18 +104,24 @@ class GraphNotifier:
         self._had_grad_mode = "torch" in sys.modules and sys.modules["torch"].is_grad_enabled()
 
     def after_capture(
-        self, run: recording.Recording, given: Sequence[Any], held: Sequence[Any], result: Any
+        self,
+        run: recording.Recording,
+        given: Sequence[Any],
+        held: Sequence[Any],
+        written: Sequence[Any],
+        result: Any,
     ) -> bool:
         """Works out which tensors the graph touches, and returns whether there are any.
 
         `held` has an `Array` for each array that the graph uses, but neither allocates nor is given.
+        `written` has those of them that its kernels write.
         """
         # Versions also show what torch's own operations wrote, which the recording does not.
         self._written_arguments = [i for i, x in enumerate(given) if _version(x) != self._versions[i]]
         # A result counts as written only if it is new. One that is an argument may have been left alone.
         older = {id(_base_of(x)) for x in _tensors_in([*given, *(x.owner for x in held)])}
         self._written_others = [x for x in _tensors_in(result) if id(_base_of(x)) not in older]
-        self._written_others += _tensors_in([x.owner for x in held if x.pointer in run.written_addresses])
+        self._written_others += _tensors_in([x.owner for x in written])
         # A function that turns grad mode off for itself means to have no gradient, and gets no warning.
         seen = (ref() for ref, grad_mode in run.tensors if grad_mode or not self._had_grad_mode)
         read = {id(x): x for x in seen if x is not None}

@@ -3,9 +3,8 @@
 `warpsimd.launch.dispatch` turns the name into the object that runs a call.
 """
 
-import ctypes
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -62,18 +61,9 @@ def backend(name: str) -> Iterator[None]:
         _named.reset(token)
 
 
-def _fastest_getenv() -> Callable[[bytes], bytes | None]:
-    """Every launch reads WARPSIMD_BACKEND, and for a variable that is not set `os.environ` is five times as
-    slow as C's `getenv`, which sees the same changes.
-    """
-    if os.name != "posix":
-        return lambda name: os.getenv(name.decode(), "").encode()
-    getenv = ctypes.PyDLL(None).getenv  # PyDLL holds the GIL, so `os.environ` cannot change during the call
-    getenv.restype = ctypes.c_char_p
-    return getenv
-
-
-_getenv = _fastest_getenv()
+# Every launch reads the variable, and if it is not set `os.environ.get` takes a tenth of a launch's time.
+_environment: Any = os.environ
+_variables, _VARIABLE = _environment._data, _environment.encodekey("WARPSIMD_BACKEND")
 
 
 def named_backend() -> str | None:
@@ -82,7 +72,7 @@ def named_backend() -> str | None:
         return tool.backend
     if name := _named.get():
         return name
-    return os.environ.get("WARPSIMD_BACKEND") if _getenv(b"WARPSIMD_BACKEND") else None
+    return os.environ.get("WARPSIMD_BACKEND") or None if _VARIABLE in _variables else None
 
 
 def is_python_backend_named() -> bool:

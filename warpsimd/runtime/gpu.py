@@ -265,6 +265,14 @@ def uploaded(x: Any) -> Any:
         return cupy().asarray(x, blocking=is_pinned)
 
 
+def downloaded(x: Any) -> Any:
+    """A copy of a CuPy array on the host. It avoids `using`, which is slow beside a small copy."""
+    if x.data.device_id == current_device() and cupy().cuda.driver.ctxGetCurrent():
+        return x.get()
+    with using(x.data.device_id):
+        return x.get()
+
+
 def copy_bytes(target: int, source: int, count: int, device: int, *, wait: bool) -> None:
     """Copies between any two addresses, of the host or a GPU, on the device's current stream."""
     cuda = cupy().cuda

@@ -4,10 +4,10 @@ import ctypes
 import itertools
 import struct
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from warpsimd.codegen.cuda.printer import Source
 from warpsimd.errors import Error
 from warpsimd.reflection.function_builder import FunctionBuilder
 from warpsimd.runtime.gpu import cupy, current_device
@@ -21,15 +21,17 @@ _loading = threading.Lock()
 
 
 class LoadedKernel:
-    def __init__(self, cubin: bytes, entry: str, threads: int, shared_bytes: int, is_dependent: bool) -> None:
-        """Loads the cubin on the current device, unless it is there already."""
-        self.threads, self.shared_bytes, self.is_dependent = threads, shared_bytes, is_dependent
+    """A kernel on one device, with a buffer for its parameters, which threads take turns to fill."""
+
+    def __init__(self, cubin: bytes, source: Source, sizes: Sequence[int], is_dependent: bool) -> None:
+        """Loads the cubin on the current device, unless it is there already. `sizes` are the parameters'."""
+        shared_bytes = source.shared_bytes
         with _loading:
             if (key := (cubin, current_device())) not in _modules:
                 module = cupy().cuda.Module()
                 module.load(cubin)
                 _modules[key] = module
-            self.function = _modules[key].get_function(entry)
+            self.function = _modules[key].get_function(source.entry)
             # Kernels that differ only in the size of their shared memory share a cubin, so the limit is only
             # ever raised.
             if shared_bytes > _shared_allowed.get(key, 0):
@@ -37,81 +39,54 @@ class LoadedKernel:
                 attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 driver.funcSetAttribute(self.function.ptr, attribute, shared_bytes)
                 _shared_allowed[key] = shared_bytes
+        self._block = source.threads, 1, 1, shared_bytes
+        self._launch = _dependent_launcher(self._block) if is_dependent else cupy().cuda.driver.launchKernel
+        self._padding = [-size % PARAMETER_ALIGNMENT for size in sizes]
+        *starts, end = itertools.accumulate(map(sum, zip(sizes, self._padding, strict=True)), initial=0)
+        self._buffer, self._lock = ctypes.create_string_buffer(end), threading.Lock()
+        # The driver takes an array of pointers to the parameters.
+        self._pointers = (ctypes.c_void_p * len(sizes))(*(ctypes.addressof(self._buffer) + x for x in starts))
 
-    def launcher(self, blocks: tuple[int, ...]) -> Callable[[int, int, int], None]:
-        """Returns a function of cuLaunchKernel's last three arguments: the stream, `kernelParams` and 0."""
-        grid = (*blocks, 1, 1)[:3]
-        sizes = *grid, self.threads, 1, 1, self.shared_bytes
-        if self.is_dependent:
-            return _dependent_launcher(self.function.ptr, sizes)
-        return partial(cupy().cuda.driver.launchKernel, self.function.ptr, *sizes)
+    def _layout(self, formats: Sequence[str]) -> struct.Struct:
+        return struct.Struct("".join(f"{x}{gap}x" for x, gap in zip(formats, self._padding, strict=True)))
+
+    def launch(self, blocks: tuple[int, ...], parameters: Sequence[bytes], stream: int) -> None:
+        """Launches on the current device."""
+        grid, pointers = (*blocks, 1, 1)[:3], ctypes.addressof(self._pointers)
+        with self._lock:
+            self._layout([f"{len(x)}s" for x in parameters]).pack_into(self._buffer, 0, *parameters)
+            self._launch(self.function.ptr, *grid, *self._block, stream, pointers, 0)
+
+    def add_launch(self, code: FunctionBuilder, blocks: list[str], parameters: list[tuple[str, str]]) -> None:
+        """Adds the same to a replay, indented one level. A parameter is a `struct` format and a source.
+
+        The lines are inlined because a call, or a `with`, would take as long as they do.
+        """
+        pack = self._layout([format for format, _ in parameters]).pack_into
+        sizes = ", ".join(map(str, (self.function.ptr, *(*blocks, 1, 1)[:3], *self._block)))
+        code.name_for(self)  # This keeps the pointers alive.
+        code.add(" {}()", self._lock.acquire)
+        code.add(" try:")
+        values = ", ".join(source for _, source in parameters)
+        code.add(f"  {{}}({{}}, 0, {values})", pack, memoryview(self._buffer).cast("B"))
+        code.add(f"  {{}}({sizes}, stream, {ctypes.addressof(self._pointers)}, 0)", self._launch)
+        code.add(" finally: {}()", self._lock.release)
 
 
-def _dependent_launcher(function: int, sizes: tuple[int, ...]) -> Callable[[int, int, int], None]:
-    """The same for a programmatic dependent launch."""
+def _dependent_launcher(block: tuple[int, ...]) -> Callable[..., None]:
+    """Returns a function like cuLaunchKernel, which makes programmatic dependent launches of such blocks."""
     from cuda.bindings import driver  # CuPy cannot set launch attributes
 
     attribute, config = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
     attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     attribute.value.programmaticStreamSerializationAllowed = 1
     config.attrs, config.numAttrs = [attribute], 1
-    config.gridDimX, config.gridDimY, config.gridDimZ = sizes[:3]
-    config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes = sizes[3:]
+    config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes = block
 
-    def launch(stream: int, parameters: int, extra: int) -> None:
-        config.hStream = stream
-        (status,) = driver.cuLaunchKernelEx(config, function, parameters, extra)
+    def launch(function: int, x: int, y: int, z: int, *rest: Any) -> None:
+        config.gridDimX, config.gridDimY, config.gridDimZ, config.hStream = x, y, z, rest[-3]
+        (status,) = driver.cuLaunchKernelEx(config, function, rest[-2], 0)
         if status:
             raise Error(f"the driver refused a dependent launch: {status!r}")
 
     return launch
-
-
-class PackedLaunch:
-    """A launch whose parameters lie in one buffer. To repeat it, only those that change are written again.
-
-    Converting all the parameters anew would take longer than the launch itself.
-    """
-
-    def __init__(
-        self,
-        kernel: LoadedKernel,
-        blocks: tuple[int, ...],
-        parameters: Sequence[bytes],
-        changing: Mapping[int, str],
-        pick: Callable[[Any], Sequence[Any]] = tuple,
-    ) -> None:
-        """`changing` gives the `struct` format of each parameter that changes, by its index.
-
-        `pick` takes the `values` of a replay, and returns the new values of those parameters.
-        """
-        # The changing parameters come first in the buffer, so that one `pack_into` writes them all.
-        order = [*changing, *(index for index in range(len(parameters)) if index not in changing)]
-        padding = [-len(x) % PARAMETER_ALIGNMENT for x in parameters]
-        padded = [parameters[index] + bytes(padding[index]) for index in order]
-        self._buffer = ctypes.create_string_buffer(b"".join(padded))
-        starts = itertools.accumulate(map(len, padded), initial=ctypes.addressof(self._buffer))
-        # The driver takes an array of pointers to the parameters, in the kernel's order.
-        pointers = [start for _, start in sorted(zip(order, starts, strict=False))]
-        self._pointers = (ctypes.c_void_p * len(order))(*pointers)
-        self._address = ctypes.addressof(self._pointers)
-        layout = struct.Struct("=" + "".join(f"{x}{padding[i]}x" for i, x in changing.items()))
-        self._pack = partial(layout.pack_into, memoryview(self._buffer).cast("B"), 0)
-        self._kernel, self._launch, self._lock = kernel, kernel.launcher(blocks), threading.Lock()
-        self._pick = pick
-
-    def run_once(self, stream: int) -> None:
-        """Launches on the current device, with the parameters as they were given."""
-        self._launch(stream, self._address, 0)
-
-    def add_to(self, code: FunctionBuilder) -> None:
-        """Adds the lines of a launch, indented one level, to a replay that has `stream` and `values`.
-
-        They are inlined because a call, or a `with`, would take as long as they do. The lock is there because
-        threads share the buffer. The caller must keep this object alive, as the lines hold only its address.
-        """
-        code.add(" {}()", self._lock.acquire)
-        code.add(" try:")
-        code.add("  {}(*{}(values))", self._pack, self._pick)
-        code.add("  {}(stream, {}, 0)", self._launch, self._address)
-        code.add(" finally: {}()", self._lock.release)

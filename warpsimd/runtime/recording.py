@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 if TYPE_CHECKING:
     from warpsimd.captured.guards import Guards
+    from warpsimd.ir.dtypes import DType
     from warpsimd.runtime.arrays import Array
     from warpsimd.runtime.launches import LoadedKernel
 
@@ -17,13 +18,13 @@ class GpuLaunch(NamedTuple):
     source: str
     blocks: tuple[int, ...]
     parameters: list[Any]  # arrays, scalars, tensor maps and sizes
-    encoded: list[bytes]  # the same, as the driver got them
 
 
 class Recording:
     """While a recording is active, no call of this thread is replayed, and each reports what it does."""
 
     makes_dependent = False  # whether every kernel gets a dependent launch, even if it did not ask for one
+    is_dry = False  # whether the arrays are stand-ins, so that launches are only logged
 
     def __init__(self) -> None:
         self.device: int | None = None
@@ -32,14 +33,16 @@ class Recording:
         self.uses_torch = False  # whether the work is on torch's stream
         # A weak reference to each torch tensor that was passed, and whether grad mode was on then.
         self.tensors: list[tuple[Callable[[], Any], bool]] = []
-        self.written_addresses: set[int] = set()
         self.guards: list[Guards] = []  # on the Python state that the traces read
 
     def active(self) -> AbstractContextManager[Self]:
         return _as_current(self)
 
-    def allocated(self, array: Any, zeroed: bool) -> None:
-        """This is called for each new CuPy array."""
+    def allocate(self, shape: tuple[int, ...], dtype: "DType", device: int, zeroed: bool) -> Any:
+        """Every new CuPy array comes from here."""
+        from warpsimd.runtime import gpu  # It imports this module.
+
+        return gpu.empty(shape, dtype, device, zeroed)
 
     def will_write(self, array: "Array") -> None:
         """This is called before a launch, for each array that the kernel may write."""

@@ -1,9 +1,9 @@
 """Tensor maps, which describe arrays to TMA. The driver encodes them, and a kernel takes them by value."""
 
 import ctypes
-from collections.abc import Callable, Hashable
-from functools import lru_cache, partial
-from typing import NamedTuple
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from warpsimd.codegen.cuda.printer import Box
 from warpsimd.errors import Error
@@ -23,7 +23,7 @@ BLACKWELL = range(100, 130)
 
 def can_be_mapped(array: Array) -> bool:
     strides_fit = all(0 <= stride * array.dtype.itemsize < LONGEST_STRIDE for stride in array.strides)
-    return strides_fit and max(array.shape, default=0) <= LONGEST_AXIS
+    return strides_fit and all(size <= LONGEST_AXIS for size in array.shape)
 
 
 class TensorMap(NamedTuple):
@@ -31,14 +31,14 @@ class TensorMap(NamedTuple):
     box: Box
     card: Card
 
-    def encoder(self) -> Callable[[int], bytes]:
-        """Returns a function from the address of an array with this layout to the bytes of its map."""
+    def encoding(self) -> tuple[Any, ...]:
+        """A function that gives the bytes of the map, and all its arguments but the last, the address."""
         size, axes = self.array.dtype.itemsize, self.box.axes
         sizes = tuple(max(self.array.shape[axis], 1) for axis in axes)
         strides = tuple(self.array.strides[axis] * size for axis in axes[1:])
         span = sizes[0] * size + sum((n - 1) * stride for n, stride in zip(sizes[1:], strides, strict=True))
-        encode = _encode_small if span < LARGE_SPAN and self.card.capability in BLACKWELL else _encode
-        return partial(encode, self.box, size, sizes, strides)
+        encode = _encode_small if self.card.capability in BLACKWELL and span < LARGE_SPAN else _encode
+        return encode, self.box, size, sizes, strides
 
 
 def _encode_small(*arguments: Hashable) -> bytes:

@@ -1,0 +1,176 @@
+"""Turns the log of a run into a replay: a generated function of the variables that a reader gives it."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from warpsimd.captured.guards import Guards
+from warpsimd.interop import torch_tensors
+from warpsimd.ir.dtypes import U8
+from warpsimd.launch.arguments import ScalarArgument
+from warpsimd.launch.replay_runs import Allocation, Free, Memory, Run
+from warpsimd.reflection.array_types import is_tensor
+from warpsimd.reflection.function_builder import FunctionBuilder
+from warpsimd.runtime import autograd, gpu
+from warpsimd.runtime.arrays import Array
+from warpsimd.runtime.memory_owners import storage_was_freed
+from warpsimd.runtime.recording import GpuLaunch
+from warpsimd.runtime.tensor_maps import MAP_BYTES, TensorMap
+from warpsimd.symbolic.arrays import row_major_strides
+from warpsimd.symbolic.numbers import examples
+from warpsimd.symbolic.paths import Unrepeatable
+from warpsimd.symbolic.source import PathWriter
+
+# It returns the call's result, or DOES_NOT_APPLY before it has done anything.
+Replay = Callable[..., Any]
+DOES_NOT_APPLY = object()
+
+
+def build_replay(run: Run) -> Replay:
+    return _ReplayWriter(run).replay()
+
+
+class _ReplayWriter:
+    def __init__(self, run: Run) -> None:
+        self.run, self.code = run, FunctionBuilder(", ".join(run.inputs))
+        self.writer = PathWriter(run.path, self.code)
+        self.source, self.name_for = self.writer.source, self.code.name_for
+        self.uses_torch = run.exchange.torch_device is not None
+        devices = {run.device, *(x.device for x in run.arguments.values())} - {None}
+        if len(devices) != 1:
+            raise Unrepeatable
+        (self.device,) = devices
+        # Later calls have tensors and borrowed memory in the same slots, as the fingerprint has those types.
+        self.tensors = [slot for slot in run.stand_ins if is_tensor(run.given[slot])]
+        others = (slot for slot in run.stand_ins if slot not in self.tensors)
+        self.borrowed = [slot for slot in others if gpu.is_borrowed(run.exchange.view(run.given[slot]))]
+
+    def replay(self) -> Replay:
+        run, code = self.run, self.code
+        guards = Guards.joined(run.guards)
+        self._add_checks(guards)
+        self._add_autograd_notices()
+        read_stream = torch_tensors.stream_reader() if self.uses_torch else gpu.stream_reader()
+        code.add(f"stream = {{}}({self.device})", read_stream)
+        # A call that mixes torch's and CuPy's arrays always has streams to join, and no context equals None.
+        get_context, is_mixed = gpu.cupy().cuda.driver.ctxGetCurrent, run.exchange.is_mixed
+        with gpu.using(self.device):
+            context = None if is_mixed else get_context()
+        switch = partial(_switch_to, self.device, is_mixed)
+        code.add("switched = None if {}() == {} else {}(stream)", get_context, context, switch)
+        code.add("try:")
+        for step in run.steps:
+            if isinstance(step, Allocation):
+                self._add_allocation(step)
+            elif isinstance(step, Free):
+                code.add(f" del {step.allocation.memory.name}_array")
+            else:
+                self._add_launch(step)
+        code.add(f" return {self._result(run.result)}")
+        code.add("finally:")
+        code.add(" if switched is not None: switched.close()")
+        vars(replay := code.function())["guards"] = guards
+        return replay
+
+    def _add_checks(self, guards: Guards) -> None:
+        """Adds a check for each thing that the run relied on and the fingerprint does not hold."""
+        code, arrays = self.code, self.run.stand_ins
+        ends = {slot: arrays[slot].span()[1] - arrays[slot].pointer for slot in self.tensors}
+        give_up = f"return {self.name_for(DOES_NOT_APPLY)}"
+        for slot, x in arrays.items():
+            for name in "shape", "strides":
+                code.add(
+                    f"[{', '.join(f'{name}{slot}_{axis}' for axis in range(len(x.shape)))}] = {name}{slot}"
+                )
+        code.add("try:")
+        code.add(" pass")
+        self.writer.add_checks(give_up)
+        # A tensor's storage can be shrunk or freed while its shape stays the same.
+        for slot, end in ends.items():
+            if examples(end):
+                needed = f"address{slot} - start + {self.source(end)}"
+                code.add(f" start = (storage := x{slot}.untyped_storage()).data_ptr()")
+                code.add(f" if not start or {needed} > storage.nbytes(): {give_up}")
+        code.add(f"except Exception: {give_up}")  # The full call then raises it, or a clearer error.
+        if guards:
+            code.add(f"if not {{}}(): {give_up}", guards.hold)
+        for slot in self.borrowed:
+            code.add(f"if {{}}(x{slot}): {give_up}", storage_was_freed)
+        if self.tensors:
+            code.add(f"if {{}}._current_level >= 0: {give_up}", autograd.forward_mode())
+
+    def _add_autograd_notices(self) -> None:
+        written = {memory.slot for memory in self.run.written}
+        if self.tensors:
+            any_requires_grad = " or ".join(f"x{slot}.requires_grad" for slot in self.tensors)
+            self.code.add(f"if {any_requires_grad}: {{}}()", autograd.warn_if_recording)
+        if tensors := "".join(f"x{slot}, " for slot in self.tensors if slot in written):
+            self.code.add(f"{{}}(({tensors}))", autograd.version_bumper())
+        for slot in written.intersection(self.borrowed):
+            self.code.add(f"{{}}(x{slot})", autograd.mark_written)
+
+    def _add_allocation(self, step: Allocation) -> None:
+        cupy, name, source, like = gpu.cupy(), step.memory.name, self.source, step.result
+        shape, strides, dtype = (like.shape, like.strides, like.dtype) if like else ((step.nbytes,), (1,), U8)
+        if self.uses_torch:
+            layout = source(shape), source(strides), self.name_for(torch_tensors.torch_dtype(dtype))
+            made, address = f"{self.name_for(torch_tensors.allocator())}({', '.join(layout)})", "data_ptr()"
+        elif like and self.writer.are_equal(strides, row_major_strides(shape, 1)):
+            made, address = f"{source(cupy.ndarray)}({source(shape)}, {source(dtype)})", "data.ptr"
+        else:
+            made, address = f"{source(cupy.cuda.alloc)}({source(step.nbytes)})", "ptr"
+            if like:
+                layout = (
+                    source(shape),
+                    source(dtype),
+                    made,
+                    source(tuple(x * dtype.itemsize for x in strides)),
+                )
+                made, address = f"{source(cupy.ndarray)}({', '.join(layout)})", "data.ptr"
+        self.code.add(f" {name} = ({name}_array := {made}).{address}")
+        if step.zeroed:
+            self.code.add(f" {{}}({name}, 0, {source(step.nbytes)}, stream)", cupy.cuda.runtime.memsetAsync)
+
+    def _add_launch(self, launch: GpuLaunch) -> None:
+        parameters = list(map(self._parameter, launch.parameters))
+        launch.kernel.add_launch(self.code, list(map(self.source, launch.blocks)), parameters)
+
+    def _parameter(self, x: Any) -> tuple[str, str]:
+        """Its format for `struct`, and its source."""
+        if isinstance(x, Array):
+            memory, offset = x.owner or (Memory("0", 0), 0)
+            return "Q", f"{memory.name} + {self.source(offset)}".removesuffix(" + (0)")
+        if isinstance(x, TensorMap):
+            encode, *layout = map(self.source, x.encoding())
+            return f"{MAP_BYTES}s", f"{encode}({', '.join(layout)}, {self._parameter(x.array)[1]})"
+        if not isinstance(x, ScalarArgument):
+            return "q", self.source(x)
+        if type(examples(x.symbol)) in (int, float):
+            return x.number.dtype.char, self.source(x.symbol)
+        encoded = (
+            self.source(x.number.tobytes()) if x.symbol is None else f"{self.source(x.symbol)}.tobytes()"
+        )
+        return f"{x.number.itemsize}s", encoded
+
+    def _result(self, result: Any) -> str:
+        if isinstance(result, tuple):
+            parts = "".join(f"{self._result(x)}, " for x in result)
+            return f"{self.name_for(getattr(result, '_make', type(result)))}(({parts}))"
+        if not isinstance(result, Allocation):
+            return "None" if result is None else f"x{result.slot}"
+        wrap, array = self.run.exchange.wrap, f"{result.memory.name}_array"
+        if wrap in (None, torch_tensors.as_tensor):
+            return array
+        if self.uses_torch:  # The wrapper would need a CuPy view of torch's memory.
+            raise Unrepeatable
+        return f"{self.name_for(wrap)}({array})"
+
+
+def _switch_to(device: int, is_mixed: bool, stream: int) -> ExitStack:
+    """Makes the device current and, for a mixed call, joins CuPy's stream to torch's, until it is closed."""
+    with ExitStack() as stack:
+        stack.enter_context(gpu.using(device))
+        if is_mixed:
+            stack.enter_context(gpu.joined(stream, device))
+        return stack.pop_all()
