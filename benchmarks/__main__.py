@@ -46,14 +46,16 @@ def main() -> None:
         show([accuracy.measure(name) for name in accuracy.REFERENCES if only in accuracy.NAME.format(name)])
         show(counters.measure() if only in counters.NAME and shutil.which("ncu") else [])
         if find_spec("torch") and find_spec("triton"):
-            from benchmarks import host_side, jit_rows, matmul, tensor_ops, widths
+            from benchmarks import host_side, jit_rows, launches, matmul, tensor_ops, widths
 
             show(jit_rows.named() if only in jit_rows.NAMED else [])
             show(jit_rows.first_calls() if only in jit_rows.FIRST_CALL else [])
             if only in jit_rows.SWEEP:
                 for table in jit_rows.sweep(options.seed, options.shapes):
                     show(table)
-            show([row for name, rows in host_side.WORKLOADS.items() if only in name for row in rows()])
+            for workloads in host_side.WORKLOADS, launches.WORKLOADS:
+                show([row for name, rows in workloads.items() if only in name for row in rows()])
+            show([*launches.memory_growth()] if only in launches.MEMORY else [])
             show([tensor_ops.measure(case) for case in tensor_ops.CASES if only in f"kernels: {case.name}"])
             if only in widths.NAME:
                 show(widths.as_rows(speeds := widths.measure()))

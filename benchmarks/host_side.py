@@ -21,6 +21,7 @@ from examples.mnist import Network
 from examples.saxpy import saxpy
 from examples.softmax import softmax
 from warpsimd import kernels
+from warpsimd.experimental import to_host
 from warpsimd.kernels import Tensor
 
 ROUNDS, CALLS, PROCESSES = 15, 500, 3
@@ -28,7 +29,7 @@ Row = dict[str, str]
 Call = Callable[[], Any]
 
 
-def _in_turn(contenders: Mapping[str, Call]) -> dict[str, float]:
+def in_turn(contenders: Mapping[str, Call]) -> dict[str, float]:
     """Gives wall-clock seconds per call up to a synchronisation, so the slower of host and GPU counts."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + ROUNDS):
@@ -41,7 +42,7 @@ def _in_turn(contenders: Mapping[str, Call]) -> dict[str, float]:
     return {name: statistics.median(times[1:]) for name, times in samples.items()}
 
 
-def _row(name: str, ours: float, peer: str, theirs: float, target: float | None = None) -> Row:
+def row(name: str, ours: float, peer: str, theirs: float, target: float | None = None) -> Row:
     ratio = theirs / ours
     return {
         "Workload": name,
@@ -53,8 +54,8 @@ def _row(name: str, ours: float, peer: str, theirs: float, target: float | None 
     }
 
 
-def _require_close(name: str, result: Any, expected: Any) -> None:
-    result, expected = cp.from_dlpack(result), cp.from_dlpack(expected)
+def require_close(name: str, result: Any, expected: Any) -> None:
+    result, expected = (to_host(x).astype(float) for x in (result, expected))
     if result.shape != expected.shape or not abs(result - expected).max() <= 1e-5 * abs(expected).max():
         raise SystemExit(f"{name} gives a wrong result")
 
@@ -67,13 +68,13 @@ def warm_launch() -> Iterator[Row]:
         "torch": lambda: saxpy[4](2.0, a, b, c),
         "Triton": lambda: triton_peers.one_block_saxpy_kernel[(1,)](2.0, a, b, c),
     }
-    seconds = _in_turn(launches)
+    seconds = in_turn(launches)
     for name, launch in launches.items():
         out.fill(0)
         launch()
-        _require_close(f"saxpy by {name}", out, 2 * x + y)
+        require_close(f"saxpy by {name}", out, 2 * x + y)
     for library in "CuPy", "torch":
-        yield _row(f"warm `saxpy`, {library} arrays", seconds[library], "Triton", seconds["Triton"], 1)
+        yield row(f"warm `saxpy`, {library} arrays", seconds[library], "Triton", seconds["Triton"], 1)
 
     square = a.reshape(32, 32)
     pairs: list[tuple[str, Call, Call]] = [
@@ -82,9 +83,9 @@ def warm_launch() -> Iterator[Row]:
         ("`kernels.matmul`", lambda: kernels.matmul(square, square), lambda: square @ square),
     ]
     for name, ours, theirs in pairs:
-        seconds = _in_turn({"ours": ours, "torch": theirs})
-        _require_close(name, ours(), theirs())
-        yield _row(f"warm {name}, torch arrays", seconds["ours"], "torch", seconds["torch"])
+        seconds = in_turn({"ours": ours, "torch": theirs})
+        require_close(name, ours(), theirs())
+        yield row(f"warm {name}, torch arrays", seconds["ours"], "torch", seconds["torch"])
 
 
 class _Affine:
@@ -111,11 +112,11 @@ def guarded_state() -> Iterator[Row]:
     for kind, (plain, watching) in pairs.items():
         for library, array in {"CuPy": x, "torch": torch.from_dlpack(x)}.items():
             affine.scale = 2.0
-            seconds = _in_turn({"plain": partial(plain, array), "watching": partial(watching, array)})
+            seconds = in_turn({"plain": partial(plain, array), "watching": partial(watching, array)})
             affine.scale = 5.0
-            _require_close(f"a {kind} after a change", watching(array), x * 5 + 3)
+            require_close(f"a {kind} after a change", watching(array), x * 5 + 3)
             name = f"{kind} with three guarded attributes, {library} arrays"
-            yield _row(name, seconds["watching"], "no attributes", seconds["plain"], 1 / 1.1)
+            yield row(name, seconds["watching"], "no attributes", seconds["plain"], 1 / 1.1)
 
 
 # For each contender: what a new process imports, and the function that it then calls.
@@ -149,8 +150,8 @@ def _first_call(contender: str) -> float:
 
 def first_call() -> Iterator[Row]:
     seconds = {name: statistics.median(_first_call(name) for _ in range(PROCESSES)) for name in FIRST_CALLS}
-    yield _row("first `saxpy`, empty cache", seconds["CuPy"], "Triton", seconds["Triton"], 1 / 0.3)
-    yield _row("the same on torch arrays, which imports CuPy", seconds["torch"], "Triton", seconds["Triton"])
+    yield row("first `saxpy`, empty cache", seconds["CuPy"], "Triton", seconds["Triton"], 1 / 0.3)
+    yield row("the same on torch arrays, which imports CuPy", seconds["torch"], "Triton", seconds["Triton"])
 
 
 def _captured_by_torch(function: Call) -> Call:
@@ -182,14 +183,14 @@ def mnist_forward() -> Iterator[Row]:
         "torch": by_torch,
         "torch's graph": _captured_by_torch(by_torch),
     }
-    seconds = _in_turn(contenders)
+    seconds = in_turn(contenders)
     x.array[...] = 1 - x.array  # A result that is merely left over from an earlier call is then wrong.
     for name, call in contenders.items():
-        _require_close(f"the forward pass by {name}", call(), by_torch())
+        require_close(f"the forward pass by {name}", call(), by_torch())
     as_graph = "torch's graph", seconds["torch's graph"]
-    yield _row("MNIST forward, batch 64", seconds["plain"], "torch", seconds["torch"], 1)
-    yield _row("as a graph", seconds["graph"], *as_graph)
-    yield _row("as a graph with `dependent=True`", seconds["dependent"], *as_graph, 1.5)
+    yield row("MNIST forward, batch 64", seconds["plain"], "torch", seconds["torch"], 1)
+    yield row("as a graph", seconds["graph"], *as_graph)
+    yield row("as a graph with `dependent=True`", seconds["dependent"], *as_graph, 1.5)
 
 
 WORKLOADS = {

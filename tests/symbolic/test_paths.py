@@ -1,4 +1,4 @@
-"""Code that is generated from one run on symbols gives what Python gives, for all the inputs that it accepts."""
+"""Code that is generated from one run on symbols gives what Python gives, for any inputs it accepts."""
 
 import math
 import operator

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.gpu
 def random_view(rng, shape):
     def index(size):
         ends = [rng.choice([None, rng.randint(-size - 1, size + 1)]) for _ in range(2)]
-        return rng.choice([rng.randrange(-size, size), slice(*ends, rng.choice([None, 1, 2, 3]))])
+        part = slice(*ends, rng.choice([None, 1, 2, 3]))
+        return rng.choice([rng.randrange(-size, size), part]) if size else part
 
     key = [index(size) for size in shape[: rng.randint(0, len(shape))]]
     if rng.random() < 0.3:
@@ -22,7 +23,7 @@ def random_view(rng, shape):
     key.insert(rng.randint(0, len(key)), None) if rng.random() < 0.3 else None
     sizes, left = [], int(np.prod(shape))
     for _ in range(rng.randint(0, 3)):
-        sizes.append(rng.choice([n for n in range(1, left + 1) if left % n == 0]))
+        sizes.append(rng.choice([n for n in range(1, left + 1) if left % n == 0] or [1, 2]))
         left //= sizes[-1]
     order = rng.sample(range(-len(shape), 0), len(shape))
     wider = [rng.randint(1, 3), *(rng.randint(1, 3) if size == 1 else size for size in shape)]
@@ -39,7 +40,7 @@ def random_view(rng, shape):
 
 
 def described(x):
-    return x.data.ptr, x.dtype, x.shape, x.strides, x.nbytes, x.flags.c_contiguous
+    return x.size and x.data.ptr, x.dtype, x.shape, x.strides, x.nbytes, x.flags.c_contiguous
 
 
 def test_chains_of_views(cupy, monkeypatch):

@@ -119,10 +119,12 @@ class StandIn:
         shape = _unpacked(sizes)
         for axis in [axis for axis, size in enumerate(shape) if size < 0][:1]:
             shape[axis] = self.size // math.prod(shape[:axis] + shape[axis + 1 :])
-        if math.prod(shape) != self.size or any(size <= 0 for size in shape):
+        if math.prod(shape) != self.size or any(size < 0 for size in shape):
             raise Unrepeatable
         if tuple(shape) == self.shape:
             return self._view(self.shape, self.strides)
+        if 0 in shape:
+            return self._view(shape, row_major_strides([max(x, 1) for x in shape], self.itemsize))
         runs = self._runs() or [(1, self.itemsize)]
         strides, step = [], runs[0][0] * runs[0][1]
         for size in shape:
@@ -166,13 +168,13 @@ class StandIn:
 
 
 def _sliced(part: slice, size: int) -> tuple[int, int, int]:
-    """The start, the length and the step of a slice that goes forwards, and is not empty."""
+    """The start, the length and the step of a slice that goes forwards."""
 
     start, stop, step = (
         default if x is None else as_int(x)
         for x, default in ((part.start, 0), (part.stop, size), (part.step, 1))
     )
     start, stop = (max(x + size, 0) if x < 0 else min(x, size) for x in (start, stop))
-    if step <= 0 or stop <= start:
+    if step <= 0:
         raise Unrepeatable
-    return start, -((start - stop) // step), step
+    return (start, -((start - stop) // step), step) if start < stop else (start, 0, 1)

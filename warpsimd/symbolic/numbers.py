@@ -210,7 +210,7 @@ class Integer(Symbol):
         if dividend and dividend[-1][1] < 0:  # The quotient in `-(-a // b)` then needs no negation.
             sign, rounded = -1, dividend.scaled(-1).plus(divisor).plus(Polynomial.of_number(-1))
         whole = path.atom(Atom("{} // {}", (rounded, divisor), _bounds_of_quotient)).scaled(sign)
-        if divisor.is_constant and path.has_known_remainder(dividend, divisor.constant):
+        if (dividend := path.without_multiples(dividend, divisor)).is_constant and divisor.is_constant:
             return self._made(whole, quotient), remainder
         rest = path.atom(Atom("{} % {}", (dividend, divisor), _bounds_of_remainder)).scaled(common)
         return self._made(whole, quotient), self._made(rest, remainder)

@@ -56,6 +56,12 @@ class Path:
         are_natural = all(x.bounds and not x.operands and x.bounds().low >= 0 for x in atoms)
         return are_natural and all(coefficient > 0 for _, coefficient in polynomial)
 
-    def has_known_remainder(self, polynomial: Polynomial, divisor: int) -> bool:
-        terms = (x * math.prod(self.atoms[i].multiple for i in atoms) for atoms, x in polynomial if atoms)
-        return not any(x % divisor for x in terms)
+    def without_multiples(self, polynomial: Polynomial, divisor: Polynomial) -> Polynomial:
+        """Drops the terms that a constant divisor is known to divide, such as an aligned address."""
+        if not divisor.is_constant:
+            return polynomial
+        return Polynomial(
+            (monomial, x)
+            for monomial, x in polynomial
+            if x * math.prod(self.atoms[i].multiple for i in monomial) % divisor.constant
+        )

@@ -26,9 +26,12 @@ class ArgumentKind(NamedTuple):
 INT, FLOAT, INVALID = ArgumentKind("SymInt"), ArgumentKind("float"), ArgumentKind("")
 
 
-def kind_of(x: Any) -> ArgumentKind:
+def kind_of(x: Any, row_rank: int) -> ArgumentKind:
+    if type(x) is float or type(x) is int:  # first, for speed
+        return FLOAT if type(x) is float else INT
     if isinstance(x, torch.Tensor):
-        return ArgumentKind("Tensor", None, x.dtype, x.ndim)
+        row = (*map(int, (*x.shape,)[-row_rank:]),) if row_rank else ()
+        return ArgumentKind("Tensor", None, x.dtype, x.ndim, row)
     if isinstance(x, str | torch.dtype | Enum | None) or is_special_number(x):
         return ArgumentKind(None, constant_key("", x))
     if callable(x):

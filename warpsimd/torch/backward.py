@@ -67,6 +67,13 @@ class Backward:
             self._require_same_rows(sources)
         return sources
 
+    @functools.cached_property
+    def _saved(self) -> list[int]:
+        """The positions of the arguments and results that are tensors, and that the backward names."""
+        kinds = self.forward.kinds
+        named = (x for x in self._sources.values() if isinstance(x, Position) and x < self.first_gradient)
+        return [x for x in named if x >= len(kinds) or kinds[x].schema == "Tensor"]
+
     def _require_same_rows(self, sources: dict[str, Any]) -> None:
         """Refuses a backward that would line up the axes of its tensors wrongly, which might broadcast."""
         forward = self.forward
@@ -97,10 +104,8 @@ class Backward:
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         """torch's `setup_context`. Of a tensor that the backward does not name, only the shape is kept."""
         values = [*self.forward.values(inputs), *as_tuple(output)]
-        sources = (x for x in self._sources.values() if isinstance(x, Position) and x < len(values))
-        ctx.positions = [position for position in sources if torch.is_tensor(values[position])]
-        ctx.save_for_backward(*(values[position] for position in ctx.positions))
-        ctx.shapes_and_constants = [tuple(x.shape) if torch.is_tensor(x) else x for x in values]
+        ctx.save_for_backward(*[values[position] for position in self._saved])
+        ctx.shapes_and_constants = [(*x.shape,) if isinstance(x, torch.Tensor) else x for x in values]
 
     def run(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         """The backward that torch calls. It returns a gradient or None for each input of the operator."""
@@ -111,7 +116,7 @@ class Backward:
         shapes = [
             values[position] if position in needed else None for position in range(len(self.forward.kinds))
         ]
-        for position, x in zip(ctx.positions, ctx.saved_tensors, strict=True):
+        for position, x in zip(self._saved, ctx.saved_tensors, strict=True):
             values[position] = x
         arguments = [values[x] if isinstance(x, Position) else x for x in self._sources.values()]
         found = dict(zip(needed, self.gradients(*shapes, *arguments), strict=True))

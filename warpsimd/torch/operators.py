@@ -15,6 +15,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from warpsimd.captured.guards import Guards
 from warpsimd.captured.scan import guards_of_host_code
@@ -34,7 +35,6 @@ from warpsimd.torch.arguments import (
     kind_of,
     packed,
     row_rank,
-    split_shape,
     tensors_in,
 )
 from warpsimd.torch.backward import Backward, Forward
@@ -65,6 +65,7 @@ class OperatorFamily(FunctionWrapper):
         self.name, self.is_traced = name, isinstance(function, Mapped)
         self.signature = inspect.signature(function)
         self.operators: dict[Hashable, Operator] = {}
+        self._row_ranks: dict[Hashable, list[int | None]] = {}  # by the count and keywords of a call
 
         if isinstance(function, Mapped):
             if fake or mutates:
@@ -88,8 +89,8 @@ class OperatorFamily(FunctionWrapper):
                 f"{self.name}() writes in place, which autograd cannot follow, and an argument requires a "
                 "gradient: detach() it, or make the call under torch.no_grad()"
             )
-        for x in tensors_in(inputs):  # torch would take the derivative to be zero
-            if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
+        for x in tensors_in(inputs) if forward_ad._current_level >= 0 else ():
+            if forward_ad.unpack_dual(x).tangent is not None:  # torch would take the derivative to be zero
                 raise RuntimeError(f"{self.name}() has no forward-mode derivative: use backward()")
         result = operator.op(*inputs)
         return as_tuple(result) if operator.returns_tuple else result
@@ -105,23 +106,39 @@ class OperatorFamily(FunctionWrapper):
         """Finds or defines the operator for a call, and returns it with its inputs."""
         if "out" in kwargs and "out" not in self.mutates:
             raise TypeError(f"as an op, {self.name}() returns new tensors and takes no out=")
-        values = [bool(x) if isinstance(x, torch.SymBool) else x for x in (*args, *kwargs.values())]
-        kinds = list(map(kind_of, values))
-        if isinstance(self.function, Mapped):  # the types of its results depend on constants and rows
-            run_time = self.function._run_time(len(args), *kwargs)
-            for position, x in enumerate(values):
-                if isinstance(x, tuple) or position not in run_time:
-                    values[position] = as_static(x)
-                    kinds[position] = ArgumentKind(
-                        None, constant_key(f"argument {position}", values[position])
-                    )
-                elif isinstance(x, torch.Tensor) and (rank := row_rank(self.function, run_time[position][0])):
-                    kinds[position] = kinds[position]._replace(row=split_shape(x, rank)[1])
-        operator = self.operators.get(key := (tuple(kwargs), *kinds))
-        if operator is None or (operator.guards.changed() and not operator.still_fits(values)):
+        values, key = [*args, *kwargs.values()], [form := (len(args), *kwargs)]
+        if (ranks := self._row_ranks.get(form)) is None:
+            ranks = self._row_ranks[form] = self._ranks_for(*form)
+        for position, x in enumerate(values):
+            rank = ranks[position]
+            # This equals the tensor's `ArgumentKind`, which would take several times as long to make.
+            if type(x) is torch.Tensor and rank == 0:
+                key.append(("Tensor", None, x.dtype, x.ndim, ()))
+                continue
+            if isinstance(x, torch.SymBool):
+                x = values[position] = bool(x)
+            if rank is None or (self.is_traced and isinstance(x, tuple)):
+                values[position] = as_static(x)
+                key.append(ArgumentKind(None, constant_key(f"argument {position}", values[position])))
+            else:
+                key.append(kind_of(x, rank))
+        operator = self.operators.get(tuple(key))
+        if operator is None or not (operator.guards.hold() or operator.still_fits(values)):
+            kinds = [*map(ArgumentKind._make, key[1:])]
             with _defining:
-                operator = self.operators[key] = Operator(self, list(kwargs), kinds, values)
-        return operator, [values[position] for position in operator.inputs]
+                operator = self.operators[tuple(key)] = Operator(self, list(kwargs), kinds, values)
+        return operator, [values[i] for i in operator.inputs] if operator.has_constants else values
+
+    def _ranks_for(self, count: int, *keywords: str) -> list[int | None]:
+        """For each argument, how many of a tensor's axes are a row, or None where a trace takes a constant.
+
+        The types of a traced function's results depend on its constants and its rows.
+        """
+        positions = range(count + len(keywords))
+        if not isinstance(function := self.function, Mapped):
+            return [0 for _ in positions]
+        run_time = function._run_time(count, *keywords)
+        return [row_rank(function, run_time[i][0]) if i in run_time else None for i in positions]
 
 
 class Operator:
@@ -140,6 +157,8 @@ class Operator:
         written = self._check_arguments(values)
         self.inputs = [position for position, kind in enumerate(kinds) if kind.schema]
         self.constants = [None if kind.schema else x for kind, x in zip(kinds, values, strict=True)]
+        self.has_constants = len(self.inputs) < len(kinds)
+        self._takes_inputs_as_they_are = all(kind.schema not in (None, "SymInt[]") for kind in kinds)
 
         example, self.guards = self._example(values)
         self.returns_tuple = isinstance(example, tuple | list)
@@ -197,6 +216,8 @@ class Operator:
         return fits
 
     def _call(self, function: Function, values: Sequence[Any]) -> Any:
+        if not self.keywords:
+            return function(*values)
         count = len(values) - len(self.keywords)
         return function(*values[:count], **dict(zip(self.keywords, values[count:], strict=True)))
 
@@ -237,6 +258,8 @@ class Operator:
 
     def values(self, inputs: Sequence[Any]) -> list[Any]:
         """All the arguments of the function: the operator's inputs, with the constants put back."""
+        if self._takes_inputs_as_they_are:
+            return [*inputs]
         given = (tuple(x) if isinstance(x, list) else x for x in inputs)
         return [next(given) if kind.schema else x for kind, x in zip(self.kinds, self.constants, strict=True)]
 
@@ -253,7 +276,13 @@ class Operator:
         return [tuple(map(int, x.shape[self.batch_rank :])) for x in results if self.family.is_traced]
 
     def _run(self, *inputs: Any) -> Any:
-        results = self._results(self._call(self.family.function, self.values(inputs)), "")
+        returned = self._call(self.family.function, self.values(inputs))
+        # The usual result, one new tensor, gets the checks below in a quicker form.
+        if self.family.is_traced and type(returned) is torch.Tensor:
+            shape = (*returned.shape,)
+            if [(returned.dtype, len(shape))] == self.results and [shape[self.batch_rank :]] == self.rows:
+                return returned
+        results = self._results(returned, "")
         if results and not self.results:
             raise TypeError(
                 f"{self.family.name}() returns a tensor: pass a fake= that does too, or return None"
