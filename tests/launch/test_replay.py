@@ -1,5 +1,6 @@
 """A repeated call on device arrays skips the checks, and must still notice whatever has changed."""
 
+import gc
 import weakref
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from warpsimd import Simd, f32, kernels
 from warpsimd.experimental import empty, operation, replayed_operation
 from warpsimd.kernels import Tensor
 from warpsimd.launch import fingerprints
+from warpsimd.runtime.launches import LoadedKernel
 
 pytestmark = pytest.mark.gpu
 
@@ -323,3 +325,17 @@ def test_a_replay_frees_its_scratch_as_it_goes_and_keeps_no_argument(cupy):
         assert pool.total_bytes() == 2 * x.nbytes
         argument, x = weakref.ref(x), None
         assert argument() is None
+
+
+def test_a_replay_keeps_its_kernels_when_their_traces_are_dropped(cupy, monkeypatch):
+    loaded, load = [], LoadedKernel.__init__
+    monkeypatch.setattr(
+        LoadedKernel, "__init__", lambda *args: loaded.append(weakref.ref(args[0])) or load(*args)
+    )
+    double = ws.elementwise(lambda x: 2 * x)
+    function, x = replayed_operation(lambda x: double(x)), cupy.asarray(np.arange(3))
+    function(x)
+    double._traces.clear()
+    gc.collect()
+    assert loaded[0]() is not None
+    assert function(x).tolist() == [0, 2, 4] and len(loaded) == 1

@@ -70,7 +70,8 @@ class _ReplayWriter:
         code.add(f" return {self._result(run.result)}")
         code.add("finally:")
         code.add(" if switched is not None: switched.close()")
-        vars(replay := code.function())["guards"] = guards
+        kernels = [step.kernel for step in run.steps if isinstance(step, GpuLaunch)]
+        vars(replay := code.function()).update(guards=guards, kept_alive=kernels)
         return replay
 
     def _add_checks(self, guards: Guards) -> None:

@@ -60,11 +60,11 @@ class LoadedKernel:
     def add_launch(self, code: FunctionBuilder, blocks: list[str], parameters: list[tuple[str, str]]) -> None:
         """Adds the same to a replay, indented one level. A parameter is a `struct` format and a source.
 
-        The lines are inlined because a call, or a `with`, would take as long as they do.
+        The lines are inlined because a call, or a `with`, would take as long as they do. The caller must
+        keep this object alive, as they hold only the address of its pointers.
         """
         pack = self._layout([format for format, _ in parameters]).pack_into
         sizes = ", ".join(map(str, (self.function.ptr, *(*blocks, 1, 1)[:3], *self._block)))
-        code.name_for(self)  # This keeps the pointers alive.
         code.add(" {}()", self._lock.acquire)
         code.add(" try:")
         values = ", ".join(source for _, source in parameters)
