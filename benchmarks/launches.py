@@ -124,13 +124,17 @@ def sizes_from_the_data() -> Iterator[Row]:
 
 
 def eager_custom_op() -> Iterator[Row]:
-    @torch.library.custom_op("benchmarks::saxpy", mutates_args=())
-    def theirs(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        return _triton_saxpy(x, y, torch.empty_like(x))  # type: ignore[no-any-return]
+    def by_triton(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return _triton_saxpy(x, y, torch.empty_like(x))
 
-    theirs.register_autograd(lambda context, gradient: (2 * gradient, gradient))
-    ours = custom_op(
-        ws.elementwise(lambda x, y: 2 * x + y), backward=lambda gradient: (2 * gradient, gradient)
+    theirs = torch.library.custom_op("benchmarks::saxpy", by_triton, mutates_args=())
+    # Both save their inputs, as most backward passes need.
+    theirs.register_autograd(
+        lambda context, gradient: (2 * gradient, gradient),
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    )
+    ours: Any = custom_op(
+        ws.elementwise(lambda x, y: 2 * x + y), backward=lambda gradient, x, y: (2 * gradient, gradient)
     )
     for name, needs_gradient in ("an eager `custom_op`", False), ("the same, recorded by autograd", True):
         x, y = _normal(1024).requires_grad_(needs_gradient), _normal(1024)

@@ -131,11 +131,10 @@ def test_keywords_and_defaults(cupy, full_calls):
     assert len(full_calls) == 5
 
 
-def test_tuples_and_constants_of_every_form(cupy, full_calls, monkeypatch):
+def test_tuples_and_constants_of_every_form(cupy, full_calls):
     def formula(x, form: ws.Const):
         return x + zlib.crc32(repr(form).encode())
 
-    monkeypatch.setattr(fingerprints, "MAX_READERS", 3)
     function, x = ws.elementwise(formula), np.arange(5)
     forms = [
         1,

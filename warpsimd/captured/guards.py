@@ -62,20 +62,24 @@ class Guards(tuple[Guard, ...]):
 
         It is generated code with no loop, and is quickest when each read gives the very same object.
         """
-        if len(self) > MAX_GENERATED_GUARDS:
-            return lambda: not self.changed()
         code = FunctionBuilder("")
         code.add("try:")
+        self.add_checks(code, "return False")
+        code.add(" return True")
+        code.add("except Exception: return False")
+        return code.function()
+
+    def add_checks(self, code: FunctionBuilder, on_failure: str) -> None:
+        """Adds the lines of `hold`, indented one level. A read that raises must count as a failure too."""
+        if len(self) > MAX_GENERATED_GUARDS:
+            return code.add(f" if {{}}(): {on_failure}", self.changed)
         for read, value, _ in self:
             if type(read) is partial and not read.keywords:  # Its function is quicker to call directly.
                 arguments = ", ".join("{}" for _ in read.args)
                 code.add(f" now = {{}}({arguments})", read.func, *read.args)
             else:
                 code.add(" now = {}()", read)
-            code.add(" if now is not {} and not {}(now, {}): return False", value, same_value, value)
-        code.add(" return True")
-        code.add("except Exception: return False")
-        return code.function()
+            code.add(f" if now is not {{}} and not {{}}(now, {{}}): {on_failure}", value, same_value, value)
 
     def may_hold_again(self) -> bool:
         """Whether the trace is worth keeping, because all that has changed is likely to change back.

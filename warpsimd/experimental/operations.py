@@ -108,7 +108,6 @@ def _every_slot(count: int, *keywords: str) -> range:
 
 
 def _replayed_operation(function: Callable[..., Any]) -> Callable[..., Any]:
-    replayer = Replayer({}, _positional_names(function), _every_slot)
     is_users = not is_library(getattr(function, "__globals__", {}))
 
     def call_with_guards(*args: Any, **kwargs: Any) -> Any:
@@ -120,12 +119,14 @@ def _replayed_operation(function: Callable[..., Any]) -> Callable[..., Any]:
                 args, kwargs = pinned(args), {name: pinned(x) for name, x in kwargs.items()}
         return function(*args, **kwargs)
 
+    replayer = Replayer(call_with_guards, _positional_names(function), _every_slot)
+
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_being_compiled():
             return call_uncompiled(call, args, kwargs)
         if tracing.current():  # Inside a kernel it is a helper like any other.
             return function(*args, **kwargs)
-        return replayer.call(call_with_guards, args, kwargs)
+        return replayer.call(args, kwargs)
 
     return call

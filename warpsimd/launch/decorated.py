@@ -70,7 +70,6 @@ class Decorated(FunctionWrapper):
         code = getattr(inspect.unwrap(function), "__code__", None)
         self._where = Where(code.co_filename, code.co_firstlineno) if code else Where.of(user_frame())
         self._traces: dict[Hashable, list[_Trace]] = {}  # each list has the latest first
-        self._replays: dict[Hashable, Any] = {}
         self._retraces = 0
 
     @functools.cached_property
@@ -99,7 +98,7 @@ class Decorated(FunctionWrapper):
         return entry.traced
 
     def _note_retrace(self, name: str | None) -> None:
-        self._replays.clear()
+        vars(self).pop("_replayer", None)  # Its guards may keep old state alive.
         self._retraces += 1
         if self._retraces == MANY_RETRACES:
             cause = f"`{name}` is rebound or changed"

@@ -18,15 +18,14 @@ from warpsimd.ir.hardware import WIDEST_ACCESS
 from warpsimd.language.operands import SCALAR_CLASSES
 from warpsimd.launch.arguments import constant_key
 from warpsimd.launch.backends import CudaBackend
-from warpsimd.launch.decorated import MAX_REMEMBERED
+from warpsimd.launch.decorated import put_bounded
 from warpsimd.reflection.array_types import ArrayWrapper, imported_class
 from warpsimd.reflection.function_builder import FunctionBuilder
-from warpsimd.runtime.backends import named_backend, watcher
+from warpsimd.runtime.backends import named_backend, source_of_is_named, watcher
 from warpsimd.runtime.recording import current as _recording
 
 NUMBER_TYPES = {int, float, *(dtype.type for dtype in NAMES), *SCALAR_CLASSES.values()}
-MAX_READERS, MAX_ARGUMENTS = MAX_REMEMBERED, 10_000
-_OTHER_TYPES = object()
+MAX_ARGUMENTS = 10_000
 
 
 class Reading(NamedTuple):
@@ -54,10 +53,12 @@ _TENSOR = Reading(
     "x#.dtype, device#, " + _LAYOUT[0],
     _LAYOUT[1],
     (
-        "if (device# := x#.get_device()) < 0 or x#.is_neg(): raise TypeError",
-        "shape# = x#.shape; strides# = x#.stride(); address# = x#.data_ptr()",
+        "if (device# := {get_device}(x#)) < 0 or {is_neg}(x#): raise TypeError",
+        "shape# = x#.shape; strides# = {stride}(x#); address# = {data_ptr}(x#)",
     ),
 )
+# Python is slow to find a tensor's methods, so they are looked up once.
+_TENSOR_METHODS = "get_device", "is_neg", "stride", "data_ptr"
 
 
 def _reading(kind: type, is_run_time: bool) -> Reading:
@@ -69,7 +70,7 @@ def _reading(kind: type, is_run_time: bool) -> Reading:
         return _TENSOR
     if kind in NUMBER_TYPES and is_run_time:
         return Reading(values="x#, ")
-    if kind in (tuple, NoneType):
+    if kind is NoneType:
         return Reading()
     # `constant_key` raises for a host array or another library's array.
     return Reading("x#, " if kind in (bool, int, str) else '{constant_key}("", x#), ')
@@ -83,67 +84,90 @@ def slots_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     return given
 
 
+Call = Callable[[tuple[Any, ...], dict[str, Any]], Any]  # It takes `args` and `kwargs`.
+
+
+class Form(NamedTuple):
+    """What the calls that share a reader have in common."""
+
+    positional: int
+    keywords: tuple[str, ...]
+    kinds: tuple[type | int, ...]  # for each slot, its type or the length of its tuple
+
+
+def _names_another_backend() -> bool:
+    return bool(watcher()) or named_backend() not in (None, CudaBackend.name)
+
+
 class Fingerprinter(ABC):
     """Reads the calls of one function. A subclass says what is then done with each."""
 
     def __init__(self, run_time: Callable[..., Container[int]]) -> None:
         """`run_time(count, *keywords)` gives the slots in which a number is not a constant."""
         self.run_time = run_time
-        self._readers: list[Callable[..., Any]] = []
+        self.call: Call = self._with_other_form  # Any reader can take any call, and this is the likeliest.
+        self.readers: dict[tuple[Any, ...], Call] = {}  # by `Form`
 
     @abstractmethod
-    def add_ending(self, code: FunctionBuilder, reading: Reading, slots: int) -> None:
-        """Adds the last lines of a reader. They have `self` and the parameters of `call`, and must return."""
+    def add_ending(self, code: FunctionBuilder, form: Form, values: str) -> None:
+        """Adds the last lines of a reader. They have `args`, `kwargs`, `key` and `values`."""
 
     @abstractmethod
-    def without_fingerprint(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+    def without_fingerprint(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if _recording() or ((name := named_backend()) and (name != CudaBackend.name or watcher())):
-            return self.without_fingerprint(function, args, kwargs)
-        for read in self._readers:
-            if (result := read(self, function, args, kwargs)) is not _OTHER_TYPES:
-                return result
-        if "cupy" not in sys.modules or len(given := slots_of(args, kwargs)) > MAX_ARGUMENTS:
-            return self.without_fingerprint(function, args, kwargs)
-        read = self._reader(len(args), (*kwargs,), given)
-        self._readers = [read, *self._readers][:MAX_READERS]
-        return read(self, function, args, kwargs)
+    def _with_other_form(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if "cupy" not in sys.modules:
+            return self.without_fingerprint(args, kwargs)
+        kinds: tuple[type | int, ...] = (*map(type, (*args, *kwargs.values())),)
+        if tuple in kinds:
+            kinds = tuple([len(x) if type(x) is tuple else type(x) for x in slots_of(args, kwargs)])
+        if (read := self.readers.get(form := (len(args), (*kwargs,), kinds))) is None:
+            if len(kinds) > MAX_ARGUMENTS:
+                return self.without_fingerprint(args, kwargs)
+            code = FunctionBuilder("args, kwargs")
+            self.add_ending(code, Form(*form), self.add_reading(code, Form(*form)))
+            put_bounded(self.readers, form, read := code.function())
+        self.call = read
+        return read(args, kwargs)
 
-    def _reader(self, count: int, keywords: tuple[str, ...], given: list[Any]) -> Callable[..., Any]:
-        """Generates the reader for calls with these keywords and types."""
-        code = FunctionBuilder("self, function, args, kwargs")
-        other, run_time = code.name_for(_OTHER_TYPES), self.run_time(count, *keywords)
-        unread = iter(range(len(given)))
+    def add_reading(self, code: FunctionBuilder, form: Form) -> str:
+        """Adds the lines that start a reader, and set `key`. Returns the source of the values."""
+        count, keywords, kinds = form
+        run_time, unread = self.run_time(count, *keywords), iter(range(len(kinds)))
+        give_up, pass_on = (
+            f"return {code.name_for(x)}(args, kwargs)"
+            for x in (self.without_fingerprint, self._with_other_form)
+        )
 
         def unpack(source: str, length: int) -> None:
             code.add(f"[{', '.join(f'x{next(unread)}' for _ in range(length))}] = {source}")
 
+        is_named = source_of_is_named(code.name_for)
+        code.add(f"if {{}}() or ({is_named} and {{}}()): {give_up}", _recording, _names_another_backend)
         are_others = f"(*kwargs,) != {code.name_for(keywords)}" if keywords else "kwargs"
-        code.add(f"if len(args) != {count} or {are_others}: return {other}")
+        code.add(f"if len(args) != {count} or {are_others}: {pass_on}")
         unpack("args", count)
         if keywords:
             unpack("kwargs.values()", len(keywords))
-        for slot, x in enumerate(given):
-            code.add(f"if type(x{slot}) is not {{}}: return {other}", type(x))
-            if type(x) is tuple:
-                code.add(f"if len(x{slot}) != {len(x)}: return {other}")
-                unpack(f"x{slot}", len(x))
+        for slot, kind in enumerate(kinds):
+            if isinstance(kind, int):
+                code.add(f"if type(x{slot}) is not tuple or len(x{slot}) != {kind}: {pass_on}")
+                unpack(f"x{slot}", kind)
+            else:
+                code.add(f"if type(x{slot}) is not {{}}: {pass_on}", kind)
 
-        names = {"cupy_array": imported_class("cupy", "ndarray"), "constant_key": constant_key}
-        names = {name: code.name_for(x) for name, x in names.items()}
-        # A frozenset caches its hash, where a tuple would be hashed again for every call.
-        forms = (len(x) if type(x) is tuple else type(x) for x in given)
-        key, values = f"{code.name_for(frozenset([(count, *keywords, *forms)]))}, ", ""
+        objects = {"cupy_array": imported_class("cupy", "ndarray"), "constant_key": constant_key}
+        objects |= {name: getattr(imported_class("torch", "Tensor"), name, None) for name in _TENSOR_METHODS}
+        names = {name: code.name_for(x) for name, x in objects.items()}
+        key = values = ""
         code.add("try:")
-        for slot, x in enumerate(given):
-            reading = _reading(type(x), slot in run_time)
+        for slot, kind in enumerate(kinds):
+            reading = Reading() if isinstance(kind, int) else _reading(kind, slot in run_time)
             parts = (text.format(**names).replace("#", str(slot)) for text in (*reading[:2], *reading[2]))
             key, values = key + next(parts), values + next(parts)
             for statement in parts:
                 code.add(f" {statement}")
         code.add(f" key = ({key})")
         code.add("except (RuntimeError, TypeError): key = None")  # A sparse tensor raises the first.
-        code.add("if key is None: return self.without_fingerprint(function, args, kwargs)")
-        self.add_ending(code, Reading("key", values), len(given))
-        return code.function()
+        code.add(f"if key is None: {give_up}")
+        return values

@@ -16,7 +16,7 @@ from warpsimd.interop.exchange import as_array
 from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled
 from warpsimd.launch.arguments import ScalarArgument
 from warpsimd.launch.decorated import MANY_RETRACES, put_bounded, require_function
-from warpsimd.launch.fingerprints import Fingerprinter, Reading
+from warpsimd.launch.fingerprints import Fingerprinter, Form
 from warpsimd.reflection.function_builder import FunctionBuilder
 from warpsimd.reflection.pickling import PickledAsArguments
 from warpsimd.runtime import gpu, recording
@@ -60,12 +60,13 @@ class _Run(Recording):
 class _Keys(Fingerprinter):
     """Gives a call's key, or None, and the object in each slot. The key holds all the values too."""
 
-    def add_ending(self, code: FunctionBuilder, reading: Reading, slots: int) -> None:
-        given = [f"x{slot}" for slot in range(slots)]
-        values = [name for name in reading.values.split(", ") if name not in given]
-        code.add(f"return (key, {', '.join(values)}), [{', '.join(given)}]")
+    def add_ending(self, code: FunctionBuilder, form: Form, values: str) -> None:
+        given = [f"x{slot}" for slot in range(len(form.kinds))]
+        others = ", ".join(name for name in values.split(", ") if name not in given)
+        # A frozenset caches its hash, where a tuple would be hashed again for every call.
+        code.add(f"return ({{}}, key, {others}), [{', '.join(given)}]", frozenset([form]))
 
-    def without_fingerprint(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def without_fingerprint(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return None, []
 
 
@@ -91,14 +92,14 @@ class Graph(PickledAsArguments, Generic[_F]):
         self._function, self._dependent = function, dependent
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._known: dict[Hashable, _Run | _Captured] = {}
-        self._key_and_slots = _Keys(lambda *form: ()).call
+        self._keys = _Keys(lambda *form: ())
         self._misses = 0  # the plain runs since the last replay
         self._changes = Counter[str]()  # how often each piece of Python state has ruled out a replay
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_being_compiled():
             return call_uncompiled(self._call, args, kwargs)
-        key, given = self._key_and_slots(None, args, kwargs)
+        key, given = self._keys.call(args, kwargs)
         known = self._known.get(key)
         if type(known) is _Captured and known.holds():
             self._misses = 0
@@ -137,7 +138,7 @@ class Graph(PickledAsArguments, Generic[_F]):
         with _Run(self._dependent).active() as run:
             result = self._function(*args, **kwargs)
         if run.device is not None:
-            key, given = self._key_and_slots(None, args, kwargs)  # CuPy may be newly imported
+            key, given = self._keys.call(args, kwargs)  # CuPy may be newly imported
             run.uses_torch |= any(map(torch_tensors.is_tensor, given))  # torch's own ops are not logged
             if key is None:
                 run.not_replayable_because = (
@@ -163,7 +164,7 @@ class Graph(PickledAsArguments, Generic[_F]):
     def _capture(self, key: Hashable, earlier: _Run, args: Any, kwargs: Any) -> Any:
         """Captures the function, launches the graph once, and returns the function's result."""
         assert earlier.device is not None
-        _, given = self._key_and_slots(None, args, kwargs)
+        _, given = self._keys.call(args, kwargs)
         state = guards_of_host_code(*self._roots(given), name=self._name)
         run, allocate = _Run(self._dependent, earlier), gpu.private_allocator()
         notifier = GraphNotifier(given)

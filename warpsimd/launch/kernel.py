@@ -29,7 +29,7 @@ class Kernel(Decorated):
             """The grid comes first. Of that, only the warps in a block are a constant."""
             return {1, 2, 3, *(len(_GRID) + x for x in run_time(count - len(_GRID), *keywords))}
 
-        return Replayer(self._replays, [*_GRID, *self._signature.names], slots)
+        return Replayer(self._run, [*_GRID, *self._signature.names], slots)
 
     def _call(self, grid: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> KernelCall:
         warps_per_block, *blocks = grid
@@ -98,7 +98,7 @@ class Launch:
         """
         if is_being_compiled():
             return call_uncompiled(self.__call__, args, kwargs)
-        self._kernel._replayer.call(self._kernel._run, self._grid + args, kwargs)
+        self._kernel._replayer.call(self._grid + args, kwargs)
 
     def compile(self, *args: object, arch: str = "sm_90", **kwargs: object) -> Compiled:
         """Compiles for arguments with these types and layouts, and runs nothing. It needs NVRTC but no GPU.

@@ -52,7 +52,7 @@ class Mapped(Decorated, MappedSignature[P, R_co]):
                 raise CompileError(f"inside a kernel, {self._name}() returns values and takes no out=")
             if out is not None:
                 kwargs["out"] = out
-            return self._replayer.call(self._run, args, kwargs)
+            return self._replayer.call(args, kwargs)
 
     @cached_property
     def _replayer(self) -> Replayer:
@@ -62,7 +62,7 @@ class Mapped(Decorated, MappedSignature[P, R_co]):
             # `out` is always the last keyword, so leaving it out shifts no other position.
             return run_time(count, *(x for x in keywords if x != "out"))
 
-        return Replayer(self._replays, self._signature.names, without_out)
+        return Replayer(self._run, self._signature.names, without_out)
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         call = MappedCall(self, self._is_elementwise, args, kwargs)

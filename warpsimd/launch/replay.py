@@ -2,18 +2,20 @@
 
 A call that no replay serves runs in full. Its function then has a dry run on symbols, which shows how the
 sizes, grids and parameters follow from the arguments, and under which conditions. That becomes a replay.
+
+The replay that was used last is inlined in the reader, so a typical call runs one generated function.
 """
 
 from collections.abc import Callable, Container, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from warpsimd.interop.exchange import ArrayExchange
 from warpsimd.launch.decorated import put_bounded
-from warpsimd.launch.fingerprints import Fingerprinter, Reading, slots_of
+from warpsimd.launch.fingerprints import Fingerprinter, Form, slots_of
 from warpsimd.launch.replay_runs import DryRun, FullRun, Run
-from warpsimd.launch.replay_source import DOES_NOT_APPLY, Replay, build_replay
+from warpsimd.launch.replay_source import DOES_NOT_APPLY, Replay
 from warpsimd.reflection.function_builder import FunctionBuilder
 from warpsimd.symbolic.paths import Unrepeatable
 
@@ -30,56 +32,68 @@ class _Replays(list[Replay]):
     misses = 0  # since one was last added without dropping another
 
 
+class _Site(NamedTuple):
+    """The calls of one form."""
+
+    form: Form
+    variables: list[str]  # the names of the values that its reader gives
+    replays: dict[Hashable, _Replays]  # by fingerprint
+
+
 class Replayer(Fingerprinter):
     """Calls one function, or replays it."""
 
     def __init__(
-        self, replays: dict[Hashable, Any], names: Sequence[str], run_time: Callable[..., Container[int]]
+        self, function: Callable[..., Any], names: Sequence[str], run_time: Callable[..., Container[int]]
     ) -> None:
         """`names` are those of the function's parameters."""
         super().__init__(run_time)
-        self.replays, self.names = replays, names
+        self.function, self.names = function, names
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The replays are left out, since they hold kernels that are loaded in this process."""
-        return Replayer, ({}, self.names, self.run_time)
+        return Replayer, (self.function, self.names, self.run_time)
 
-    def without_fingerprint(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return ArrayExchange(self.names, args, kwargs).call(function)
+    def without_fingerprint(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return ArrayExchange(self.names, args, kwargs).call(self.function)
 
-    def add_ending(self, code: FunctionBuilder, reading: Reading, slots: int) -> None:
-        is_served = f"(result := replays[0]({reading.values})) is not {{}}"
-        code.add(
-            f"if (replays := {{}}(key)) and {is_served}: return result", self.replays.get, DOES_NOT_APPLY
-        )
-        names = reading.values.replace(",", "").split()
-        code.add(f"return self.missed(function, args, kwargs, key, {{}}, ({reading.values}))", names)
+    def add_ending(self, code: FunctionBuilder, form: Form, values: str) -> None:
+        self._add_search(code, _Site(form, values.replace(",", "").split(), {}), values)
 
-    def missed(
-        self, function: Any, args: Any, kwargs: Any, key: Hashable, names: list[str], values: tuple[Any, ...]
-    ) -> Any:
-        """Serves a call that the first replay did not. A race between threads at worst loses a replay."""
-        if (replays := self.replays.get(key)) is None:
-            put_bounded(self.replays, key, replays := _Replays())
-        for replay in replays[1:]:
-            if (result := replay(*values)) is not DOES_NOT_APPLY:
-                with suppress(ValueError):
-                    replays.remove(replay)
-                replays.insert(0, replay)
+    def _add_search(self, code: FunctionBuilder, site: _Site, values: str) -> None:
+        code.add(f"return {{}}({{}}, args, kwargs, key, ({values}))", self._search, site)
+
+    def _search(self, site: _Site, args: Any, kwargs: Any, key: Hashable, values: tuple[Any, ...]) -> Any:
+        """Serves a call that its reader did not. A race between threads at worst loses a replay."""
+        if (replays := site.replays.get(key)) is None:
+            put_bounded(site.replays, key, replays := _Replays())
+        for replay in replays[:]:
+            if (result := replay.run(*values)) is not DOES_NOT_APPLY:
+                if replay is not replays[0]:
+                    replays[:] = replay, *[x for x in replays if x is not replay]
+                self.call = self.readers[site.form] = replay.reader or self._inlined(replay, site, key)
                 return result
         replays.misses += 1
         if replays.misses > EAGER_ATTEMPTS and replays.misses % MISSES_PER_ATTEMPT:
-            return self.without_fingerprint(function, args, kwargs)
+            return self.without_fingerprint(args, kwargs)
 
         exchange = ArrayExchange(self.names, args, kwargs)
-        full = FullRun(exchange, slots_of(args, kwargs), dict(zip(names, values, strict=True)))
-        result = exchange.call(partial(full.call, function))
-        if not full.not_replayable_because and (made := _replay_for(full, function)):
-            kept = [made, *(x for x in replays if vars(x)["guards"].may_hold_again())]
+        full = FullRun(exchange, slots_of(args, kwargs), dict(zip(site.variables, values, strict=True)))
+        result = exchange.call(partial(full.call, self.function))
+        if not full.not_replayable_because and (made := _replay_for(full, self.function)):
+            kept = [made, *(x for x in replays if x.guards.may_hold_again())]
             replays[:] = kept[:MAX_REPLAYS]
             if len(kept) <= MAX_REPLAYS:
                 replays.misses = 0
         return result
+
+    def _inlined(self, replay: Replay, site: _Site, key: Hashable) -> Callable[..., Any]:
+        code = FunctionBuilder("args, kwargs", sharing=replay.code)
+        values = self.add_reading(code, site.form)
+        replay.add_to(code, f"key == {code.name_for(key)}")
+        self._add_search(code, site, values)
+        replay.reader = code.function()
+        return replay.reader
 
 
 def _replay_for(full: FullRun, function: Callable[..., Any]) -> Replay | None:
@@ -87,9 +101,9 @@ def _replay_for(full: FullRun, function: Callable[..., Any]) -> Replay | None:
     run: Run
     with suppress(Exception, Unrepeatable):  # A user's function may do what only real arrays and numbers can.
         if (run := DryRun(full)).repeats(function):
-            return build_replay(run)
+            return Replay(run)
     # With no launch, the function's work may have been CuPy's own.
     with suppress(Unrepeatable):
         if full.device is not None:
-            return build_replay(full.pinned())
+            return Replay(full.pinned())
     return None

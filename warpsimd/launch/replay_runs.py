@@ -248,7 +248,8 @@ class DryRun(Run):
             raise Unrepeatable
         start = (len(self.steps) + 1) * FAR_APART
         atom = Atom(None, bounds=within(start, start + LARGEST), multiple=WIDEST_ACCESS)
-        memory = Memory(f"new{len(self.steps)}", address := Integer(self.path, self.path.atom(atom), start))
+        address = as_int(Integer(self.path, self.path.atom(atom), start))
+        memory = Memory(f"new{len(self.steps)}", address)
         strides = (0,) * len(shape) if 0 in shape else row_major_strides(shape, dtype.itemsize)
         array = StandIn(Pointer(address, device, holder := _Holder(memory)), dtype, shape, strides)
         self._add_allocation(memory, array.nbytes, zeroed, holder)

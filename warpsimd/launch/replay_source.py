@@ -22,22 +22,34 @@ from warpsimd.symbolic.numbers import examples
 from warpsimd.symbolic.paths import Unrepeatable
 from warpsimd.symbolic.source import PathWriter
 
-# It returns the call's result, or DOES_NOT_APPLY before it has done anything.
-Replay = Callable[..., Any]
 DOES_NOT_APPLY = object()
 
 
-def build_replay(run: Run) -> Replay:
-    return _ReplayWriter(run).replay()
+class Replay:
+    """`run(*values)` returns the call's result, or DOES_NOT_APPLY before it has done anything."""
+
+    reader: Callable[..., Any] | None = None  # one with this replay inlined, once that is wanted
+
+    def __init__(self, run: Run) -> None:
+        self.guards, self.code = Guards.joined(run.guards), FunctionBuilder("")
+        _ReplayWriter(run, self.code).write(self.guards)
+        code = FunctionBuilder(", ".join(run.inputs), sharing=self.code)
+        self.add_to(code, "True")
+        code.add("return {}", DOES_NOT_APPLY)
+        self.run = code.function()
+
+    def add_to(self, code: FunctionBuilder, condition: str) -> None:
+        """Adds lines that return the call's result, or else `break` out of a loop that never repeats."""
+        code.lines += f"while {condition}:", *(f" {line}" for line in self.code.lines)
 
 
 class _ReplayWriter:
-    def __init__(self, run: Run) -> None:
-        self.run, self.code = run, FunctionBuilder(", ".join(run.inputs))
+    def __init__(self, run: Run, code: FunctionBuilder) -> None:
+        self.run, self.code = run, code
         self.writer = PathWriter(run.path, self.code)
         self.source, self.name_for = self.writer.source, self.code.name_for
         self.uses_torch = run.exchange.torch_device is not None
-        devices = {run.device, *(x.device for x in run.arguments.values())} - {None}
+        devices = {x for x in (run.device, *(y.device for y in run.arguments.values())) if x is not None}
         if len(devices) != 1:
             raise Unrepeatable
         (self.device,) = devices
@@ -46,13 +58,14 @@ class _ReplayWriter:
         others = (slot for slot in run.stand_ins if slot not in self.tensors)
         self.borrowed = [slot for slot in others if gpu.is_borrowed(run.exchange.view(run.given[slot]))]
 
-    def replay(self) -> Replay:
+    def write(self, guards: Guards) -> None:
         run, code = self.run, self.code
-        guards = Guards.joined(run.guards)
         self._add_checks(guards)
         self._add_autograd_notices()
-        read_stream = torch_tensors.stream_reader() if self.uses_torch else gpu.stream_reader()
-        code.add(f"stream = {{}}({self.device})", read_stream)
+        if self.uses_torch:
+            code.add(f"stream = {{}}({self.device})", torch_tensors.stream_reader())
+        else:
+            code.add(f"stream = {{}}({self.device}).ptr", gpu.cupy().cuda.get_current_stream)
         # A call that mixes torch's and CuPy's arrays always has streams to join, and no context equals None.
         get_context, is_mixed = gpu.cupy().cuda.driver.ctxGetCurrent, run.exchange.is_mixed
         with gpu.using(self.device):
@@ -70,15 +83,11 @@ class _ReplayWriter:
         code.add(f" return {self._result(run.result)}")
         code.add("finally:")
         code.add(" if switched is not None: switched.close()")
-        kernels = [step.kernel for step in run.steps if isinstance(step, GpuLaunch)]
-        vars(replay := code.function()).update(guards=guards, kept_alive=kernels)
-        return replay
 
     def _add_checks(self, guards: Guards) -> None:
         """Adds a check for each thing that the run relied on and the fingerprint does not hold."""
         code, arrays = self.code, self.run.stand_ins
         ends = {slot: arrays[slot].span()[1] - arrays[slot].pointer for slot in self.tensors}
-        give_up = f"return {self.name_for(DOES_NOT_APPLY)}"
         for slot, x in arrays.items():
             for name in "shape", "strides":
                 code.add(
@@ -86,20 +95,20 @@ class _ReplayWriter:
                 )
         code.add("try:")
         code.add(" pass")
-        self.writer.add_checks(give_up)
+        self.writer.add_checks("break")
         # A tensor's storage can be shrunk or freed while its shape stays the same.
         for slot, end in ends.items():
             if examples(end):
                 needed = f"address{slot} - start + {self.source(end)}"
-                code.add(f" start = (storage := x{slot}.untyped_storage()).data_ptr()")
-                code.add(f" if not start or {needed} > storage.nbytes(): {give_up}")
-        code.add(f"except Exception: {give_up}")  # The full call then raises it, or a clearer error.
-        if guards:
-            code.add(f"if not {{}}(): {give_up}", guards.hold)
+                storage_of = type(self.run.given[slot]).untyped_storage
+                code.add(f" start = (storage := {{}}(x{slot})).data_ptr()", storage_of)
+                code.add(f" if not start or {needed} > storage.nbytes(): break")
+        guards.add_checks(code, "break")
+        code.add("except Exception: break")  # The full call then raises it, or a clearer error.
         for slot in self.borrowed:
-            code.add(f"if {{}}(x{slot}): {give_up}", storage_was_freed)
+            code.add(f"if {{}}(x{slot}): break", storage_was_freed)
         if self.tensors:
-            code.add(f"if {{}}._current_level >= 0: {give_up}", autograd.forward_mode())
+            code.add("if {}._current_level >= 0: break", autograd.forward_mode())
 
     def _add_autograd_notices(self) -> None:
         written = {memory.slot for memory in self.run.written}
@@ -122,13 +131,9 @@ class _ReplayWriter:
         else:
             made, address = f"{source(cupy.cuda.alloc)}({source(step.nbytes)})", "ptr"
             if like:
-                layout = (
-                    source(shape),
-                    source(dtype),
-                    made,
-                    source(tuple(x * dtype.itemsize for x in strides)),
-                )
-                made, address = f"{source(cupy.ndarray)}({', '.join(layout)})", "data.ptr"
+                byte_strides = source(tuple(x * dtype.itemsize for x in strides))
+                made = f"{source(cupy.ndarray)}({source(shape)}, {source(dtype)}, {made}, {byte_strides})"
+                address = "data.ptr"
         self.code.add(f" {name} = ({name}_array := {made}).{address}")
         if step.zeroed:
             self.code.add(f" {{}}({name}, 0, {source(step.nbytes)}, stream)", cupy.cuda.runtime.memsetAsync)

@@ -10,36 +10,37 @@ There, a loop over a list of checks would cost more than the checks themselves.
 
 from collections.abc import Callable
 from functools import lru_cache
+from types import CodeType, FunctionType
 from typing import Any
 
 from warpsimd.user_code import scope_for_generated_code
 
 
 class FunctionBuilder:
-    def __init__(self, parameters: str) -> None:
-        self._lines = [f"def generated({parameters}):"]
-        self._objects: dict[int, tuple[str, object]] = {}
+    def __init__(self, parameters: str, sharing: "FunctionBuilder | None" = None) -> None:
+        """With `sharing`, that builder's lines can be added to this one, as their names mean the same."""
+        self._parameters = parameters
+        self._objects: dict[int, tuple[str, object]] = sharing._objects.copy() if sharing else {}
+        self.lines: list[str] = []
 
     def add(self, line: str, *objects: object) -> None:
         """Adds a line to the body, in which each `{}` stands for one of the objects.
 
-        The objects become closure variables, so no text of the user's is ever compiled.
+        The objects become global variables, so no text of the user's is ever compiled.
         """
-        self._lines.append(line.format(*map(self.name_for, objects)))
+        self.lines.append(line.format(*map(self.name_for, objects)))
 
     def name_for(self, x: object) -> str:
-        """The name of a closure variable that holds the object."""
+        """The name of a global variable that holds the object."""
         return self._objects.setdefault(id(x), (f"k{len(self._objects)}", x))[0]
 
     def function(self) -> Callable[..., Any]:
-        make = _closure_maker("\n  ".join(self._lines), len(self._objects))
-        return make(*(x for _, x in self._objects.values()))
+        code = _compiled("\n ".join([f"def generated({self._parameters}):", *self.lines]))
+        # Python specialises bytecode for the globals that it meets, so each function gets a copy.
+        return FunctionType(code.replace(), scope_for_generated_code() | dict(self._objects.values()))
 
 
 @lru_cache(maxsize=256)  # Many functions differ only in their objects.
-def _closure_maker(source: str, count: int) -> Callable[..., Callable[..., Any]]:
-    """Returns a function that takes `count` objects, and returns the generated function closed over them."""
-    scope = scope_for_generated_code()
-    parameters = ", ".join(f"k{i}" for i in range(count))
-    exec(f"def make({parameters}):\n {source}\n return generated", scope)
-    return scope["make"]
+def _compiled(definition: str) -> CodeType:
+    exec(definition, scope := dict[str, Any]())
+    return scope["generated"].__code__

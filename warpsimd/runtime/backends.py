@@ -4,7 +4,7 @@
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -42,7 +42,8 @@ watcher = _watcher.get
 def watching(tool: Watcher) -> Iterator[None]:
     token = _watcher.set(tool)
     try:
-        yield
+        with backend(tool.backend):
+            yield
     finally:
         _watcher.reset(token)
 
@@ -64,6 +65,11 @@ def backend(name: str) -> Iterator[None]:
 # Every launch reads the variable, and if it is not set `os.environ.get` takes a tenth of a launch's time.
 _environment: Any = os.environ
 _variables, _VARIABLE = _environment._data, _environment.encodekey("WARPSIMD_BACKEND")
+
+
+def source_of_is_named(name_for: Callable[[object], str]) -> str:
+    """An expression for generated code, which is false only if `named_backend()` is None, and is quicker."""
+    return f"({name_for(_named.get)}() or {name_for(_VARIABLE)} in {name_for(_variables)})"
 
 
 def named_backend() -> str | None:

@@ -109,12 +109,6 @@ def current_stream(device: int) -> int:
     return cupy().cuda.get_current_stream(device).ptr
 
 
-def stream_reader() -> Callable[[int], int]:
-    """Returns a faster `current_stream`, for replays."""
-    read = cupy().cuda.get_current_stream
-    return lambda device: read(device).ptr
-
-
 @contextmanager
 def on_stream(stream: Any) -> Iterator[None]:
     """Makes a CuPy stream current. Its own `with` would not restore one that was chosen by `use()`."""

@@ -60,9 +60,9 @@ class LoadedKernel:
     def add_launch(self, code: FunctionBuilder, blocks: list[str], parameters: list[tuple[str, str]]) -> None:
         """Adds the same to a replay, indented one level. A parameter is a `struct` format and a source.
 
-        The lines are inlined because a call, or a `with`, would take as long as they do. The caller must
-        keep this object alive, as they hold only the address of its pointers.
+        The lines are inlined because a call, or a `with`, would take as long as they do.
         """
+        code.name_for(self)  # The lines hold only the address of its pointers, so this keeps those alive.
         pack = self._layout([format for format, _ in parameters]).pack_into
         sizes = ", ".join(map(str, (self.function.ptr, *(*blocks, 1, 1)[:3], *self._block)))
         code.add(" {}()", self._lock.acquire)

@@ -9,7 +9,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -100,15 +100,15 @@ for _function in *_CONVERSIONS, operator.index, operator.invert, operator.pos:
     setattr(Symbol, f"__{_function.__name__}__", _conversion(_function))
 
 
-def _for_integers(method: Callable[["Integer", Polynomial, int], Any]) -> Callable[["Integer", Any], Any]:
-    """Passes a method its other operand as a polynomial and an example. Any but an int goes to `Symbol`'s."""
+def _for_integers(method: Callable[["Integer", "Integer"], Any]) -> Callable[["Integer", Any], Any]:
+    """Passes a method its other operand as an `Integer`. Any but an int goes to `Symbol`'s method."""
     general = getattr(Symbol, method.__name__)
 
     def apply(self: "Integer", other: Any) -> Any:
         if type(other) is Integer and other.path is self.path:
-            return method(self, other.polynomial, other.example)
+            return method(self, other)
         if type(other) is int or type(other) is bool:
-            return method(self, Polynomial.of_number(int(other)), other)
+            return method(self, Integer(self.path, Polynomial.of_number(int(other)), other))
         return general(self, other)
 
     return apply
@@ -127,35 +127,35 @@ class Integer(Symbol):
     def _made(self, polynomial: Polynomial, example: int) -> Any:
         return example if polynomial.is_constant else Integer(self.path, polynomial, example)
 
-    def _holds_below(self, limit: Polynomial, example: int, margin: int) -> bool:
+    def _holds_below(self, limit: "Integer", margin: int) -> bool:
         """Whether it is less than `limit + margin`."""
-        difference = self.polynomial.plus(limit.scaled(-1))
-        if is_below := self.example < example + margin:
+        difference = self.polynomial.plus(limit.polynomial.scaled(-1))
+        if is_below := self.example < limit.example + margin:
             self.path.assume(difference, high=margin - 1)
         else:
             self.path.assume(difference, low=margin)
         return bool(is_below)
 
     @_for_integers
-    def __lt__(self, other: Polynomial, example: int) -> bool:
-        return self._holds_below(other, example, 0)
+    def __lt__(self, other: "Integer") -> bool:
+        return self._holds_below(other, 0)
 
     @_for_integers
-    def __le__(self, other: Polynomial, example: int) -> bool:
-        return self._holds_below(other, example, 1)
+    def __le__(self, other: "Integer") -> bool:
+        return self._holds_below(other, 1)
 
     @_for_integers
-    def __gt__(self, other: Polynomial, example: int) -> bool:
-        return not self._holds_below(other, example, 1)
+    def __gt__(self, other: "Integer") -> bool:
+        return not self._holds_below(other, 1)
 
     @_for_integers
-    def __ge__(self, other: Polynomial, example: int) -> bool:
-        return not self._holds_below(other, example, 0)
+    def __ge__(self, other: "Integer") -> bool:
+        return not self._holds_below(other, 0)
 
     @_for_integers
-    def __eq__(self, other: Polynomial, example: int) -> bool:  # type: ignore[override]
+    def __eq__(self, other: "Integer") -> bool:
         """A condition is an interval, so unequal numbers are assumed to keep their order."""
-        return not self._holds_below(other, example, 0) and self._holds_below(other, example, 1)
+        return not self._holds_below(other, 0) and self._holds_below(other, 1)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -164,20 +164,20 @@ class Integer(Symbol):
         return self != 0
 
     @_for_integers
-    def __add__(self, other: Polynomial, example: int) -> Any:
-        return self._made(self.polynomial.plus(other), self.example + example)
+    def __add__(self, other: "Integer") -> Any:
+        return self._made(self.polynomial.plus(other.polynomial), self.example + other.example)
 
     @_for_integers
-    def __sub__(self, other: Polynomial, example: int) -> Any:
-        return self._made(self.polynomial.plus(other.scaled(-1)), self.example - example)
+    def __sub__(self, other: "Integer") -> Any:
+        return self._made(self.polynomial.plus(other.polynomial.scaled(-1)), self.example - other.example)
 
     @_for_integers
-    def __rsub__(self, other: Polynomial, example: int) -> Any:
-        return self._made(self.polynomial.scaled(-1).plus(other), example - self.example)
+    def __rsub__(self, other: "Integer") -> Any:
+        return other - self
 
     @_for_integers
-    def __mul__(self, other: Polynomial, example: int) -> Any:
-        return self._made(self.polynomial.times(other), self.example * example)
+    def __mul__(self, other: "Integer") -> Any:
+        return self._made(self.polynomial.times(other.polynomial), self.example * other.example)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -194,12 +194,12 @@ class Integer(Symbol):
         atom = self.path.atom(Atom("abs({})", (core,), _bounds_of_magnitude))
         return self._made(atom.scaled(abs(scale)), abs(self.example))
 
-    def _divmod(
-        self, dividend: Polynomial, divisor: Polynomial, examples: tuple[int, int]
-    ) -> tuple[Any, Any]:
-        path, (quotient, remainder) = self.path, divmod(*examples)
+    @_for_integers
+    def __divmod__(self, other: "Integer") -> Any:
+        path, (quotient, remainder) = self.path, divmod(self.example, other.example)
+        dividend, divisor = self.polynomial, other.polynomial
         # Dividing both by this leaves the quotient as it is, and makes the divisor positive.
-        common = math.gcd(*(x for _, x in (*dividend, *divisor))) * (1 if examples[1] > 0 else -1)
+        common = math.gcd(*(x for _, x in (*dividend, *divisor))) * (1 if other.example > 0 else -1)
         dividend, divisor = (
             Polynomial([(atoms, x // common) for atoms, x in y]) for y in (dividend, divisor)
         )
@@ -216,12 +216,8 @@ class Integer(Symbol):
         return self._made(whole, quotient), self._made(rest, remainder)
 
     @_for_integers
-    def __divmod__(self, other: Polynomial, example: int) -> Any:
-        return self._divmod(self.polynomial, other, (self.example, example))
-
-    @_for_integers
-    def __rdivmod__(self, other: Polynomial, example: int) -> Any:
-        return self._divmod(other, self.polynomial, (example, self.example))
+    def __rdivmod__(self, other: "Integer") -> Any:
+        return other.__divmod__(self)
 
     def __floordiv__(self, other: Any) -> Any:
         return self.__divmod__(other)[0]
@@ -276,12 +272,12 @@ def _map_symbols(change: Callable[[Symbol], Any], x: Any) -> Any:
 
 def pinned(x: _T) -> _T:
     """Replaces each symbol, also in nested tuples, by its plain number, and pins it."""
-    return _map_symbols(lambda symbol: symbol.pin(), x)  # type: ignore[no-any-return]
+    return _map_symbols(lambda symbol: symbol.pin(), x)
 
 
 def examples(x: _T) -> _T:
     """The same, but it pins nothing. So the result must not decide anything."""
-    return _map_symbols(lambda symbol: symbol.example, x)  # type: ignore[no-any-return]
+    return _map_symbols(lambda symbol: symbol.example, x)
 
 
 def polynomials(x: Any, path: Path) -> Any:
@@ -323,9 +319,11 @@ def recomputed(function: Callable[..., _T], *numbers: Any) -> _T:
     if not (path := _path_of(numbers)):
         return function(*numbers)
     uses, result = path.uses, function(*examples(numbers))
-    if path.uses != uses or isinstance(result, Symbol) or np.ndim(result):  # It has broken the rules.
+    if (
+        path.uses != uses or isinstance(result, Symbol) or np.ndim(cast(Any, result))
+    ):  # It has broken the rules.
         raise Unrepeatable
     found = _step("{}(" + "{}, " * len(numbers) + ")", (function, *numbers), result)
     if isinstance(found, Symbol):
         _step("type({}) is {}", (found, type(result)), True)
-    return found  # type: ignore[no-any-return]
+    return found

@@ -24,8 +24,8 @@ class PathWriter:
             if failure := self._failure(core, low if low > known.low else None, high, known):
                 self._code.add(f" if {failure}: {on_failure}")
                 self._checked[core] = Interval(low, high)
-                if core == Polynomial.of_atom(atom := max(core.atoms)):
-                    self._atom_bounds[atom] = known & Interval(low, high)
+                if core == Polynomial.of_atom(last := max(core.atoms)):
+                    self._atom_bounds[last] = known & Interval(low, high)
         for number, atom in enumerate(self._path.atoms):
             if not atom.bounds:  # It may raise, which must happen before any work is done.
                 self._atom(number)

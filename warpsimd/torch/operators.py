@@ -108,7 +108,7 @@ class OperatorFamily(FunctionWrapper):
             raise TypeError(f"as an op, {self.name}() returns new tensors and takes no out=")
         values, key = [*args, *kwargs.values()], [form := (len(args), *kwargs)]
         if (ranks := self._row_ranks.get(form)) is None:
-            ranks = self._row_ranks[form] = self._ranks_for(*form)
+            ranks = self._row_ranks[form] = self._ranks_for(len(args), *kwargs)
         for position, x in enumerate(values):
             rank = ranks[position]
             # This equals the tensor's `ArgumentKind`, which would take several times as long to make.
