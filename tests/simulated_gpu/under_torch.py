@@ -12,6 +12,7 @@ LAYOUT_ONLY = {
     "__get__",
     "data_ptr",
     "stride",
+    "storage_offset",
     "is_contiguous",
     "is_neg",
     "untyped_storage",

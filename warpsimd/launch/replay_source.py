@@ -99,10 +99,10 @@ class _ReplayWriter:
         # A tensor's storage can be shrunk or freed while its shape stays the same.
         for slot, end in ends.items():
             if examples(end):
-                needed = f"address{slot} - start + {self.source(end)}"
-                storage_of = type(self.run.given[slot]).untyped_storage
-                code.add(f" start = (storage := {{}}(x{slot})).data_ptr()", storage_of)
-                code.add(f" if not start or {needed} > storage.nbytes(): break")
+                needed, tensor = self.source(end), type(self.run.given[slot])
+                code.add(f" skipped = {{}}(x{slot}) * {arrays[slot].dtype.itemsize}", tensor.storage_offset)
+                is_short = f"skipped + {needed} > {self.name_for(tensor.untyped_storage)}(x{slot}).nbytes()"
+                code.add(f" if address{slot} == skipped or {is_short}: break")
         guards.add_checks(code, "break")
         code.add("except Exception: break")  # The full call then raises it, or a clearer error.
         for slot in self.borrowed:

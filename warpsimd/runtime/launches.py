@@ -21,7 +21,7 @@ _loading = threading.Lock()
 
 
 class LoadedKernel:
-    """A kernel on one device, with a buffer for its parameters, which threads take turns to fill."""
+    """A kernel on one device."""
 
     def __init__(self, cubin: bytes, source: Source, sizes: Sequence[int], is_dependent: bool) -> None:
         """Loads the cubin on the current device, unless it is there already. `sizes` are the parameters'."""
@@ -39,38 +39,47 @@ class LoadedKernel:
                 attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 driver.funcSetAttribute(self.function.ptr, attribute, shared_bytes)
                 _shared_allowed[key] = shared_bytes
-        self._block = source.threads, 1, 1, shared_bytes
-        self._launch = _dependent_launcher(self._block) if is_dependent else cupy().cuda.driver.launchKernel
+        self._block, self._is_dependent = (source.threads, 1, 1, shared_bytes), is_dependent
         self._padding = [-size % PARAMETER_ALIGNMENT for size in sizes]
-        *starts, end = itertools.accumulate(map(sum, zip(sizes, self._padding, strict=True)), initial=0)
-        self._buffer, self._lock = ctypes.create_string_buffer(end), threading.Lock()
-        # The driver takes an array of pointers to the parameters.
-        self._pointers = (ctypes.c_void_p * len(sizes))(*(ctypes.addressof(self._buffer) + x for x in starts))
+        self._starts = [0, *itertools.accumulate(map(sum, zip(sizes, self._padding, strict=True)))]
+        # A launch lets other threads run, so each takes a launcher out of this list. A lock would be slower.
+        self._idle = [self._new_launcher()]
+
+    def _new_launcher(self) -> tuple[Any, ...]:
+        """Returns a function like cuLaunchKernel, a buffer for the parameters, and what the function takes
+        for those: the address of an array of pointers into the buffer. The last item keeps that array alive.
+        """
+        *starts, end = self._starts
+        buffer = ctypes.create_string_buffer(end)
+        pointers = (ctypes.c_void_p * len(starts))(*(ctypes.addressof(buffer) + x for x in starts))
+        launch = _dependent_launcher(self._block) if self._is_dependent else cupy().cuda.driver.launchKernel
+        return launch, memoryview(buffer).cast("B"), ctypes.addressof(pointers), pointers
 
     def _layout(self, formats: Sequence[str]) -> struct.Struct:
         return struct.Struct("".join(f"{x}{gap}x" for x, gap in zip(formats, self._padding, strict=True)))
 
     def launch(self, blocks: tuple[int, ...], parameters: Sequence[bytes], stream: int) -> None:
         """Launches on the current device."""
-        grid, pointers = (*blocks, 1, 1)[:3], ctypes.addressof(self._pointers)
-        with self._lock:
-            self._layout([f"{len(x)}s" for x in parameters]).pack_into(self._buffer, 0, *parameters)
-            self._launch(self.function.ptr, *grid, *self._block, stream, pointers, 0)
+        try:
+            launch, buffer, pointers, _ = launcher = self._idle.pop()
+        except IndexError:
+            launch, buffer, pointers, _ = launcher = self._new_launcher()
+        self._layout([f"{len(x)}s" for x in parameters]).pack_into(buffer, 0, *parameters)
+        launch(self.function.ptr, *(*blocks, 1, 1)[:3], *self._block, stream, pointers, 0)
+        self._idle.append(launcher)
 
     def add_launch(self, code: FunctionBuilder, blocks: list[str], parameters: list[tuple[str, str]]) -> None:
         """Adds the same to a replay, indented one level. A parameter is a `struct` format and a source.
 
-        The lines are inlined because a call, or a `with`, would take as long as they do.
+        The lines are inlined because a call would take as long as they do.
         """
-        code.name_for(self)  # The lines hold only the address of its pointers, so this keeps those alive.
         pack = self._layout([format for format, _ in parameters]).pack_into
         sizes = ", ".join(map(str, (self.function.ptr, *(*blocks, 1, 1)[:3], *self._block)))
-        code.add(" {}()", self._lock.acquire)
-        code.add(" try:")
-        values = ", ".join(source for _, source in parameters)
-        code.add(f"  {{}}({{}}, 0, {values})", pack, memoryview(self._buffer).cast("B"))
-        code.add(f"  {{}}({sizes}, stream, {ctypes.addressof(self._pointers)}, 0)", self._launch)
-        code.add(" finally: {}()", self._lock.release)
+        code.add(" try: launch, buffer, pointers, _ = launcher = {}.pop()", self._idle)
+        code.add(" except IndexError: launch, buffer, pointers, _ = launcher = {}()", self._new_launcher)
+        code.add(f" {{}}(buffer, 0, {', '.join(source for _, source in parameters)})", pack)
+        code.add(f" launch({sizes}, stream, pointers, 0)")
+        code.add(" {}.append(launcher)", self._idle)
 
 
 def _dependent_launcher(block: tuple[int, ...]) -> Callable[..., None]:
