@@ -31,7 +31,16 @@ from warpsimd.language.atomics import (
 )
 from warpsimd.language.blocks import barrier, shared
 from warpsimd.language.dependencies import start_next_kernel, wait_for_previous_kernel
-from warpsimd.language.grid import block_id, num_blocks, num_warps, warp_id, warp_in_block, warps_per_block
+from warpsimd.language.grid import (
+    block_id,
+    element_id,
+    num_blocks,
+    num_warps,
+    row_id,
+    warp_id,
+    warp_in_block,
+    warps_per_block,
+)
 from warpsimd.language.reduce_and_scan import reduce, scan
 from warpsimd.language.scalars import bf16, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from warpsimd.language.shapes import concat
@@ -53,10 +62,10 @@ __all__ = [
     "CompileError", "Const", "Error", "KernelFault", "Mask", "Simd", "View", "atomic_add", "atomic_and",
     "atomic_cas", "atomic_exchange", "atomic_load", "atomic_max", "atomic_min", "atomic_or", "atomic_store",
     "atomic_xor", "autotune", "backend", "barrier", "bf16", "block_id", "cdiv", "compare", "concat",
-    "concat_swizzle", "elementwise", "explain", "f16", "f32", "f64", "focus", "graph", "has_gpu", "i8", "i16",
-    "i32", "i64", "jit", "kernel", "num_blocks", "num_warps", "range", "reduce", "sanitize", "scan",
-    "scatter_run", "shared", "show", "sort", "start_next_kernel", "synchronize", "u8", "u16", "u32", "u64",
-    "wait_for_previous_kernel", "warp_id", "warp_in_block", "warps_per_block",
+    "concat_swizzle", "element_id", "elementwise", "explain", "f16", "f32", "f64", "focus", "graph",
+    "has_gpu", "i8", "i16", "i32", "i64", "jit", "kernel", "num_blocks", "num_warps", "range", "reduce",
+    "row_id", "sanitize", "scan", "scatter_run", "shared", "show", "sort", "start_next_kernel", "synchronize",
+    "u8", "u16", "u32", "u64", "wait_for_previous_kernel", "warp_id", "warp_in_block", "warps_per_block",
 ]  # fmt: skip
 
 _pickled_names.install()

@@ -80,9 +80,8 @@ class Recipes:
             return None
         known: Known = {x: [_first(x)] for x in leaves}
         for op in ops:
-            known[op.results[0]] = self._apply(
-                op, index, [self._pieces(x, [index], known)[0] for x in op.operands], ()
-            )
+            results = self._apply(op, index, [self._pieces(x, [index], known)[0] for x in op.operands], ())
+            known.update((x, [result]) for x, result in zip(op.results, results, strict=True))
         return known[vector][0]
 
     def stash(self, vector: Value, strip: Term, piece: Value) -> None:
@@ -129,6 +128,9 @@ class Recipes:
         if op.name == "load":
             x = op.bind(operands)
             operands = [x.enabled, x.buffer, *self.window(op, start), x.payload]
+        if op.name == "gather" and shape:  # Past the row's end the offsets are junk, and may be unchecked.
+            inside = self.indices(start) < (op.results[0].type.width or 0)
+            operands = [(inside & self.team.term(operands[0])).value, *operands[1:]]
         return self.builder.emit_all(op.name, *operands, **op.attrs)
 
 

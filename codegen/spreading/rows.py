@@ -30,7 +30,8 @@ def has_recipe(op: Op, narrow: int) -> bool:
     """Returns whether an op on wide vectors can be applied to each piece alone, as a fold of groups can."""
     if op.name == "lookup":
         return bool(op.source.type.width <= narrow)
-    return op.definition.kind is Kind.LANEWISE or op.name in ("iota", "load") or "columns" in op.attrs
+    is_read = op.name in ("load", "gather")
+    return op.definition.kind is Kind.LANEWISE or is_read or op.name == "iota" or "columns" in op.attrs
 
 
 class WideRows:
@@ -60,7 +61,7 @@ class WideRows:
             values = self._wide_values(op)
             if any(isinstance(x, Constant) and not x.is_splat for x in values):
                 yield Obstacle(op.where, "with a constant vector: pass that as an argument")
-            elif any(x.type.columns for x in values):
+            elif any(x.type.columns for x in values) or (op.definition.strided and op.window.rows):
                 yield Obstacle(op.where, "if it has two axes: use group=, or make each line a row")
             elif not self._works_on_pieces(op):
                 remedy = (
@@ -81,8 +82,7 @@ class WideRows:
             )
 
     def _works_on_pieces(self, op: Op) -> bool:
-        # The kernel around a `jit` function has these only at its start and its end.
-        if op.definition.strided:
+        if op.name == "store":  # The kernel around a `jit` function has these only at its end.
             return op in self.function.body.ops
         if op.name == "lookup":
             return has_recipe(op, self.narrow) or not op.index.type.width

@@ -36,6 +36,11 @@ def affine(x, factor, term):
     return x * factor + term
 
 
+@ws.elementwise
+def numbered_lookup(i, table: ws.View):
+    return table[i % table.shape[0], -1] + ws.element_id().cast(i.dtype)
+
+
 @ws.jit
 def flip(m: Simd[f32, (4, 12)], bias: Simd[f32, (4, 12)]):
     return (m + bias).T
@@ -135,6 +140,13 @@ def permuted(*shape, **given):
         dict(x=x, factor=factor, term=array(shape[0], 1, 1), out=array(*shape)) | given
     ).values()
     return Call(affine, None, [x, factor, term], (out,))
+
+
+def looked_up(m, n, length, table=None):
+    """In place, with the indices in column-major order."""
+    i = array(n, m, dtype=np.int32).T
+    table = array(length, 4, dtype=np.int32) if table is None else table(i)
+    return Call(numbered_lookup, None, [i, table], (i,))
 
 
 def matrices(*batch, **given):

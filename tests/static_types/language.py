@@ -210,7 +210,7 @@ def mistakes(x: Floats, n: Ints, bare: Simd, mask: Lanes, s: f32, view: View, ac
     mask + mask  # type: ignore[operator]
     x[0] = 1  # type: ignore[index]
     x.store(view, mask=x)  # type: ignore[arg-type]
-    view[0] = x  # type: ignore[assignment]
+    view[0] = x  # type: ignore[call-overload]
     len(view)  # type: ignore[arg-type]
 
 

@@ -7,13 +7,13 @@ from itertools import islice
 from typing import Any
 
 from warpsimd.errors import CompileError
-from warpsimd.ir.dtypes import BOOL, I32, I64, INTEGERS, U32, U64
+from warpsimd.ir.dtypes import BOOL, I32, U32, U64
 from warpsimd.ir.hardware import WIDEST_ACCESS
 from warpsimd.ir.nodes import Type, Value
 from warpsimd.ir.packing import Packing
 from warpsimd.ir.type_rules import common_type
 from warpsimd.language.broadcasting import broadcast_to, broadcasts_to
-from warpsimd.language.indices import as_index
+from warpsimd.language.indices import as_indices, is_vector
 from warpsimd.language.operands import Operand, adapt, constant_int, unify, wrap
 from warpsimd.language.static_types import Indices, Predicate, ViewLike
 from warpsimd.language.tracing import apply, branch, options
@@ -28,10 +28,6 @@ def as_mask(mask: Any) -> Any:
     if enabled.type.dtype != BOOL:
         raise CompileError(f"mask= takes a mask or a bool, not {enabled.type}")
     return wrap(enabled)
-
-
-def is_vector(x: Any) -> bool:
-    return isinstance(x, Operand) and x._value.type.width is not None
 
 
 def fill_vector(fill: Any, type: Type) -> Any:
@@ -72,22 +68,13 @@ class IndexedElements:
                 "pass one for each axis, as a tuple"
             )
         self.view, self.unchecked = view, unchecked
-        *outer, self.last = map(self._as_i64, entries)
+        *outer, self.last = map(as_indices, entries)
         self.first = view._offset
         for axis, index in enumerate(outer):
             enabled &= self._inside(axis, index, enabled)
             self.first += index * view._strides[axis]
         self.first += self.last * view._strides[-1]
         self._enabled = enabled
-
-    @staticmethod
-    def _as_i64(index: Any) -> Any:
-        if not is_vector(index):
-            return as_index(index)
-        if index._value.type.dtype not in INTEGERS:
-            raise CompileError(f"indices are integers, not {index._value.type}: convert them with .cast(T)")
-        # A huge u64 would turn negative, and adding a step along the run could bring it back into range.
-        return (index.simd_min(2**62) if index._value.bounds.high >= 2**63 else index).cast(I64)
 
     def _inside(self, axis: int, index: Any, enabled: Any) -> Any:
         size = self.view._sizes[axis]

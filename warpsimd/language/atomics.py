@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol, overload
 
 from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import FLOATS, NAMES
-from warpsimd.language.access import IndexedElements, as_mask, is_vector
+from warpsimd.language.access import IndexedElements, as_mask
+from warpsimd.language.indices import is_vector
 from warpsimd.language.operands import Operand, adapt, wrap
 from warpsimd.language.static_types import (
     AnyScalar,

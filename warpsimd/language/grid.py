@@ -1,7 +1,10 @@
-"""A warp's place in its launch. Under `kernel[warps]`, each warp counts as a block of its own."""
+"""A warp's place in its launch, and that of a row or an element in its call.
+
+Under `kernel[warps]`, each warp counts as a block of its own.
+"""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warpsimd.errors import CompileError
 from warpsimd.ir.hardware import MAX_WARPS
@@ -10,6 +13,9 @@ from warpsimd.language.operands import is_plain_int, wrap
 from warpsimd.language.scalars import i64
 from warpsimd.language.tracing import current
 from warpsimd.language.untyped import untyped
+
+if TYPE_CHECKING:
+    from warpsimd.language.simd import Simd
 
 
 def current_grid() -> Grid:
@@ -70,3 +76,31 @@ def warp_id() -> int:
 def num_warps() -> int:
     """Returns the number of warps in the whole launch. It is a run-time value, as the ids are."""
     return _clamped(math.prod(map(wrap, current_grid().num_blocks), start=i64(warps_per_block())))
+
+
+def element_id() -> "Simd[i64]":
+    """Returns each element's row-major position in the result of the call of a `ws.elementwise` function.
+
+    It is an i64, and does not depend on any array's strides. It is an error anywhere else, even in an
+    elementwise function that a kernel or a `jit` function calls.
+    """
+    if not ((context := current()) and context.position and context.position.type.width):
+        raise CompileError(
+            "element_id() works only in a ws.elementwise function that is called from Python: in ws.jit use "
+            "row_id() and iota(), in a ws.kernel use warp_id(), and pass the result to what you call"
+        )
+    positions: Simd[i64] = wrap(context.position)
+    return positions
+
+
+def row_id() -> int:
+    """Returns the row-major position of this row among all those of the call of a `ws.jit` function.
+
+    It is an error anywhere else, even in a `jit` function that a kernel or an elementwise function calls.
+    """
+    if not ((context := current()) and context.position and not context.position.type.width):
+        raise CompileError(
+            "row_id() works only in a ws.jit function that is called from Python: in ws.elementwise use "
+            "element_id(), in a ws.kernel use warp_id(), and pass the result to what you call"
+        )
+    return untyped(wrap(context.position))

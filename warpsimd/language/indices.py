@@ -28,6 +28,20 @@ def as_index(entry: Any) -> Any:
     return i64(wrap(unify(entry)[0]).simd_min(limits(I64)[1]) if type.dtype == U64 else entry)
 
 
+def is_vector(x: Any) -> bool:
+    return isinstance(x, Operand) and x._value.type.width is not None
+
+
+def as_indices(entry: Any) -> Any:
+    """Like `as_index`, but it also converts a vector of integers, to one of i64."""
+    if not is_vector(entry):
+        return as_index(entry)
+    if entry._value.type.dtype not in INTEGERS:
+        raise CompileError(f"indices are integers, not {entry._value.type}: convert them with .cast(T)")
+    # A huge u64 would turn negative, and adding a step along a run could bring it back into range.
+    return (entry.simd_min(2**62) if entry._value.bounds.high >= 2**63 else entry).cast(I64)
+
+
 def from_start(index: Any, size: Any) -> Any:
     """Returns the position that an index names. A negative index counts from the end."""
     return index if index._value.bounds.low >= 0 else (index < 0).select(index + size, index)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from warpsimd.errors import CompileError
-from warpsimd.language.access import is_vector
 from warpsimd.language.folding import Lines, reduce_fields, scan_fields
+from warpsimd.language.indices import is_vector
 from warpsimd.language.operands import wrap
 from warpsimd.language.scalars import Bool
 from warpsimd.language.static_types import BoolLike, ElementT, MaskT, N, ScalarLike, VectorT

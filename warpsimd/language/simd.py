@@ -27,10 +27,9 @@ from warpsimd.ir.dtypes import BOOL, I32, NAMES, U32, U64, DType, unsigned
 from warpsimd.ir.hardware import WARP_SIZE
 from warpsimd.ir.nodes import Type
 from warpsimd.ir.type_rules import require_fits_a_warp
-from warpsimd.language.access import is_vector
 from warpsimd.language.arithmetic import element_dtype
 from warpsimd.language.blocks import across_block
-from warpsimd.language.indices import as_index
+from warpsimd.language.indices import as_index, is_vector
 from warpsimd.language.lanewise import Logical, from_bits
 from warpsimd.language.operands import adapt, class_of, constant_shape, register_vector_classes, wrap
 from warpsimd.language.reductions import Reductions

@@ -8,7 +8,7 @@ import numpy as np
 from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import BOOL, F32, FLOATS, HALVES, Data, bit_width, limits
 from warpsimd.ir.type_rules import require_fits_a_warp
-from warpsimd.language.access import is_vector
+from warpsimd.language.indices import is_vector
 from warpsimd.language.operands import wrap
 from warpsimd.language.shapes import require_one_axis
 from warpsimd.language.static_types import SimdT, VectorT

@@ -72,6 +72,7 @@ class Context:
     grid: Grid | None = None
     options: Options = field(default_factory=Options)
     lanewise_only: bool = False  # It is true in an elementwise function, which may not look across lanes.
+    position: Value | None = None  # It is the `element_id()` or the `row_id()` of a mapped function.
     follows_user_lines: bool = True  # It says whether each op is tagged with the user's source line.
     values: set[Value] = field(default_factory=set)  # This trace or elementwise call made these values.
     refusal: CompileError | None = None  # The first error from `refuse` is raised again if it was caught.
@@ -188,7 +189,8 @@ def apply(name: str, *operands: Value, **attrs: Any) -> Value:
 
 def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
     """Records the op `name` in the trace, or evaluates it if nothing is traced. Returns its results."""
-    if OPS[name].kind is Kind.CROSS_LANE and name != "any":
+    loads_vector = name == "load" and operands[-1].type.width
+    if loads_vector or (OPS[name].kind is Kind.CROSS_LANE and name != "any"):
         refuse_in_elementwise()
     require_in_scope(*operands)
     for operand in operands:

@@ -19,10 +19,10 @@ from warpsimd.language.arithmetic import element_dtype
 from warpsimd.language.corners import Corner
 from warpsimd.language.equality import holds_numbers
 from warpsimd.language.hints import no_attribute, spelling
-from warpsimd.language.indices import as_index, from_start, least_length, resolve_slice
+from warpsimd.language.indices import as_index, as_indices, from_start, is_vector, least_length, resolve_slice
 from warpsimd.language.operands import Operand, adapt, class_of, fault_if, lanewise, wrap
 from warpsimd.language.scalars import i64
-from warpsimd.language.static_types import BoolLike, ScalarLike, Subscript
+from warpsimd.language.static_types import BoolLike, Indices, ScalarLike, Subscript
 from warpsimd.language.tracing import apply_all, current, refuse
 from warpsimd.language.type_names import BOOL_TYPE
 from warpsimd.language.untyped import untyped
@@ -31,6 +31,7 @@ from warpsimd.runtime.arrays import Array
 
 if TYPE_CHECKING:
     from warpsimd.language.scalar_signatures import ScalarOrView
+    from warpsimd.language.simd import Mask, Simd
 from warpsimd.user_code import user_frame
 
 
@@ -40,6 +41,8 @@ class View(Traced):
 
     It is indexed and sliced as a NumPy array is, with run-time integers, and never copies. It has no
     arithmetic: move its elements with `Simd[T, N].load(view)` and `vector.store(view)`.
+
+    A parameter of a `jit` or `elementwise` function that is annotated `View` gets its whole array, read-only.
     """
 
     # The offset, sizes and strides are i64 scalars, and count elements.
@@ -53,6 +56,7 @@ class View(Traced):
     _is_row_major: bool = False  # It is true if the view is known to be contiguous.
     _corner: Corner | None = None  # These are its TMA coordinates, if indices and unit-step slices made it.
     _is_indexed: bool = False  # An integer index made this view, so a user may mistake it for an element.
+    _is_read_only: bool = False  # It is true of a parameter of a `jit` or `elementwise` function.
 
     __array_priority__ = Operand.__array_priority__
 
@@ -135,40 +139,66 @@ class View(Traced):
     ) -> ScalarOrView | Any: ...
     @overload
     def __getitem__(self, key: slice | tuple[Subscript, ...] | None) -> View: ...
-    def __getitem__(self, key: Subscript | tuple[Subscript, ...]) -> View | Operand:
+    @overload
+    def __getitem__(self, key: Indices) -> Simd | Any: ...
+    def __getitem__(self, key: Subscript | tuple[Subscript, ...] | Indices) -> View | Operand:
         """Returns a part of the view, or loads one scalar if every axis gets an integer.
 
         Indices and slices may be run-time values, and negative ones count from the end. A slice clips to the
         view, and may be empty. An integer out of range is a fault.
+
+        If any index is a vector, each lane loads its own element by the same rules. Every axis then needs an
+        integer or a vector of them.
         """
         view, valid = self._index(key)
         if view.ndim:
             return replace(view, _is_indexed=True) if view.ndim < self.ndim else view
-        return view._apply("load", valid, view._offset, i64(0), i64(1), wrap(adapt(False, self._element)))[0]
+        zero = wrap(adapt(False, self._element))
+        if is_vector(view._offset):
+            return view._apply("gather", valid, view._offset, zero)[0]
+        return view._apply("load", valid, view._offset, i64(0), i64(1), zero)[0]
 
-    def __setitem__(self, key: Subscript | tuple[Subscript, ...], scalar: ScalarLike | BoolLike) -> None:
+    @overload
+    def __setitem__(self, key: Subscript | tuple[Subscript, ...], value: ScalarLike | BoolLike) -> None: ...
+    @overload
+    def __setitem__(
+        self, key: Simd | tuple[Simd | SupportsIndex, ...], value: ScalarLike | BoolLike | Simd | Mask
+    ) -> None: ...
+    def __setitem__(self, key: Any, value: Any) -> None:
         """Stores one scalar, once for the warp. Every axis needs an integer, and one out of range is a fault.
 
-        A typed scalar must have the view's element type. Vectors are written with `vector.store(view)`.
+        If any index is a vector, each lane stores its own element of `value`, and of those with the same
+        indices the highest wins. A typed value must have the view's element type.
         """
         view, valid = self._index(key)
-        value = adapt(scalar, self._element)
-        if view.ndim or value.type.width:
+        stored, scatters = adapt(value, self._element), is_vector(view._offset)
+        if view.ndim or (stored.type.width and not scatters):
             raise CompileError(
                 "assignment writes one scalar to one element: write vectors with v.store(view)"
             )
-        self._require_type(value.type.dtype)
-        view._write("store", valid, view._offset, i64(0), i64(1), wrap(value))
+        self._require_type(stored.type.dtype)
+        if scatters:
+            view._write("scatter", valid, view._offset, wrap(stored), unique=False)
+        else:
+            view._write("store", valid, view._offset, i64(0), i64(1), wrap(stored))
 
     def _index(self, key: Any, enabled: Any = True) -> tuple[View, Any]:
         """Returns the part that `key` selects, and whether its integer indices are in range.
 
-        One that is out of range is a fault only where `enabled` is true.
+        One that is out of range is a fault only where `enabled` is true. With vectors among the indices, the
+        part has no axes, and a vector as its offset.
         """
         offset, sizes, strides, valid = self._offset, [], [], wrap(ALWAYS)
         axes = enumerate(zip(self._sizes, self._strides, strict=True))
         picks: list[tuple[Any, float | None]] = []  # This becomes the argument of Corner.indexed.
-        for entry in self._one_per_axis(key if isinstance(key, tuple) else (key,)):
+        entries = self._one_per_axis(key if isinstance(key, tuple) else (key,))
+        vector = next(filter(is_vector, entries), None)
+        if vector is not None and any(x is None or isinstance(x, slice) for x in entries):
+            raise CompileError(
+                f"an index that leaves some axes is an integer scalar, not {vector._value.type}: to gather, "
+                f"give each of the {self.ndim} axes of `{self._name}` an integer or a vector, and slice first"
+            )
+        for entry in entries:
             if entry is None:
                 sizes.append(i64(1))
                 strides.append(i64(0))
@@ -181,13 +211,15 @@ class View(Traced):
                 if self._corner and step._value.is_always(1):
                     picks.append((first, least_length(entry, size)))
             else:
-                index = as_index(entry)
+                index = as_indices(entry)
                 first = from_start(index, size)
                 inside = first < size if _is_never_negative(first) else (first >= 0) & (first < size)
                 self._fault_if_outside(~inside if enabled is True else ~inside & enabled, axis, index)
                 valid = inside if valid._value is ALWAYS else valid & inside
                 picks.append((first, None))
             offset += first if stride._value.is_always(1) else first * stride
+        if vector is not None:
+            return self._part(offset, [], []), valid
         # TMA has no coordinates for a slice with a step, or for an axis that None has added.
         has_coordinates = len(picks) == self.ndim and sum(n is not None for _, n in picks) == len(sizes)
         corner = self._corner.indexed(picks) if self._corner and has_coordinates else None
@@ -290,6 +322,11 @@ class View(Traced):
 
     def _write(self, name: str, enabled: Any, *operands: Any, **attrs: Any) -> list[Any]:
         """Calls `_apply` for an op that may change the array, which must be writable."""
+        if self._is_read_only:
+            raise CompileError(
+                f"`{self._name}` is read-only, as a jit or elementwise function writes only its results: "
+                "return the values, or use a ws.kernel"
+            )
         if self._array:
             self._array.require_writable(is_atomic=name == "atomic")
         results = self._apply(name, enabled, *operands, **attrs)

@@ -16,6 +16,7 @@ from warpsimd.ir.nodes import Type
 from warpsimd.language.simd import TWO_AXES, Mask, Simd
 from warpsimd.language.type_names import dtype_named, is_torch_dtype
 from warpsimd.language.vectors import Vector
+from warpsimd.language.views import View
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -35,11 +36,12 @@ class Declared(NamedTuple):
     is_scalar: bool = False  # under `jit`, an array then supplies one element for each row
     is_const: bool = False
     is_matrix: bool = False  # It names a vector with two axes, even if their sizes are not known.
+    is_view: bool = False  # Under `jit` and `elementwise`, the function gets the whole array.
 
     @property
     def rank(self) -> int:
         """Under `jit`, the number of an array's last axes that the parameter takes."""
-        return 0 if self.is_scalar else 2 if self.is_matrix else 1
+        return 0 if self.is_scalar or self.is_view else 2 if self.is_matrix else 1
 
 
 Shapes = Mapping[str, tuple[Any, ...]]
@@ -136,6 +138,8 @@ def _interpret(annotation: Any) -> Declared:
         return Declared(is_const=True) if _CONSTANT in annotation.__metadata__ else _interpret(parts[0])
     if origin in (Union, UnionType) and len(parts) == 1:
         return _interpret(parts[0])
+    if annotation is View:
+        return Declared(is_view=True)
     if any(annotation is x for x in (int, float, bool)):
         return Declared(is_scalar=True)
     if isinstance(annotation, type) and issubclass(annotation, Vector):

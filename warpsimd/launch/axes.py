@@ -36,9 +36,12 @@ class Axes(NamedTuple):
     # The shape that a warp takes from the last merged axes. It is empty for a `jit` row, and otherwise that
     # of a chunk or a tile.
     piece: tuple[int, ...] = ()
+    is_numbered: bool = False  # The function asks for positions, so each group is in row-major order.
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], arrays: Sequence[Array], order: list[int]) -> "Axes":
+    def of(
+        cls, shape: tuple[int, ...], arrays: Sequence[Array], order: list[int], is_numbered: bool
+    ) -> "Axes":
         """Drops axes of size 1, and merges neighbours that every array steps through as if they were one."""
         sizes: list[int] = []
         groups: list[list[int]] = []
@@ -46,13 +49,17 @@ class Axes(NamedTuple):
             size = shape[axis]
             if size == 1:
                 continue
-            if sizes and all(x.strides[groups[-1][-1]] == x.strides[axis] * size for x in arrays):
+            if (
+                sizes
+                and all(x.strides[groups[-1][-1]] == x.strides[axis] * size for x in arrays)
+                and (not is_numbered or _are_neighbours(groups[-1][-1], axis, shape))
+            ):
                 sizes[-1] *= size
                 groups[-1].append(axis)
             else:
                 sizes.append(size)
                 groups.append([axis])
-        return cls(order, sizes or [1], groups or [[]])
+        return cls(order, sizes or [1], groups or [[]], (), is_numbered)
 
     def merge(self, array: Array) -> Array:
         """Views an array through the merged axes. The axes of its row, if it has any, stay last."""
@@ -71,7 +78,8 @@ class Axes(NamedTuple):
             ):
                 *outer, last = (i for i in range(len(self.sizes)) if i != axis)
                 nest = [*outer, axis, last]
-                return Axes(self.order, [self.sizes[i] for i in nest], [self.groups[i] for i in nest], tile)
+                sizes, groups = [self.sizes[i] for i in nest], [self.groups[i] for i in nest]
+                return self._replace(sizes=sizes, groups=groups, piece=tile)
         chunk = CHUNK if crowding < CROWDED_BYTES else CROWDED_CHUNK
         if len(self.sizes) > 1:  # Short rows get narrow chunks, which are packed several to a warp.
             chunk = next_power_of_two(min(max(self.sizes[-1], SMALLEST_CHUNK), chunk))
@@ -86,6 +94,11 @@ class Axes(NamedTuple):
                 if last > 1 and 1 in outer:
                     weights[outer.index(1)] += x.dtype.itemsize
         return [axis for axis, _ in weights.most_common()]
+
+    @property
+    def numbering(self) -> tuple[int, ...]:
+        """The merged axes in the order in which positions count them, outermost first, if any are needed."""
+        return (*sorted(range(len(self.groups)), key=self.groups.__getitem__),) if self.is_numbered else ()
 
     @property
     def extents(self) -> list[int]:
@@ -105,6 +118,10 @@ class Axes(NamedTuple):
             for axis in reversed(group):
                 position, index[axis] = divmod(int(position), shape[axis])
         return index
+
+
+def _are_neighbours(outer: int, inner: int, shape: tuple[int, ...]) -> bool:
+    return outer < inner and all(size == 1 for size in shape[outer + 1 : inner])
 
 
 def _tile_for(height: int, width: int, is_crowded: bool) -> tuple[int, int] | None:

@@ -114,11 +114,13 @@ def jit(
     """Maps a function of vectors over the rows of arrays. The options are those of `ws.kernel`.
 
     The last axis of each array is a vector of up to 2**20 elements. A parameter that is annotated with a 2-D
-    type takes the last two axes, and one annotated as a scalar takes none. The other axes broadcast.
+    type takes the last two axes, and one annotated as a scalar takes none. The other axes broadcast. A
+    parameter that is annotated `ws.View` gets its whole array, read-only.
 
     The function returns a scalar, a vector, a mask or a flat tuple of them. A call gives a new array for
     each, with its axes last, or fills `out=`, which may overlap the inputs. With no rows, the results are
-    empty. A call with no arrays gives vectors and scalars. Inside a kernel, the function is inlined.
+    empty. A call with no array to map over takes its rows from `out=`, and one with no arrays at all gives
+    vectors and scalars. Inside a kernel, the function is inlined.
     """
     return decorate(Jit, function, fast_math, checked, dependent)
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,22 +13,25 @@ import numpy as np
 from warpsimd.control.flow import PathEnded
 from warpsimd.errors import CompileError, KernelFault
 from warpsimd.ir.builder import Builder
-from warpsimd.ir.dtypes import NAMES, DType
+from warpsimd.ir.dtypes import I64, NAMES, DType
 from warpsimd.ir.function import Function
-from warpsimd.ir.nodes import Constant, Type, Value
+from warpsimd.ir.hardware import MAX_WARPS
+from warpsimd.ir.nodes import Bounds, Constant, Type, Value
 from warpsimd.ir.verify import verify
 from warpsimd.language.operands import Operand, unify, wrap
 from warpsimd.language.tracing import Context, apply, require_in_scope
+from warpsimd.language.views import View
 from warpsimd.launch.arguments import Argument, ConstArgument, ScalarArgument, trace_key
 from warpsimd.launch.axes import Axes
 from warpsimd.launch.decorated import Decorated
 from warpsimd.launch.export.compiled import Compiled
 from warpsimd.launch.export.mapped_interface import mapped_interface
 from warpsimd.launch.grids import check_grid
-from warpsimd.launch.program import Program
+from warpsimd.launch.program import Program, declare_parameters
 from warpsimd.launch.row_shapes import row_shape
 from warpsimd.launch.rows import RowFunction
 from warpsimd.runtime.arrays import Array, duplicate, empty, is_array
+from warpsimd.user_code import is_ours
 
 
 def _named_outs(out: Any) -> dict[str, Any]:
@@ -39,7 +43,8 @@ def _named_outs(out: Any) -> dict[str, Any]:
 class MappedCall:
     """Checks a call's arguments and `out=`, and works out how they broadcast. A backend then runs it.
 
-    `inputs`, `types` and `needs_copy` go by the position of an array among the bound arguments.
+    `inputs`, `views`, `types` and `needs_copy` go by the position of an array among the bound arguments.
+    `inputs` are mapped over, and `views` are passed whole.
     """
 
     def __init__(
@@ -49,19 +54,25 @@ class MappedCall:
         outs = _named_outs(kwargs.pop("out", None))
         self.bound = mapped._signature.bind(args, kwargs)
         rows: dict[int, tuple[Array, tuple[int, ...]]] = {}
+        self.views: dict[int, Array] = {}
+        self.types: dict[int, Type] = {}
+        self.chunk: int | None = None
         for position, (x, annotation) in enumerate(
             zip(self.bound.arguments, self.bound.declared, strict=True)
         ):
-            if isinstance(x, Array):
+            if annotation.is_view and isinstance(x, Array):
+                self.views[position] = x
+            elif annotation.is_view and not (isinstance(x, ConstArgument) and x.value is None):
+                raise TypeError(f"`{self.bound.names[position]}` is a ws.View, so it takes an array or None")
+            elif isinstance(x, Array):
                 is_vector = all(x is not array for array in self.bound.arrays)
                 rows[position] = x, row_shape(mapped, x, annotation, is_elementwise, is_vector)
-        self.shape = self._broadcast(list(rows.values()))  # the axes that the function is mapped over
+        # These are the axes that the function is mapped over.
+        self.shape = self._broadcast(list(rows.values())) if rows else self._shape_to_fill([*outs.values()])
         self.inputs = {position: x.broadcast_to(self.shape + row) for position, (x, row) in rows.items()}
 
         self.outs = self._describe_outs(outs)
-        arrays = [*self.outs, *self.inputs.values()]
-        self._whole_axes = Axes.of(self.shape, arrays, self._axis_order(arrays))
-        self._cut(is_costly=False)
+        self._merge_axes(is_numbered=False)
         self.user_arrays = self.bound.arrays + self.outs
         # An output may be exactly an input, since a warp loads its row before it stores. Any other overlap
         # would be a race, so that input is copied first.
@@ -71,7 +82,19 @@ class MappedCall:
             if any(
                 x.may_overlap(out) and _address_and_layout(x) != _address_and_layout(out) for out in self.outs
             )
-        }
+        } | {position for position, x in self.views.items() if any(map(x.may_overlap, self.outs))}
+
+    def _shape_to_fill(self, outs: list[Any]) -> tuple[int, ...]:
+        """With no array to map over, a call fills `out=`. Only a trace tells how many axes a row takes."""
+        shape: tuple[int, ...] = outs[0].shape if outs and is_array(outs[0]) else ()
+        if self.is_elementwise or not shape:
+            return shape
+        return shape[: max(len(shape) - len(self._trace_piece().result_types[0].shape), 0)]
+
+    def _merge_axes(self, is_numbered: bool) -> None:
+        arrays = [*self.outs, *self.inputs.values()]
+        self._whole_axes = Axes.of(self.shape, arrays, self._axis_order(arrays), is_numbered)
+        self._cut(is_costly=False)
 
     def _cut(self, is_costly: bool) -> None:
         """Chooses the piece that each warp takes, which gives the parameters their types."""
@@ -154,13 +177,16 @@ class MappedCall:
         traced = self.trace()
         outputs = self.outputs(traced.result_types, None)
         arguments = self._kernel_arguments(outputs)
-        describe = partial(mapped_interface, [*self.bound.arguments, *outputs], self.axes)
+        describe = partial(mapped_interface, [*self.bound.arguments, *outputs], self.views, self.axes)
         return traced.program(arguments, self.axes).compile(
             arguments, arch, describe, math.prod(self.axes.counts)
         )
 
-    def context(self, builder: Builder | None, params: Sequence[Value]) -> Context:
-        return Context(builder, None, self.mapped._options, lanewise_only=bool(self.chunk), values={*params})
+    def context(self, builder: Builder | None, params: Sequence[Value], position: Value) -> Context:
+        options, values = self.mapped._options, {*params, position}
+        # A callback of the library, such as an epilogue, would see a position that depends on the kernel.
+        offered = None if is_ours(self.mapped._function) else position
+        return Context(builder, None, options, bool(self.chunk), offered, values=values)
 
     def invoke(self, function: Callable[..., Any], values: Sequence[Any]) -> tuple[list[Value], bool]:
         """Calls the function for one row, and returns its checked results and whether they were a tuple."""
@@ -188,33 +214,40 @@ class MappedCall:
     def trace(self) -> RowFunction:
         """The trace of the function for one row, chunk or tile."""
         traced = self._trace_piece()
+        if traced.is_numbered and self.is_elementwise:  # Fewer axes may merge, which may change the piece.
+            self._merge_axes(is_numbered=True)
+            traced = self._trace_piece()
         if len(self.axes.piece) == 2 and any(op.definition.is_costly for op in traced.function.body.walk()):
             self._cut(is_costly=True)
             return self._trace_piece()
         return traced
 
     def _trace_piece(self) -> RowFunction:
-        """The trace depends on the size of a piece, but not on the arrays' layouts."""
+        """The trace depends on the size of a piece, but not on the layouts of the inputs."""
         key = [self.types.get(position) or trace_key(x) for position, x in enumerate(self.bound.arguments)]
         return self.mapped._traced(self.bound, (self.chunk, *key), self._trace_anew)
 
     def _trace_anew(self) -> RowFunction:
-        params, received = list[Value](), list[Any]()
+        params, received, grouped = list[Value](), list[Any](), list[Value | View]()
         for position, x in enumerate(self.bound.arguments):
             if isinstance(x, ConstArgument):
                 received.append(x.value)
+                continue
+            if position in self.views:
+                received.append(replace(declare_parameters(x, params), _is_read_only=True))
             elif isinstance(x, Array):
                 params.append(Value(self.types[position], x.name))
                 received.append(wrap(params[-1]))
             else:
-                params.append(Value(Type(x.number.dtype), x.name))
-                received.append(x.as_parameter(params[-1]))
+                received.append(declare_parameters(x, params))
+            grouped.append(received[-1] if position in self.views else params[-1])
+        place = Value(Type(I64, self.chunk), bounds=Bounds(0, MAX_WARPS * (self.chunk or 1) - 1))
         name, where = self.mapped._name, self.mapped._where
         builder = Builder(where)
-        with self.context(builder, params).entered():
+        with self.context(builder, params, place).entered():
             results, returns_tuple = self.invoke(self.mapped._function, received)
-        function = verify(Function(name, where, tuple(params), builder.finish(results)))
-        return RowFunction(function, returns_tuple, self.chunk, self.mapped._options)
+        function = verify(Function(name, where, (*params, place), builder.finish(results)))
+        return RowFunction(function, grouped, returns_tuple, self.chunk, self.mapped._options)
 
     def outputs(self, types: list[Type], device: int | None) -> list[Array]:
         """The arrays for results of these types: those of `out=`, checked, or else new ones on `device`."""
@@ -240,10 +273,10 @@ class MappedCall:
             if isinstance(x, ScalarArgument):
                 arguments.append(x)
             elif isinstance(x, Array):
-                broadcast = self.inputs[position]
+                array = self.inputs.get(position, x)
                 if position in self.needs_copy:
-                    broadcast = duplicate(broadcast)
-                arguments.append(self.axes.merge(broadcast))
+                    array = duplicate(array)
+                arguments.append(array if position in self.views else self.axes.merge(array))
         return arguments + [self.axes.merge(x) for x in outputs]
 
     @contextmanager

@@ -63,7 +63,7 @@ def trace_kernel(
     builder, grid = context.builder, context.grid
     assert builder and grid
     where, params = builder.where, list[Value]()
-    received = [_declare_parameters(argument, params) for argument in arguments]
+    received = [declare_parameters(argument, params) for argument in arguments]
     context.values.update(params, grid.values)
     with context.entered():
         body(received)
@@ -75,7 +75,7 @@ def trace_kernel(
     return Program(function, written, {i for i in written if received[i]._buffer not in stored})
 
 
-def _declare_parameters(argument: Argument, params: list[Value]) -> Any:
+def declare_parameters(argument: Argument, params: list[Value]) -> Any:
     """Adds an argument's IR parameters to `params`, and returns what the function receives for it.
 
     An array has a buffer, then its sizes, then its strides. `_flatten` supplies them in the same order.

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from warpsimd.ir.builder import Builder
-from warpsimd.ir.dtypes import I32
-from warpsimd.ir.function import Function, Op
+from warpsimd.ir.dtypes import I32, I64
+from warpsimd.ir.function import Body, Function, Op
 from warpsimd.ir.nodes import Grid, Type, Value
 from warpsimd.ir.rebuild import Rebuilder
 from warpsimd.language.operands import class_of, lanewise, wrap
@@ -22,12 +22,24 @@ from warpsimd.runtime.arrays import Array
 
 
 class RowFunction:
-    """A traced function from values to values, and the kernels that map it over arrays."""
+    """A traced function from values to values, and the kernels that map it over arrays.
 
-    def __init__(self, function: Function, returns_tuple: bool, chunk: int | None, options: Options) -> None:
-        self.function, self.options = function, options
+    `params` has the IR parameter of each argument that is not a constant, or a view if that is passed whole.
+    The function's last parameter is the position of the row, or those of the elements.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        params: Sequence[Value | View],
+        returns_tuple: bool,
+        chunk: int | None,
+        options: Options,
+    ) -> None:
+        self.function, self.params, self.options = function, params, options
         self.returns_tuple = returns_tuple
         self.chunk = chunk  # for `elementwise`, the width of its vectors, which hold a chunk or a tile
+        self.is_numbered = _uses(function.body, function.params[-1])
         self._programs: dict[Any, Program] = {}
 
     @property
@@ -35,9 +47,12 @@ class RowFunction:
         return [result.type for result in self.function.body.results]
 
     def program(self, arguments: Sequence[Argument], axes: Axes) -> Program:
-        """`arguments` has one entry for each parameter, then one for each result, all merged by `axes`."""
-        repeats = tuple(broadcast_axes(x) if isinstance(x, Array) else () for x in arguments)
-        key = axes.piece, repeats, *map(trace_key, arguments)
+        """`arguments` has one entry for each parameter, then one for each result, merged by `axes`."""
+        repeats = tuple(
+            broadcast_axes(x) if isinstance(x, Array) and not isinstance(param, View) else ()
+            for x, param in zip(arguments, self.params, strict=False)
+        )
+        key = axes.piece, axes.numbering, repeats, *map(trace_key, arguments)
         if key not in self._programs:
             function, grid = self.function, Grid.unknown(1, None)
             body = partial(self._visit, wrap(grid.block_id[0]), axes, repeats)
@@ -47,9 +62,10 @@ class RowFunction:
 
     def _visit(self, warp: Any, axes: Axes, repeats: Sequence[tuple[int, ...]], handles: list[Any]) -> None:
         """The body of the kernel. `handles` has the inputs, as views or scalars, and then the outputs."""
-        params, piece = self.function.params, axes.piece
+        params, piece = self.params, axes.piece
         inputs, outputs = handles[: len(params)], handles[len(params) :]
-        index, remaining = _locate(warp, outputs[0]._sizes[: len(axes.sizes)], piece)
+        nest = outputs[0]._sizes[: len(axes.sizes)]
+        index, remaining = _locate(warp, nest, piece)
 
         def part(view: View, type: Type, repeated: tuple[int, ...] = ()) -> View:
             strides = [i64(0) if axis in repeated else x for axis, x in enumerate(view._strides)]
@@ -57,13 +73,16 @@ class RowFunction:
             sizes = remaining or [*map(i64, type.shape)]
             return view._part(offset, sizes, strides[view.ndim - len(sizes) :])
 
-        arguments = []
-        for handle, param, repeated in zip(inputs, params, repeats, strict=False):
-            if isinstance(handle, View):
+        arguments: list[Value] = []
+        for handle, param, repeated in zip(inputs, params, repeats, strict=True):
+            if isinstance(param, View):
+                arguments += handle._buffer, *(x._value for x in handle._sizes + handle._strides)
+            elif isinstance(handle, View):
                 loaded = _load(part(handle, param.type, repeated), piece or param.type.shape)
                 arguments.append(_reshaped(loaded, param.type.shape))
             else:
                 arguments.append(handle._value)
+        arguments.append((_positions(index, nest, axes) if piece and self.is_numbered else warp)._value)
         results = _inline(self.function, arguments, _live_lanes(piece, remaining))
         for view, result in zip(outputs, results, strict=True):
             if result.type.width:
@@ -82,6 +101,26 @@ def _locate(warp: Any, sizes: Sequence[Any], piece: tuple[int, ...]) -> tuple[li
         index = _unravel(warp, [*whole, *map(cdiv, cut, piece)])
         index[rank:] = [i * extent for i, extent in zip(index[rank:], piece, strict=True)]
     return index, [(size - start).simd_max(0) for size, start in zip(cut, index[rank:], strict=True)]
+
+
+def _positions(index: list[Any], sizes: Sequence[Any], axes: Axes) -> Any:
+    """The row-major position in the call's result of each element of the piece that starts at `index`."""
+    strides, stride = {}, i64(1)
+    for axis in reversed(axes.numbering):
+        strides[axis], stride = stride, stride * sizes[axis]
+    first = sum((i * strides[axis] for axis, i in enumerate(index)), i64(0))
+    lanes, last = class_of(Type(I32, math.prod(axes.piece))).iota(), len(index) - 1
+    if len(axes.piece) == 1:
+        return first + lanes.cast(I64) * strides[last]
+    columns = axes.piece[1]  # This is a power of two.
+    down, across = lanes >> (columns.bit_length() - 1), lanes & (columns - 1)
+    return first + down.cast(I64) * strides[last - 1] + across.cast(I64) * strides[last]
+
+
+def _uses(body: Body, value: Value) -> bool:
+    return value in body.results or any(
+        value in op.operands or any(_uses(nested, value) for nested in op.bodies) for op in body.ops
+    )
 
 
 def _live_lanes(piece: tuple[int, ...], remaining: list[Any]) -> Value | None:
@@ -123,7 +162,7 @@ def _unravel(position: Any, sizes: list[Any]) -> list[Any]:
 
 class _Inliner(Rebuilder):
     """Copies a function's ops into the current trace. Padding lanes, which are not `live`, are masked out of
-    faults and of `any`.
+    faults, of gathers and of `any`.
     """
 
     def __init__(self, builder: Builder, live: Value | None) -> None:
@@ -132,7 +171,7 @@ class _Inliner(Rebuilder):
 
     def rebuild_op(self, op: Op) -> list[list[Value]]:
         operands = list(self.flat(op.operands))
-        if self.live and op.name in ("fault", "any"):
+        if self.live and op.name in ("fault", "gather", "any"):
             condition, *details = operands
             operands = [self.builder.emit("and", condition, self.live), *details]
         return [[result] for result in self.builder.emit_all(op.name, *operands, **op.attrs)]

@@ -3,7 +3,7 @@
 The function broadcasts its arrays and merges their axes just as the example call did, and checks that it can.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import combinations, pairwise
 
 from warpsimd.codegen.cuda.launcher import Interface, Parameter
@@ -26,23 +26,27 @@ from warpsimd.runtime.arrays import Array
 
 def mapped_interface(
     given: Sequence[Argument],
+    views: Container[int],
     axes: Axes,
     lowered: Lowered,
     source: Source,
     merged: Sequence[Argument],
 ) -> Interface:
-    """`given` has the call's arguments and then its results, and `merged` what the kernel got for them."""
-    examples = [x for x in given if not isinstance(x, ConstArgument)]
-    parameters, result = parameters_of(lowered, given), examples[-1]
+    """`given` has the call's arguments and then its results, and `merged` what the kernel got for them.
+
+    `views` has the positions in `given` of the arrays that are passed whole.
+    """
+    examples = {i: x for i, x in enumerate(given) if not isinstance(x, ConstArgument)}
+    parameters, result = parameters_of(lowered, given), given[-1]
     assert isinstance(result, Array)
     shape = ["1" if result.shape[i] == 1 else parameters[-1].sizes[i] for i in range(len(axes.order))]
     sizes = [product([shape[axis] for axis in group]) for group in axes.groups]
     shapes = validity_conditions(parameters)  # the conditions that every call must meet
     layouts: list[str] = []  # those that only a launch with some warps must meet
     passed: list[CArgument] = []
-    for x, example, looped in zip(parameters, examples, merged, strict=True):
-        if not (isinstance(example, Array) and isinstance(looped, Array)):
-            passed.append(CArgument(x.value, [], []))
+    for x, (position, example), looped in zip(parameters, examples.items(), merged, strict=True):
+        if position in views or not (isinstance(example, Array) and isinstance(looped, Array)):
+            passed.append(CArgument(x.value, x.sizes, x.strides))
             continue
         row = [*map(str, looped.shape[len(sizes) :])]
         wanted, strides = shape + row, ["0"] * len(shape) + [*map(str, looped.strides[len(sizes) :])]
@@ -66,16 +70,19 @@ def mapped_interface(
         *aliasing_conditions(parameters, lowered.may_alias),
     ]
     if lowered.may_alias:
-        layouts += _in_place_conditions(parameters, passed)
+        layouts += _in_place_conditions(parameters, passed, [i in views for i in examples])
     pairs = zip(sizes, axes.extents, strict=True)
     warps = [product([size if extent == 1 else f"cdiv({size}, {extent})" for size, extent in pairs])]
     shapes += grid_conditions(lowered, warps)
     return Interface([], parameters, shapes, warps, [*dict.fromkeys(layouts)], flatten(passed))
 
 
-def _in_place_conditions(parameters: list[Parameter], passed: list[CArgument]) -> Iterator[str]:
+def _in_place_conditions(
+    parameters: list[Parameter], passed: list[CArgument], are_whole: list[bool]
+) -> Iterator[str]:
     """An output may be exactly an input, as a warp loads its row before it stores. Other overlaps race."""
-    arrays = [(x, y.sizes) for x, y in zip(parameters, passed, strict=True) if x.rank is not None]
+    entries = zip(parameters, passed, are_whole, strict=True)
+    arrays = [(x, None if is_whole else y.sizes) for x, y, is_whole in entries if x.rank is not None]
     for (x, sizes), (out, out_sizes) in combinations(arrays, 2):
         if out.is_written:
             pair, may_be_same = f"({x.array}, {out.array})", not x.is_written and sizes == out_sizes
