@@ -8,7 +8,7 @@ import torch
 
 from warpsimd.interop.exchange import rebuild_like
 from warpsimd.launch.arguments import constant_key, is_special_number
-from warpsimd.launch.mapped import Jit
+from warpsimd.launch.mapped import Jit, Mapped
 
 Function = Callable[..., Any]
 
@@ -68,6 +68,12 @@ def row_rank(function: Any, name: str) -> int:
         return 0
     declared = function._signature.declared.get(name.partition("[")[0])
     return declared.rank if declared else 1
+
+
+def takes_whole(function: Any, name: str) -> bool:
+    """Whether this is a `View` parameter of a `jit` or `elementwise` function, which is not mapped over."""
+    declared = isinstance(function, Mapped) and function._signature.declared.get(name.partition("[")[0])
+    return bool(declared and declared.is_view)
 
 
 def split_shape(x: Any, rank: int) -> tuple[Any, tuple[int, ...]]:

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 import torch
 
 from warpsimd.launch.mapped import Jit, Mapped
-from warpsimd.torch.arguments import ArgumentKind, Function, Position, as_tuple, device_of, row_rank
+from warpsimd.torch.arguments import (
+    ArgumentKind,
+    Function,
+    Position,
+    as_tuple,
+    device_of,
+    row_rank,
+    takes_whole,
+)
 
 
 class Forward(NamedTuple):
@@ -23,6 +31,7 @@ class Forward(NamedTuple):
     results: list[tuple[Any, int]]
     returns_tuple: bool
     batch_rank: int
+    views: set[int]
 
 
 class Backward:
@@ -80,6 +89,10 @@ class Backward:
         ranks = [rank for _, rank in forward.results] * 2  # of the results, and then of their gradients
         given: dict[str, int] = {}  # the number of axes in a row of each tensor that has any axes
         for name, x in sources.items():
+            if takes_whole(self.function, name):
+                continue
+            if isinstance(x, Position) and x in forward.views:
+                raise TypeError(f"the backward of {self.name}() gets all of `{name}`: annotate it ws.View")
             if isinstance(x, Position) and x >= len(forward.kinds):
                 if rank := ranks[x - len(forward.kinds)]:
                     given[name] = rank - forward.batch_rank
@@ -151,6 +164,14 @@ class Backward:
             if not isinstance(position, Position) or kinds[position].schema != "Tensor":
                 continue
             shape, dtype = values[position], kinds[position].dtype
+            is_view = position in self.forward.views
+            if is_view and shape is None:
+                continue
+            if is_view and isinstance(self.function, Mapped):
+                raise TypeError(
+                    f"`{name}` is a ws.View, so the backward of {self.name}() cannot give its gradient "
+                    "element by element: detach() it, or make the backward a function of tensors"
+                )
             if dtype.is_floating_point and i >= len(returned):
                 raise TypeError(
                     f"the backward of {self.name}() returns no gradient for `{name}`: it needs one, or None, "
@@ -159,7 +180,7 @@ class Backward:
             if shape is not None and returned[i] is None:
                 gradients[position] = torch.zeros(shape, dtype=dtype, device=device_of(values))
             elif shape is not None:
-                gradient = self._with_row_of(kinds[position], returned[i], name)
+                gradient = returned[i] if is_view else self._with_row_of(kinds[position], returned[i], name)
                 gradients[position] = _summed(gradient, shape, name).to(dtype)
         return [gradients[position] for position in sorted(gradients)]
 

@@ -8,19 +8,21 @@ import torch
 
 from warpsimd.interop.torch_tensors import dtype_of
 from warpsimd.launch.mapped import Mapped
-from warpsimd.torch.arguments import device_of, row_rank, split_shape, tensors_in
+from warpsimd.torch.arguments import device_of, row_rank, split_shape, takes_whole
 
 
 def traced_results(function: Mapped[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Returns empty tensors laid out like the results. Of symbolic sizes, only a row's are fixed."""
     run_time = function._run_time(len(args), *kwargs)
-    values, batches = [*args, *kwargs.values()], []
+    values, batches, mapped = [*args, *kwargs.values()], [], []
     stand_ins = values[:]  # NumPy arrays with no memory, and plain numbers, to trace with
     for position, x in enumerate(values):
         if torch.is_tensor(x):
             name = run_time[position][0]
             sizes, row = split_shape(x, row_rank(function, name))
-            batches.append(sizes)
+            if not takes_whole(function, name):
+                batches.append(sizes)
+                mapped.append(x)
             shape = [*(1 if isinstance(size, torch.SymInt) else size for size in sizes), *row]
             stand_ins[position] = np.broadcast_to(np.empty((), dtype_of(x, name)), shape)
         elif isinstance(x, torch.SymInt | torch.SymFloat):
@@ -30,7 +32,7 @@ def traced_results(function: Mapped[..., Any], /, *args: Any, **kwargs: Any) -> 
     )
 
     batch = torch.broadcast_shapes(*batches)
-    order = _memory_order(batch, tensors_in(values)) if traced.chunk else [*range(len(batch))]
+    order = _memory_order(batch, mapped) if traced.chunk else [*range(len(batch))]
     results = []
     for kind in traced.result_types:
         row = () if traced.chunk else kind.shape

@@ -35,6 +35,7 @@ from warpsimd.torch.arguments import (
     kind_of,
     packed,
     row_rank,
+    takes_whole,
     tensors_in,
 )
 from warpsimd.torch.backward import Backward, Forward
@@ -146,7 +147,8 @@ class Operator:
 
     `kinds` has an entry for each argument of the call, and `inputs` the positions of those that torch is
     given. `results` has the dtype and rank of each result. `batch_rank` counts the axes that a `jit` or
-    `elementwise` function is mapped over, and `rows` has the shape of each result beyond those axes.
+    `elementwise` function is mapped over, and `rows` has the shape of each result beyond those axes. `views`
+    has the positions of the arguments that it takes whole.
     """
 
     def __init__(
@@ -163,7 +165,9 @@ class Operator:
         example, self.guards = self._example(values)
         self.returns_tuple = isinstance(example, tuple | list)
         self.results = [(x.dtype, x.ndim) for x in self._results(example, "the fake of ")]
-        self.batch_rank = max(x.rank - len(x.row) for x in kinds if x.schema == "Tensor")
+        given = ((name, x) for name, x in self.parameters.items() if isinstance(x, Position))
+        self.views = {int(x) for name, x in given if takes_whole(family.function, name)}
+        self.batch_rank = max(0 if i in self.views else x.rank - len(x.row) for i, x in enumerate(kinds))
         self.rows = self._rows(as_tuple(example))
 
         types = {
@@ -195,6 +199,7 @@ class Operator:
             results=self.results,
             returns_tuple=self.returns_tuple,
             batch_rank=self.batch_rank,
+            views=self.views,
         )
 
     def _example(self, values: list[Any]) -> tuple[Any, Guards]:
