@@ -94,6 +94,13 @@ def _division(symbol: str) -> Spelling:
     return spell
 
 
+def _mul_hi(op: Op) -> str:
+    dtype = _dtype(op)
+    if intrinsic := {I32: "__mulhi", U32: "__umulhi", I64: "__mul64hi", U64: "__umul64hi"}.get(dtype):
+        return intrinsic + "({0}, {1})"
+    return f"{NAMES[dtype]}(u32({{0}}) * u32({{1}}) >> {bit_width(dtype)})"
+
+
 def _extremum(op: Op) -> str:
     prefix = "f" if _dtype(op) in FLOATS else ""
     return f"{prefix}{op.name}({{0}}, {{1}})"
@@ -154,6 +161,7 @@ SPELLINGS: dict[str, Spelling] = {
     "add": _wrapping("+"),
     "sub": _wrapping("-"),
     "mul": _wrapping("*"),
+    "mul_hi": _mul_hi,
     "div": "{0} / {1}",
     "div_shared": "div_shared({0}, {1})",
     "div_trunc": _division("/"),

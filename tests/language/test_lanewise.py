@@ -89,6 +89,8 @@ def test_integer_operations(backend, dtype):
             lambda a, b: a.rem_trunc(nonzero(b)),
             on_ints(lambda a, b: a - b * truncated(a, b) if b else 0),
         ),
+        "mul_hi": (lambda a, b: a.mul_hi(b), on_ints(lambda a, b: a * b >> bits)),
+        "mul_hi by a constant": (lambda a, b: a.mul_hi(101), on_ints(lambda a, b: a * 101 >> bits)),
         "power": (lambda a, b: a**5, on_ints(lambda a, b: a**5)),
         "overflow is not undefined": (lambda a, b: a + 1 > a, lambda a, b: a != np.iinfo(dtype).max),
         "wrapping_neg": (lambda a, b: a.wrapping_neg(), on_ints(lambda a, b: -a)),

@@ -44,6 +44,9 @@ def _exact_bounds(name: str, operands: list[Bounds], dtype: DType) -> Bounds:
         case "mul", [a, b]:
             corners = [x * y for x, y in product(a[:2], b[:2])]
             return Bounds(min(corners), max(corners), a.multiple * b.multiple)
+        case "mul_hi", [_, _]:
+            product_bounds = _exact_bounds("mul", operands, dtype)
+            return Bounds(product_bounds.low >> bit_width(dtype), product_bounds.high >> bit_width(dtype))
         case "min" | "max", [a, b]:
             pick = min if name == "min" else max
             return Bounds(pick(a.low, b.low), pick(a.high, b.high), min(a.multiple, b.multiple))

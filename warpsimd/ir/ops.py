@@ -126,6 +126,7 @@ OPS: dict[str, Definition] = {
     "add": _arithmetic("a b", NUMBERS, through_f32(np.add), narrows=True, keeps_low_bits=True),
     "sub": _arithmetic("a b", NUMBERS, through_f32(np.subtract), narrows=True, keeps_low_bits=True),
     "mul": _arithmetic("a b", NUMBERS, through_f32(np.multiply), narrows=True, keeps_low_bits=True),
+    "mul_hi": _arithmetic("a b", INTEGERS, values.mul_hi),  # the upper half of the full product
     "div": _arithmetic("a b", FLOATS, through_f32(np.divide), is_costly=True),
     "div_trunc": _arithmetic("a b", INTEGERS, values.div_trunc, narrows=True, is_costly=True),
     "rem_trunc": _arithmetic("a b", NUMBERS, through_f32(np.fmod), narrows=True, is_costly=True),

@@ -16,6 +16,11 @@ class IntegerMethods(Arithmetic[T_co, Truth_co]):
         self._require_dtype(INTEGERS, "wrapping_neg()", "integers")
         return 0 - self
 
+    def mul_hi(self, other: Self | T_co | PlainNumber) -> Self:
+        """Returns the upper half of the exact product of integers, of which `*` gives the lower half."""
+        self._require_dtype(INTEGERS, "mul_hi()", "integers")
+        return lanewise("mul_hi", self, other)
+
     def saturating_add(self, other: Self | T_co | PlainNumber) -> Self:
         """Adds integers, and stops at the least or greatest value of the type instead of wrapping."""
         self._require_dtype(INTEGERS, "saturating_add()", "integers")

@@ -38,6 +38,16 @@ def through_f32(meaning: Callable[..., Data]) -> Callable[..., Data]:
     return widened
 
 
+def mul_hi(a: Data, b: Data) -> Data:
+    if a.itemsize < 8:
+        wide = np.dtype(f"{a.dtype.kind}{2 * a.itemsize}")
+        return (np.multiply(a, b, dtype=wide) >> bit_width(a.dtype)).astype(a.dtype)
+    # This is long multiplication with digits of 32 bits. A signed number has its sign in the upper one.
+    (a_high, a_low), (b_high, b_low) = ((x >> 32, x & 0xFFFFFFFF) for x in (a, b))
+    middle = a_high * b_low + (((a_low * b_low) >> 32) & 0xFFFFFFFF)
+    return a_high * b_high + (middle >> 32) + ((a_low * b_high + (middle & 0xFFFFFFFF)) >> 32)
+
+
 def div_trunc(a: Data, b: Data) -> Data:
     return (a - np.fmod(a, b)) // b  # NumPy gives 0 for x // 0, and MIN for MIN // -1.
 
