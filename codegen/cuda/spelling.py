@@ -174,7 +174,6 @@ SPELLINGS: dict[str, Spelling] = {
     "ceil": "ceil({0})",
     "trunc": "trunc({0})",
     "round_ties_even": "rint({0})",
-    "libm": lambda op: op.attrs["function"] + "({0})",
     "approximate": lambda op: f"approximate_{op.attrs['function']}({{0}})",
     "and": "{0} & {1}",
     "or": "{0} | {1}",

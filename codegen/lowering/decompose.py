@@ -30,7 +30,8 @@ class _Decomposer(Rebuilder):
 
     def rebuild_op(self, op: Op) -> Sequence[Sequence[Value]]:
         if expansion := op.definition.expansion:
-            return [[expansion(Term(self.parts(op.a)[0], self.emitter), **op.attrs).value]]
+            terms = [Term(operand, self.emitter) for operand in self.flat(op.operands)]
+            return [[expansion(*terms, **op.attrs).value]]
         if op.name in ("shr", "and", "cast", "sub") and op.a.type.width:
             a, b, *_ = *self.flat(op.operands), None
             if rewritten := self.bit_fields.rewrite(op, Term(a, self.emitter), b):

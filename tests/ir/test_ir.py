@@ -83,7 +83,7 @@ def test_warps_of_one_batch_take_their_own_side_of_a_branch():
         emulator.run((8,), [memory])
 
 
-BINARY = "add sub mul div_trunc rem_trunc min max and or xor shl shr eq ne lt le".split()  # noqa: SIM905
+BINARY = "add sub mul mul_hi div_trunc rem_trunc min max and or xor shl shr eq ne lt le".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("seed", range(20))

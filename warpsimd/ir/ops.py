@@ -11,7 +11,7 @@ import numpy as np
 
 from warpsimd.ir import type_rules as rules
 from warpsimd.ir.definitions import Attrs, Definition, Kind, Signature, Use
-from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, INTEGERS, NUMBERS, U32, UNSIGNED, Data, DType
+from warpsimd.ir.dtypes import BOOL, F32, FLOATS, INTEGERS, NUMBERS, U32, UNSIGNED, Data, DType
 from warpsimd.ir.math.expansions import math_function
 from warpsimd.ir.math.terms import Emitter, Term
 from warpsimd.ir.nodes import Constant, Type, Value
@@ -40,15 +40,17 @@ def _arithmetic(operands: str, domain: frozenset[DType], meaning: Meaning, **tra
     return _lanewise(operands, rules.lanewise(domain), meaning, **traits)
 
 
-def _expanded(expansion: Callable[..., Term], **traits: bool) -> Definition:
-    """Defines an op on one float that stands for a formula. Passes see the op, and backends the formula."""
+def _expanded(operands: str, expansion: Callable[..., Term], **traits: bool) -> Definition:
+    """Defines an op on floats that stands for a formula. Passes see the op, and backends the formula."""
 
-    def meaning(x: Data, **attrs: Any) -> Any:
-        result = expansion(Term(Constant(Type(x.dtype, 1), x), _COMPUTING), **attrs).value
+    def meaning(*arguments: Data, **attrs: Any) -> Any:
+        terms = [Term(Constant(Type(x.dtype, 1), x), _COMPUTING) for x in arguments]
+        result = expansion(*terms, **attrs).value
         assert isinstance(result, Constant)
         return result.data
 
-    return _lanewise("a", rules.lanewise(FLOATS), meaning, expansion=expansion, lowered_away=True, **traits)
+    rule = rules.lanewise(FLOATS)
+    return _lanewise(operands, rule, meaning, expansion=expansion, lowered_away=True, **traits)
 
 
 def _compute_one(name: str, *operands: Constant, **attrs: Any) -> Constant:
@@ -138,12 +140,11 @@ OPS: dict[str, Definition] = {
     "ceil": _arithmetic("a", FLOATS, through_f32(np.ceil)),
     "trunc": _arithmetic("a", FLOATS, through_f32(np.trunc)),
     "round_ties_even": _arithmetic("a", FLOATS, through_f32(np.rint)),
-    "neg": _expanded(Term.__neg__, copies_bits=True),
-    "abs": _expanded(Term.abs, copies_bits=True),
-    "math": _expanded(math_function, is_costly=True),  # It names a `function`, and may be `fast`.
-    # `math` may expand to these two, which are the only ops whose bits differ between the CPU and the GPU.
-    "libm": _arithmetic("a", frozenset({F64}), values.math_function, is_costly=True),
-    "approximate": _arithmetic("a", frozenset({F32}), values.math_function),
+    "neg": _expanded("a", Term.flip_sign, copies_bits=True),
+    "abs": _expanded("a", Term.abs, copies_bits=True),
+    "math": _expanded("*arguments", math_function, is_costly=True),
+    # `math` names a `function`. If it is `fast` it may expand to this, the only op whose bits vary.
+    "approximate": _arithmetic("a", frozenset({F32}), values.approximate),
     # Bits. A shift takes its count, `b`, modulo the number of bits.
     "and": _arithmetic("a b", BITS, np.bitwise_and, narrows=True, keeps_low_bits=True),
     "or": _arithmetic("a b", BITS, np.bitwise_or, keeps_low_bits=True),

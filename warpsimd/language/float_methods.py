@@ -10,7 +10,7 @@ import ml_dtypes
 from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import F32, FLOATS, HALVES, NAMES
 from warpsimd.language.arithmetic import Arithmetic, element_dtype
-from warpsimd.language.operands import lanewise, wrap
+from warpsimd.language.operands import lanewise, unify, wrap
 from warpsimd.language.static_types import PlainNumber, T_co, Truth_co
 from warpsimd.language.tracing import apply, options
 
@@ -124,84 +124,125 @@ class FloatMethods(Arithmetic[T_co, Truth_co]):
         """Tests whether the sign bit of each float is set. It is for -0.0, and may be for NaN."""
         return self._as_float("is_sign_negative").to_bits() >= self._sign_bit
 
-    # Math functions
+    # Math functions. They are within 3 ulp in f32 and 2 ulp in f64, with the same bits on every backend.
 
-    def _math(self, function: str) -> Any:
-        x = self._as_float(function)._value
-        return wrap(apply("math", x, function=function, fast=options().fast_math))
+    def _math(self, function: str, *others: Any) -> Any:
+        operands = unify(self._as_float(function), *others)
+        return wrap(apply("math", *operands, function=function, fast=options().fast_math))
 
     def exp(self) -> Self:
-        """Returns e to the power of each float. It overflows to infinity and underflows to 0.
-
-        In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
-        """
+        """Returns e to the power of each float. It overflows to infinity and underflows to 0."""
         return self._math("exp")
 
     def exp2(self) -> Self:
-        """Returns 2 to the power of each float. It overflows to infinity and underflows to 0.
-
-        In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
-        """
+        """Returns 2 to the power of each float. It overflows to infinity and underflows to 0."""
         return self._math("exp2")
 
-    def ln(self) -> Self:
-        """Returns the natural logarithm of floats. Zero gives -inf, and a negative number NaN.
+    def exp_m1(self) -> Self:
+        """Returns `exp(self) - 1` for floats, and stays accurate near 0. A zero keeps its sign."""
+        return self._math("exp_m1")
 
-        In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
-        """
+    def ln(self) -> Self:
+        """Returns the natural logarithm of floats. Zero gives -inf, and a negative number NaN."""
         return self._math("ln")
 
     def log2(self) -> Self:
-        """Returns the base-2 logarithm of floats. Zero gives -inf, and a negative number NaN.
-
-        In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
-        """
+        """Returns the base-2 logarithm of floats. Zero gives -inf, and a negative number NaN."""
         return self._math("log2")
 
     def log10(self) -> Self:
-        """Returns the base-10 logarithm of floats. Zero gives -inf, and a negative number NaN.
-
-        In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
-        """
+        """Returns the base-10 logarithm of floats. Zero gives -inf, and a negative number NaN."""
         return self._math("log10")
+
+    def ln_1p(self) -> Self:
+        """Returns `ln(1 + self)` for floats, and stays accurate near 0. -1 gives -inf, and less NaN."""
+        return self._math("ln_1p")
 
     def sin(self) -> Self:
         """Returns the sine of floats in radians. An infinity gives NaN.
 
-        In f32 it is within 3 ulp for any angle, with the same bits on every backend. With `fast_math` it is
-        the GPU's approximation, which loses accuracy outside [-pi, pi].
+        It is accurate for any angle. With `fast_math` it loses accuracy outside [-pi, pi].
         """
         return self._math("sin")
 
     def cos(self) -> Self:
         """Returns the cosine of floats in radians. An infinity gives NaN.
 
-        In f32 it is within 3 ulp for any angle, with the same bits on every backend. With `fast_math` it is
-        the GPU's approximation, which loses accuracy outside [-pi, pi].
+        It is accurate for any angle. With `fast_math` it loses accuracy outside [-pi, pi].
         """
         return self._math("cos")
+
+    def tan(self) -> Self:
+        """Returns the tangent of floats in radians. An infinity gives NaN.
+
+        It is accurate for any angle. With `fast_math` it is `sin() / cos()`.
+        """
+        return self._math("tan")
+
+    def asin(self) -> Self:
+        """Returns the arcsine of floats, from -pi / 2 to pi / 2. Outside [-1, 1] it is NaN."""
+        return self._math("asin")
+
+    def acos(self) -> Self:
+        """Returns the arccosine of floats, from 0 to pi. Outside [-1, 1] it is NaN."""
+        return self._math("acos")
+
+    def atan(self) -> Self:
+        """Returns the arctangent of floats, from -pi / 2 to pi / 2."""
+        return self._math("atan")
+
+    def atan2(self, x: Self | T_co | PlainNumber) -> Self:
+        """Returns the angle of the point (x, self), from -pi to pi, with the sign of `self`.
+
+        As in C, the sign of a zero counts, and only NaN gives NaN.
+        """
+        return self._math("atan2", x)
+
+    def sinh(self) -> Self:
+        """Returns the hyperbolic sine of floats. It overflows to the infinity of the same sign."""
+        return self._math("sinh")
+
+    def cosh(self) -> Self:
+        """Returns the hyperbolic cosine of floats. It overflows to infinity."""
+        return self._math("cosh")
 
     def tanh(self) -> Self:
         """Returns the hyperbolic tangent of floats. The infinities give -1 and 1.
 
-        In f32 it is within 3 ulp, with the same bits on every backend. With `fast_math` it is the GPU's
-        approximation, which has about 11 good bits.
+        With `fast_math` it is the GPU's approximation, which has about 11 good bits.
         """
         return self._math("tanh")
 
-    def erf(self) -> Self:
-        """Returns the error function of floats. The infinities give -1 and 1.
+    def sigmoid(self) -> Self:
+        """Returns `1 / (1 + exp(-self))` for floats, with no overflow. The infinities give 0 and 1."""
+        return self._math("sigmoid")
 
-        In f32 it is within 3 ulp, with the same bits on every backend. `fast_math` does not change it.
-        """
+    def erf(self) -> Self:
+        """Returns the error function of floats. The infinities give -1 and 1."""
         return self._math("erf")
 
-    def rsqrt(self) -> Self:
-        """Returns `1 / self.sqrt()` for floats. Zero gives an infinity, and a negative number NaN.
+    def erfc(self) -> Self:
+        """Returns `1 - erf(self)` for floats, and stays accurate where that is tiny. -inf gives 2."""
+        return self._math("erfc")
 
-        In f32 it is within 3 ulp, with the same bits on every backend unless `fast_math` is on.
-        """
+    def rsqrt(self) -> Self:
+        """Returns `1 / self.sqrt()` for floats. Zero gives an infinity, and a negative number NaN."""
         return self._math("rsqrt")
+
+    def cbrt(self) -> Self:
+        """Returns the cube root of floats, with their sign. That of an exact cube is exact."""
+        return self._math("cbrt")
+
+    def hypot(self, other: Self | T_co | PlainNumber) -> Self:
+        """Returns `sqrt(self**2 + other**2)` for floats, with no overflow or underflow on the way.
+
+        An infinity gives infinity, even beside NaN.
+        """
+        return self._math("hypot", other)
+
+    def powf(self, exponent: Self | T_co | PlainNumber) -> Self:
+        """Raises floats to a power, with the special cases of C's `pow`."""
+        return self._math("powf", exponent)
 
     def log(self, base: Self | T_co | PlainNumber | None = None) -> Self:
         """Returns `self.ln() / base.ln()` for floats. f16 and bf16 are computed in f32 and rounded once.

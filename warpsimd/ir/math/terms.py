@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,7 +48,9 @@ class Term:
         values = [(x if isinstance(x, Term) else self.constant(x)).value for x in operands]
         return Term(self.emitter.emit(name, *values, **attrs), self.emitter)
 
-    __add__, __sub__, __mul__, __rtruediv__ = *map(_binary, ("add", "sub", "mul")), _binary("div", True)
+    __add__, __sub__, __mul__, __truediv__ = map(_binary, ("add", "sub", "mul", "div"))
+    __radd__, __rsub__, __rtruediv__ = _binary("add", True), _binary("sub", True), _binary("div", True)
+    minimum, maximum, mul_hi = map(_binary, ("min", "max", "mul_hi"))
     __and__, __or__, __xor__, __lshift__, __rshift__ = map(_binary, ("and", "or", "xor", "shl", "shr"))
     __lt__, __gt__, __ge__, equals = _binary("lt"), _binary("lt", True), _binary("le", True), _binary("eq")
 
@@ -57,6 +59,25 @@ class Term:
 
     def mul_add(self, factor: Term | float, addend: Term | float) -> Term:
         return self.apply("fma", self, factor, addend)
+
+    def polynomial(self, terms: Sequence[float]) -> Term:
+        """Evaluates a polynomial by Horner's rule. `terms` starts with the constant coefficient."""
+        total = self.constant(terms[-1])
+        for term in reversed(terms[:-1]):
+            total = total.mul_add(self, term)
+        return total
+
+    def sqrt(self) -> Term:
+        return self.apply("sqrt", self)
+
+    def trunc(self) -> Term:
+        return self.apply("trunc", self)
+
+    def at_most(self, limit: float) -> Term:
+        return (self > limit).select(limit, self)  # Unlike `minimum`, this keeps NaN.
+
+    def at_least(self, limit: float) -> Term:
+        return (self < limit).select(limit, self)
 
     def cast(self, dtype: DType) -> Term:
         return self.apply("cast", self, dtype=dtype)
@@ -69,6 +90,10 @@ class Term:
         return self.apply("bitcast", bits, dtype=self.dtype)
 
     def __neg__(self) -> Term:
+        """Negates a float, but perhaps not a NaN. The GPU folds this into the op that uses it."""
+        return self * -1
+
+    def flip_sign(self) -> Term:
         return self.with_bits(self.to_bits() ^ self.sign_bit)
 
     def abs(self) -> Term:
@@ -76,6 +101,10 @@ class Term:
 
     def copysign(self, sign: Term) -> Term:
         return self.with_bits(self.abs().to_bits() | (sign.to_bits() & self.sign_bit))
+
+    def times_sign(self, sign: Term) -> Term:
+        """Flips the sign where the sign bit of `sign` is set."""
+        return self.with_bits(self.to_bits() ^ (sign.to_bits() & self.sign_bit))
 
     def select(self, if_true: Term | float, if_false: Term | float) -> Term:
         typed = if_true if isinstance(if_true, Term) else if_false

@@ -29,7 +29,7 @@ def cast(x: Data, dtype: DType) -> Data:
 def fma(a: Data, b: Data, c: Data) -> Data:
     """Returns a * b + c with one rounding."""
     if a.dtype == F64:
-        return _fma_f64(*np.broadcast_arrays(a, b, c))
+        return _fma_f64(a, b, c)
     product, addend = a.astype(F64) * b.astype(F64), c.astype(F64)  # Both are exact.
     if a.dtype in HALVES:
         return cast(_add_to_odd(product, addend), a.dtype)
@@ -81,24 +81,46 @@ def _split(x: Data) -> tuple[Data, Data]:
     return high, x - high
 
 
-def _fma_f64(a: Data, b: Data, c: Data) -> Data:
-    """Uses Boldo and Melquiond's algorithm where nothing can overflow or underflow, and else fractions."""
+def _fma_terms(a: Data, b: Data, c: Data) -> tuple[Data, Data, Data]:
+    """Returns a sum and two errors that add up to a * b + c, unless a step overflows or underflows."""
     (a_high, a_low), (b_high, b_low), product = _split(a), _split(b), a * b
     product_error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
-    total, total_error = _two_sum(c, product)
-    fused = total + _add_to_odd(total_error, product_error)
+    return *_two_sum(c, product), product_error
 
+
+def _fma_f64(a: Data, b: Data, c: Data) -> Data:
+    """Adds the errors with ordinary rounding, and leaves the few doubtful elements to `_fma_f64_scaled`."""
+    total, sum_error, product_error = _fma_terms(a, b, c)
+    error = sum_error + product_error
+    result = total + error
+    # A rounded error misleads only if it lands on a tie, and it then has at most two significant bits.
+    may_be_tie = ((error.view(I64) << 13) == 0) & (sum_error != 0) & (product_error != 0)
+    size = np.abs(result)
+    doubtful = may_be_tie | ~((size > 2.0**-800) & (size < math.inf))
+    if doubtful.any():
+        result[doubtful] = _fma_f64_scaled(*(x[doubtful] for x in np.broadcast_arrays(a, b, c)))
+    return result
+
+
+def _fma_f64_scaled(a: Data, b: Data, c: Data) -> Data:
+    """Uses Boldo and Melquiond's algorithm, on operands that are scaled so that their product is near 1."""
     finite_factors = np.isfinite(a) & np.isfinite(b)
     ordinary = finite_factors & (a != 0) & (b != 0) & np.isfinite(c)
-    result = np.where(ordinary, fused, np.where(finite_factors & np.isinf(c), c, product + c))
-    extreme = np.logical_or.reduce([np.abs(np.frexp(x)[1]) > 400 for x in (a, b, c)]) & ordinary
-    result[extreme] = list(map(_fma_by_fractions, a[extreme], b[extreme], c[extreme]))
+    special = np.where(finite_factors & np.isinf(c), c, a * b + c)
+    if not ordinary.any():
+        return special
+    (a_scaled, a_exponent), (b_scaled, b_exponent), (c_scaled, c_exponent) = map(np.frexp, (a, b, c))
+    exponent = a_exponent + b_exponent
+    lead = c_exponent - exponent  # Far below the product, only the sign of c matters.
+    total, *errors = _fma_terms(a_scaled, b_scaled, np.ldexp(c_scaled, np.clip(lead, -200, 200)))
+    fused = total + _add_to_odd(*errors)
+    result = np.where(ordinary, np.where((lead > 200) & (c != 0), c, np.ldexp(fused, exponent)), special)
+    # A subnormal result was rounded twice, which goes wrong only halfway between two of them.
+    is_tie = ordinary & (np.abs(result) <= 2.0**-1022)
+    is_tie[is_tie] = np.ldexp(fused[is_tie], exponent[is_tie] + 1075) % 2 == 1
+    result[is_tie] = list(map(_fma_by_fractions, a[is_tie], b[is_tie], c[is_tie]))
     return result
 
 
 def _fma_by_fractions(a: float, b: float, c: float) -> float:
-    exact = Fraction(a) * Fraction(b) + Fraction(c)
-    try:
-        return float(exact)
-    except OverflowError:
-        return math.inf if exact > 0 else -math.inf
+    return float(Fraction(a) * Fraction(b) + Fraction(c))

@@ -93,15 +93,11 @@ def reverse_bits(x: Data) -> Data:
     return np.packbits(bits, bitorder="little").view(x.dtype).reshape(x.shape)
 
 
-MATH_FUNCTIONS: dict[str, Callable[[Data], Data]] = {
-    **{name: getattr(np, name) for name in ("exp2", "log", "log2", "log10", "sin", "cos", "tanh")},
-    "erf": np.vectorize(math.erf, otypes=[F64]),
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-}
-
-
-def math_function(x: Data, *, function: str) -> Data:
-    return MATH_FUNCTIONS[function](x.astype(F64)).astype(x.dtype)
+def approximate(x: Data, *, function: str) -> Data:
+    """Stands in for one of the GPU's approximate instructions, with the accurate result."""
+    wide = x.astype(F64)
+    result: Data = 1 / np.sqrt(wide) if function == "rsqrt" else getattr(np, function)(wide)
+    return result.astype(x.dtype)
 
 
 def bitcast(x: Data, *, dtype: DType) -> Data:
