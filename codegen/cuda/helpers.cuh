@@ -10,6 +10,9 @@ typedef unsigned short bf16;  // It holds the bits. Arithmetic converts it to fl
 // ALL_LANES
 #define ALL_LANES 0xffffffffu
 
+// ROW_LANES
+#define ROW_LANES(count) (((1u << count) - 1) << (threadIdx.x & (32 - count)))
+
 // Run
 // These are N consecutive elements, which one lane moves in one aligned access.
 template <class T, int N> struct alignas(sizeof(T) * N) Run { T at[N]; };

@@ -17,6 +17,7 @@ from warpsimd.codegen.lowering.addresses import is_tile
 from warpsimd.codegen.lowering.lower import Lowered
 from warpsimd.errors import Where
 from warpsimd.ir.definitions import Kind
+from warpsimd.ir.divergence import divergent_ops
 from warpsimd.ir.dtypes import BOOL, FLOATS, INTEGERS, NAMES, U8, DType, bit_width, unsigned
 from warpsimd.ir.function import Body, Op
 from warpsimd.ir.hardware import WARP_SIZE
@@ -87,6 +88,8 @@ class _Printer:
             for nested in op.bodies:
                 for result in nested.results:
                     self.users[result].append(None)
+        self.divergent = divergent_ops(self.body)
+        self.members = "ALL_LANES"  # the lanes that take part in a shuffle or a vote
         self.additions = {op.results[0]: op for op in self.body.walk() if op.name == "add"}
         self.expressions: dict[Value, _Expression] = {}
         self.name_counts = Counter[str]()
@@ -198,7 +201,11 @@ class _Printer:
     def print_body(self, body: Body, targets: Sequence[str] = ()) -> None:
         """Prints a body's ops, and assigns what it yields to the variables `targets`."""
         for op in body.ops:
+            outside = self.members
+            if op in self.divergent and self.lowered.laid_out.lanes < WARP_SIZE:  # Other rows are elsewhere.
+                self.members = f"ROW_LANES({self.lowered.laid_out.lanes})"
             STATEMENTS.get(op.name, _Printer.compute)(self, op)
+            self.members = outside
         if body.results:
             self.line(self.assignments(targets, body.results), self.where)
 
@@ -211,7 +218,7 @@ class _Printer:
 
     def compute(self, op: Op) -> None:
         """Prints an op that has a spelling. A short one that is used once becomes part of its user's text."""
-        template = spell(op)
+        template = spell(op).replace("ALL_LANES", self.members)
         is_call = is_one_call(template)
         text = template.format(*map(self.text if is_call else self.operand, op.operands))
         if not op.results:
@@ -355,7 +362,8 @@ class _Printer:
 
     def print(self, op: Op) -> None:
         calls = printf_calls(op.attrs["text"], [(x.type.dtype, self.operand(x)) for x in op.values])
-        self.line(self.if_enabled(op, f"if (threadIdx.x % 32 == 0) {{ {' '.join(calls)} }}"), op.where)
+        by_one_lane = "" if op.enabled.type.width else "if (threadIdx.x % 32 == 0) "
+        self.line(self.if_enabled(op, f"{by_one_lane}{{ {' '.join(calls)} }}"), op.where)
 
 
 # The ops that are statements. The others are expressions, from the table of spellings.

@@ -201,7 +201,7 @@ SPELLINGS: dict[str, Spelling] = {
     "shuffle_xor": lambda op: f"__shfl_xor_sync(ALL_LANES, {{0}}, {op.attrs['distance']})",
     "match_any": "__match_any_sync(ALL_LANES, {0})",
     "reduce_warp": _reduce_warp,
-    "sync_warp": "__syncwarp()",
+    "sync_warp": "__syncwarp(ALL_LANES)",
     "barrier": _barrier,
     "wait_for_previous_kernel": "wait_for_previous_kernel()",
     "start_next_kernel": "start_next_kernel()",

@@ -6,7 +6,7 @@ from dataclasses import replace
 from warpsimd.codegen.lowering.bit_fields import BitFields
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.combiners import Combiner
-from warpsimd.ir.function import Function, Op
+from warpsimd.ir.function import Body, Function, Op
 from warpsimd.ir.math.terms import Emitter, Term
 from warpsimd.ir.nodes import Value
 from warpsimd.ir.rebuild import Rebuilder
@@ -39,12 +39,9 @@ class _Decomposer(Rebuilder):
         if op.definition.strided and _runs_down_columns(op):
             return self._transposed_access(op)
         if isinstance(combiner := op.attrs.get("fold"), Combiner):
-            inner = _Decomposer(Builder(op.where), may_branch=False)
-            inner.rebuild(combiner.body.ops)
-            body = replace(
-                inner.builder.finish(inner.flat(combiner.body.results)), params=combiner.body.params
-            )
-            op = replace(op, attrs={**op.attrs, "fold": Combiner(body)})
+            op = replace(op, attrs={**op.attrs, "fold": Combiner(_decomposed(combiner.body, op, False))})
+        if op.name == "each":
+            op = replace(op, attrs={**op.attrs, "body": _decomposed(op.attrs["body"], op, True)})
         return super().rebuild_op(op)
 
     def _transposed(self, x: Value) -> Value:
@@ -59,6 +56,13 @@ class _Decomposer(Rebuilder):
             op.name, enabled, x.buffer, *window, payload, columns=payload.type.columns
         )
         return [[self._transposed(result)] for result in loaded]
+
+
+def _decomposed(body: Body, owner: Op, may_branch: bool) -> Body:
+    """Rewrites the function of scalars that an op holds."""
+    inner = _Decomposer(Builder(owner.where), may_branch)
+    inner.rebuild(body.ops)
+    return replace(inner.builder.finish(inner.flat(body.results)), params=body.params)
 
 
 def _runs_down_columns(access: Op) -> bool:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from warpsimd.codegen.lowering.conversions import LaidOut
 from warpsimd.codegen.lowering.layout_choice import lines_of
+from warpsimd.codegen.outlining import ops_of_elements
 from warpsimd.errors import CompileError, Where
 from warpsimd.ir.combiners import Combiner
 from warpsimd.ir.function import Op
@@ -44,6 +45,8 @@ def block_and_spare_bytes(laid_out: LaidOut) -> tuple[int, int]:
 
 def _steps(op: Op) -> int:
     """Estimates the instructions for each register. Each level of a scan shuffles, combines and selects."""
+    if op.name == "each":
+        return len([*ops_of_elements([op])])
     fold = op.attrs.get("fold")
     combining = len(fold.body.ops) if isinstance(fold, Combiner) else 1
     return (

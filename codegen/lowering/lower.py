@@ -137,6 +137,7 @@ class _Lowering(Rebuilder):
         self.staging = Staging(self.lanes, self.grid, spare_bytes)
         self.rearrangements = Counter(op.operands for op in ops if op.definition.rearranges)
         self.moved: dict[Op, int | None] = {}
+        self.place: Sequence[Value] = ()  # Inside an `each`, it has the warp's id and the element's index.
         self.warp_in_block = self.grid.warp_in_block
         if function.depends_on_card or any(op.name == "loop" for op in ops):
             # NVRTC knows that a shuffle's result is uniform, and so that the warp stays converged.
@@ -183,15 +184,26 @@ class _Lowering(Rebuilder):
 
     def fresh_parts(self, value: Value) -> Sequence[Value]:
         if value.type.width is None:
-            return super().fresh_parts(value)
+            width = WARP_SIZE if self._scalars_vary else None
+            return [Value(Type(value.type.dtype, width), bounds=value.bounds)]
         return [Value(Type(value.type.dtype, WARP_SIZE)) for _ in self.layouts[value].starts]
+
+    def passed_on(self, sender: Op | Body, values: tuple[Value, ...]) -> tuple[Value, ...]:
+        is_condition = isinstance(sender, Op) and sender.name == "if"
+        parts = self.flat(values)
+        return tuple(map(self.lanes.broadcast, parts)) if self._scalars_vary and not is_condition else parts
+
+    @property
+    def _scalars_vary(self) -> bool:
+        """Whether a scalar belongs to one of the rows that share a warp, or to one element."""
+        return self.lanes.count < WARP_SIZE or bool(self.place)
 
     def _layout_of(self, op: Op) -> Layout | None:
         """Returns the layout that an op's vectors share, or None if it has only scalars."""
         return next((self.layouts[x] for x in op.operands + op.results if x.type.width), None)
 
     def _scalar(self, value: Value) -> Value:
-        """Returns what a scalar or a buffer has become. If rows share a warp, a scalar may differ by lane."""
+        """Returns what a scalar or a buffer has become, which may differ by lane."""
         return self.copies.get(value, [value])[0]
 
     def _registers(self, value: Value, layout: Layout | None = None) -> Registers:
@@ -273,8 +285,41 @@ class _Lowering(Rebuilder):
         copies, warp_id, layout = self._predicated(op), self._warp_id(), self._layout_of(op)
         for register, operands in enumerate(copies):
             element = self.lanes.element(layout, register) if layout else Constant.scalar(-1, I32)
-            self.builder.emit_all("fault", *operands, warp_id, element, **op.attrs, is_located=True)
+            place = self.place or (warp_id, element)
+            self.builder.emit_all("fault", *operands, *place, **op.attrs, is_located=True)
         return []
+
+    def _print(self, op: Op) -> Sequence[Sequence[Value]]:
+        lanes, layout = self.lanes, self._layout_of(op)
+        for enabled, *values in self._predicated(op):
+            if layout or self.place:  # A mask makes each lane print.
+                enabled = lanes.broadcast(
+                    lanes.emit("and", enabled, lanes.is_first_copy(layout)) if layout else enabled
+                )
+            self.builder.emit_all("print", enabled, *values, **op.attrs)
+        return []
+
+    def _each(self, op: Op) -> Sequence[Sequence[Value]]:
+        body, layout, results = op.attrs["body"], self.layouts[op.enabled], []
+        for inner in body.walk():  # The lanes cannot synchronise once they have parted.
+            self.syncs.before(inner)
+
+        def inline() -> Sequence[Value]:
+            self.rebuild(body.ops)
+            return self.passed_on(body, body.results)
+
+        def skip() -> Sequence[Value]:
+            return self.passed_on(body, tuple(Constant.scalar(0, x.type.dtype) for x in body.results))
+
+        for register, (enabled, *inputs) in enumerate(self._predicated(op)):
+            inputs += (
+                () if op.attrs.get("is_located") else (self._warp_id(), self.lanes.element(layout, register))
+            )
+            self.bind(body.params, [[x] for x in inputs[:-2]])
+            self.place, self.builder.where = inputs[-2:], op.where
+            results.append(self.builder.branch(enabled, inline, skip))
+        self.place = ()
+        return list(zip(*results, strict=True))
 
     def _warp_id(self) -> Value:
         emit, grid = self.lanes.emit, self.function.grid
@@ -413,6 +458,8 @@ RULES: dict[str, Callable[[_Lowering, Op], Sequence[Sequence[Value]]]] = {
     "splat": _Lowering._splat,
     "barrier": _Lowering._barrier,
     "fault": _Lowering._fault,
+    "print": _Lowering._print,
+    "each": _Lowering._each,
     "load": _Lowering._load_or_store,
     "store": _Lowering._load_or_store,
     "scatter": _Lowering._scatter,

@@ -3,6 +3,8 @@
 import math
 
 from warpsimd.codegen.lowering.alignment import Accesses
+from warpsimd.codegen.outlining import ops_of_elements
+from warpsimd.ir.divergence import vary_in_length
 from warpsimd.ir.dtypes import FLOATS
 from warpsimd.ir.function import Function, Op
 from warpsimd.ir.hardware import SECTOR, WARP_SIZE, WIDEST_ACCESS
@@ -17,8 +19,17 @@ MOST_OPS_OF_LIGHT_ROW = 16  # With no more, and none that is costly, a function 
 ELEMENTS_TO_FILL = 8192  # Until a multiprocessor gets this many, a launch is better off with more warps.
 
 
+def _all_ops(function: Function) -> list[Op]:
+    return [*function.body.walk(), *ops_of_elements(function.body.walk())]
+
+
 def _can_share(function: Function) -> bool:
-    return function.maps_rows and not any(op.definition.needs_whole_warp for op in function.body.walk())
+    return function.maps_rows and not any(op.definition.needs_whole_warp for op in _all_ops(function))
+
+
+def _elements_loop(function: Function) -> bool:
+    """The elements of one lane would take turns, and each turn would last as long as its slowest lane."""
+    return vary_in_length(ops_of_elements(function.body.walk()))
 
 
 def _vector_accesses(function: Function) -> list[Op]:
@@ -29,7 +40,7 @@ def has_many_narrow_rows(function: Function, rows: int, multiprocessors: int) ->
     """Returns whether a launch is large enough to give each lane more of its rows, and gains by that."""
     # The count is tested last, so that one replay serves all counts if it makes no difference.
     is_narrow = function.maps_rows and function.widest <= NARROW
-    gains = is_narrow and any(op.definition.combines_lanes for op in function.body.ops)
+    gains = is_narrow and any(op.definition.combines_lanes for op in function.body.walk())
     return gains and multiprocessors * ELEMENTS_TO_FILL <= rows * function.widest
 
 
@@ -38,6 +49,8 @@ def lanes_per_row(function: Function, accesses: Accesses, has_many_rows: bool) -
     if not _can_share(function):
         return WARP_SIZE
     moves, padded = _vector_accesses(function), next_power_of_two(function.widest)
+    if _elements_loop(function):
+        return min(padded, WARP_SIZE)
     length = min(map(accesses.length, moves), default=1)
     # 8 elements a lane are best, or 4 if they fill an access and leave no lane idle.
     fills_an_access = any(length * op.element_size == WIDEST_ACCESS for op in moves)
@@ -50,7 +63,7 @@ def lanes_per_row(function: Function, accesses: Accesses, has_many_rows: bool) -
 
 
 def _is_bound_by_arithmetic(function: Function) -> bool:
-    on_floats = [op for op in function.body.ops if op.results and op.results[0].type.dtype in FLOATS]
+    on_floats = [op for op in _all_ops(function) if op.results and op.results[0].type.dtype in FLOATS]
     return len(on_floats) > MOST_OPS_OF_LIGHT_ROW or any(op.definition.is_costly for op in on_floats)
 
 
@@ -68,14 +81,16 @@ def _fewest_lanes(access: Op, length: int) -> int:
 
 def rows_per_lane(function: Function, lanes: int) -> int:
     """Returns how many rows a lane should take at once, if there are many, to have more loads in flight."""
-    if not _can_share(function):
+    ops = _all_ops(function)
+    may_raise = any(op.name == "exit" and op.attrs["label"] is None for op in ops)  # That ends all its rows.
+    if may_raise or _elements_loop(function) or not _can_share(function):
         return 1
     loads = [op for op in _vector_accesses(function) if op.results and not op.offset.is_always(0)]
     row_bytes, rows = sum(op.payload.type.width * op.element_size for op in loads), 1
     while (
         rows * row_bytes < BYTES_IN_FLIGHT * lanes
         and 2 * rows * function.widest <= MOST_ELEMENTS_PER_LANE * lanes
-        and 2 * rows * len(function.body.ops) <= MOST_REPEATED_OPS
+        and 2 * rows * len(ops) <= MOST_REPEATED_OPS
     ):
         rows *= 2
     return rows

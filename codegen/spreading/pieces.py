@@ -74,11 +74,10 @@ class Recipes:
     def element(self, vector: Value, index: Term) -> Value | None:
         """Computes one element afresh as a scalar, if it depends on no other. That needs no barrier."""
         ops, leaves = self._needed([vector], {})
-        if any(op.definition.combines_lanes for op in ops) or not all(
-            isinstance(x, Constant) for x in leaves
-        ):
+        needs_pieces = any(op.definition.combines_lanes or op.name == "each" for op in ops)
+        if needs_pieces or not all(isinstance(x, Constant) for x in leaves):
             return None
-        known: Known = {x: [_first(x)] for x in leaves}
+        known: Known = {x: [x.element] for x in leaves if isinstance(x, Constant)}
         for op in ops:
             results = self._apply(op, index, [self._pieces(x, [index], known)[0] for x in op.operands], ())
             known.update((x, [result]) for x, result in zip(op.results, results, strict=True))
@@ -113,7 +112,7 @@ class Recipes:
 
     def _leaf(self, vector: Value, strip: Term) -> Value:
         if isinstance(vector, Constant):
-            return self.team.splat(_first(vector), self.piece)
+            return self.team.splat(vector.element, self.piece)
         zeros = self.team.splat(Constant.scalar(0, vector.type.dtype), self.piece)
         return self.builder.emit("load", *self._slot(vector, strip), zeros)
 
@@ -128,12 +127,11 @@ class Recipes:
         if op.name == "load":
             x = op.bind(operands)
             operands = [x.enabled, x.buffer, *self.window(op, start), x.payload]
-        if op.name == "gather" and shape:  # Past the row's end the offsets are junk, and may be unchecked.
+        # Past the row's end is junk, which could be an unchecked offset, or keep a loop from ending.
+        if op.name in ("gather", "each") and shape:
             inside = self.indices(start) < (op.results[0].type.width or 0)
             operands = [(inside & self.team.term(operands[0])).value, *operands[1:]]
+        if op.name == "each":  # Its faults name the row and the element.
+            place = self.team.row.value, self.indices(start).value
+            return self.builder.emit_all("each", *operands, *place, **op.attrs, is_located=True)
         return self.builder.emit_all(op.name, *operands, **op.attrs)
-
-
-def _first(splat: Value) -> Constant:
-    assert isinstance(splat, Constant)
-    return Constant.scalar(splat.data[0, 0], splat.type.dtype)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from warpsimd.codegen.outlining import ops_of_elements
 from warpsimd.errors import CompileError, Where
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.function import Function, Op
@@ -30,8 +31,8 @@ def has_recipe(op: Op, narrow: int) -> bool:
     """Returns whether an op on wide vectors can be applied to each piece alone, as a fold of groups can."""
     if op.name == "lookup":
         return bool(op.source.type.width <= narrow)
-    is_read = op.name in ("load", "gather")
-    return op.definition.kind is Kind.LANEWISE or is_read or op.name == "iota" or "columns" in op.attrs
+    is_lanewise = op.definition.kind is Kind.LANEWISE or op.name in ("load", "gather", "iota", "each")
+    return is_lanewise or "columns" in op.attrs
 
 
 class WideRows:
@@ -84,6 +85,8 @@ class WideRows:
     def _works_on_pieces(self, op: Op) -> bool:
         if op.name == "store":  # The kernel around a `jit` function has these only at its end.
             return op in self.function.body.ops
+        if any(inner.name == "print" for inner in ops_of_elements([op])):  # A piece may be computed twice.
+            return False
         if op.name == "lookup":
             return has_recipe(op, self.narrow) or not op.index.type.width
         return (

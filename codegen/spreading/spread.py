@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from warpsimd.codegen.outlining import ops_of_elements
 from warpsimd.codegen.spreading.folds import StripFolder
 from warpsimd.codegen.spreading.pieces import Known, Recipes
 from warpsimd.codegen.spreading.plan import Plan
@@ -81,10 +82,12 @@ class _Spreader(Rebuilder, ABC):
             is_wide = any(map(self.recipes.is_wide, op.operands + op.results))
             if op.name == "store":
                 self.stores.append(op)
-            elif op.is_control_flow or not (is_wide or op.name in ("fault", "print")):
+            elif op.is_control_flow or not (is_wide or op.name in ("fault", "print", "each")):
                 super().rebuild([op])
             elif op.name == "fault":
                 self._fault(op)
+            elif op.name == "each":
+                self._each(op, is_wide)
             elif op.name == "print":
                 self._by_first_warp(op)
             elif has_recipe(op, self.team.plan.narrow):
@@ -154,12 +157,30 @@ class _Spreader(Rebuilder, ABC):
         if self.recipes.is_wide(widest):
             self.each_batch(widest, visit)
             return
-        element: Value = Constant.scalar(-1, I32)
-        if width := widest.type.width:
-            element = self.builder.emit(
-                "reshape", self.builder.emit("iota", dtype=I32, width=width), shape=widest.type.shape
+        report(self.parts(op.enabled)[0], self.flat(op.details), self._elements_of(widest.type))
+
+    def _elements_of(self, type: Type) -> Value:
+        if not type.width:
+            return Constant.scalar(-1, I32)
+        return self.builder.emit(
+            "reshape", self.builder.emit("iota", dtype=I32, width=type.width), shape=type.shape
+        )
+
+    def _each(self, op: Op, is_wide: bool) -> None:
+        """A wide one is put off, unless it may fault."""
+
+        def compute(batch: Term, strips: list[Term], known: Known, _: Sequence[Value]) -> None:
+            self.recipes.compute(op.results, strips, known)
+
+        if not is_wide:
+            place = self.team.row.value, self._elements_of(op.enabled.type)
+            results = self.builder.emit_all(
+                "each", *self.flat(op.operands), *place, **op.attrs, is_located=True
             )
-        report(self.parts(op.enabled)[0], self.flat(op.details), element)
+            return self.bind(op.results, [[x] for x in results])
+        self.put_off(op)
+        if any(inner.name == "fault" for inner in ops_of_elements([op])):
+            self.each_batch(op.enabled, compute)
 
     def store_results(self, may_alias: bool) -> None:
         """Stores all the results together, since one may take the place of an argument that another needs.

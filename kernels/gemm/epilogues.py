@@ -8,6 +8,7 @@ import numpy as np
 
 import warpsimd as ws
 from warpsimd import Mask, Simd, View, i32
+from warpsimd.experimental import per_element
 from warpsimd.kernels.arrays import FLOATS, compute_dtype
 
 Epilogue = Callable[..., Any] | None
@@ -26,7 +27,8 @@ def multiply_add(a: Simd, b: Simd, acc: Simd) -> Simd:
 def apply_epilogue(epilogue: Epilogue, T: Any, acc: Simd, *extras: Any) -> Simd:
     """Calls the epilogue, if there is one, with f16 and bf16 extras as f32. Converts its result to T."""
     if epilogue is not None:
-        acc = epilogue(acc, *[x.cast(compute_dtype(x.dtype)) if isinstance(x, Simd) else x for x in extras])
+        widened = [x.cast(compute_dtype(x.dtype)) if isinstance(x, Simd) else x for x in extras]
+        acc = per_element(epilogue, acc, *widened)
         if not isinstance(acc, Simd | Mask):
             raise TypeError(f"an epilogue returns a vector, not {acc.__class__.__name__}")
     return acc.cast(T)

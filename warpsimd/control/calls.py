@@ -21,12 +21,16 @@ from typing import Any
 from warpsimd.control import call_reads, read_hooks
 from warpsimd.control.checks import introspection, text
 from warpsimd.control.flow import Flow, current_flow, require_flow
+from warpsimd.control.mixed import on_both_forms
 from warpsimd.control.ranges import traced_range
 from warpsimd.control.rewriting.rewrite import rewritten_code
 from warpsimd.errors import Where
 from warpsimd.ir.dtypes import F64, FLOATS, I64, U64
+from warpsimd.language.elements import current_elements
+from warpsimd.language.indices import is_vector
 from warpsimd.language.operands import Operand, Uniform, fault_if, is_run_time, lanewise, wrap
 from warpsimd.language.printing import print_at_run_time
+from warpsimd.language.scalars import ElementType
 from warpsimd.language.tracing import refuse
 from warpsimd.language.untyped import OVERFLOW, untyped
 from warpsimd.reflection.source import HOOKS_VARIABLE, NoSource, definition_of, received_texts
@@ -72,6 +76,8 @@ def callee(f: Any) -> Any:
     if id(f) not in _REPLACEMENTS and flow.is_conditional:
         _require_pure(f, flow)
     call = call_reads.with_reads_logged(f, _REPLACEMENTS.get(id(f), f))
+    if f is int or f is float or kind is ElementType:
+        call = functools.partial(on_both_forms, call)
     if is_ours(f.__func__ if kind is MethodType else f) or id(f) in _NEED_CALLERS_FRAME or not callable(f):
         return call
     return functools.partial(_call_library, flow, f, call)
@@ -219,9 +225,10 @@ def _int_or_float(builtin: Any) -> Callable[..., Any]:
     """Returns a conversion that turns a run-time scalar into an untyped run-time number."""
 
     def convert(*args: Any, **kwargs: Any) -> Any:
-        if not (len(args) == 1 and isinstance(args[0], Uniform) and is_run_time(args[0])):
+        elements = current_elements()
+        if not (len(args) == 1 and (elements or isinstance(args[0], Uniform)) and is_run_time(args[0])):
             return builtin(*args, **kwargs)
-        x = wrap(args[0]._value)
+        x = wrap(elements.spread(args[0]._value) if elements and is_vector(args[0]) else args[0]._value)
         if builtin is int and (dtype := x._value.type.dtype) in (*FLOATS, U64):
             fits = x < 2**63 if dtype == U64 else (x.cast(F64) >= -(2.0**63)) & (x.cast(F64) < 2.0**63)
             fault_if((~fits)._value, OVERFLOW)

@@ -14,7 +14,7 @@ value that differs where paths meet becomes a result of the `if` or `block`, or 
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import count
 from types import CodeType, ModuleType
@@ -25,9 +25,15 @@ from warpsimd.control.variables import Variables
 from warpsimd.errors import CompileError, Where, raised_at
 from warpsimd.ir.bounds import union
 from warpsimd.ir.definitions import Kind
+from warpsimd.ir.divergence import splits_at
+from warpsimd.ir.dtypes import I64, INTEGERS
 from warpsimd.ir.function import Body, Op
 from warpsimd.ir.hardware import WARP_SIZE
-from warpsimd.ir.nodes import Label, Value
+from warpsimd.ir.nodes import Label, Type, Value
+from warpsimd.ir.type_rules import Shape
+from warpsimd.language.broadcasting import broadcast_to
+from warpsimd.language.elements import current_elements
+from warpsimd.language.operands import require_fit
 from warpsimd.language.tracing import Context, current, refuse
 from warpsimd.user_code import user_frame
 
@@ -38,6 +44,7 @@ OPS_PER_BRANCH = 5
 # If each side of a branch takes at most this many instructions in a lane, both are computed and the results
 # are selected (if-conversion).
 MAX_SELECTED_INSTRUCTIONS = 24
+MAX_SELECTED_PER_ELEMENT = 12  # This is the same for a branch on a mask, which each element would take alone.
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,7 @@ class _Path(NamedTuple):
 
     state: Snapshot
     end: Body | Op  # the body that it falls out of, or its `exit`, either of which passes on its values
+    body: Body  # the one that it is in
 
 
 @dataclass(eq=False)
@@ -96,9 +104,9 @@ class _CarriedValues:
     # For each parameter: its value on entry and, once an iteration has been traced, at the end of that.
     incoming: list[list[Value]] = field(default_factory=list)
 
-    def add(self, values: list[Value]) -> Value:
+    def add(self, values: list[Value], type: Type) -> Value:
         self.incoming.append(values)
-        self.params.append(Value(values[0].type))
+        self.params.append(Value(type))
         return self.params[-1]
 
 
@@ -160,7 +168,8 @@ class Flow:
                 )
             if region.kind == jump.kind:
                 state = self._snapshot_at(jump)
-                region.paths.append(_Path(state, self.builder.emit_control_flow("exit", label=region.label)))
+                way_out = self.builder.emit_control_flow("exit", label=region.label)
+                region.paths.append(_Path(state, way_out, self.builder.body))
                 return
 
     def _trace_body(self, run: RunBody, body: Body, own_kind: str) -> list[_Path]:
@@ -173,25 +182,42 @@ class Flow:
         except PathEnded:
             return []
         if jump is None or jump.kind == own_kind:
-            return [_Path(self._snapshot_at(jump or Jump(own_kind)), body)]
+            return [_Path(self._snapshot_at(jump or Jump(own_kind)), body, body)]
         self._emit_exit(jump)
         return []
 
-    def _join(self, paths: Sequence[_Path], where: Where) -> list[Value]:
-        """Merges the paths' states, and returns the results of the op at whose end the paths meet."""
+    def _converted(self, value: Value, type: Type, at_end_of: Body | None = None) -> Value:
+        """Gives a path's value the type of its phi. Only in an elementwise function can the two differ."""
+        if value.type == type:
+            return value
+        emit = self.builder.emit
+        with self.builder.reopened(at_end_of) if at_end_of else nullcontext():
+            if value.type.dtype == I64 and type.dtype in INTEGERS:
+                require_fit(self.builder.emit_all, value, type.dtype)
+            value = value if value.type.dtype == type.dtype else emit("cast", value, dtype=type.dtype)
+            if type.width and not value.type.width:
+                return emit("splat", value, shape=type.shape)
+            return broadcast_to(emit, value, type.shape)
+
+    def _join(self, paths: Sequence[_Path], where: Where, shape: Shape) -> list[Value]:
+        """Merges the paths' states, and returns the results of the op at whose end the paths meet.
+
+        If each element has taken its own path, `shape` is theirs.
+        """
         results: list[Value] = []
 
-        def add_result(values: list[Value]) -> Value:
-            for (_, end), value in zip(paths, values, strict=True):
+        def add_result(values: list[Value], type: Type) -> Value:
+            values = [self._converted(x, type, path.body) for x, path in zip(values, paths, strict=True)]
+            for (_, end, _), value in zip(paths, values, strict=True):
                 if isinstance(end, Body):
                     end.results += (value,)
                 else:
                     end.operands += (value,)
-            results.append(Value(values[0].type, bounds=union([value.bounds for value in values])))
+            results.append(Value(type, bounds=union([value.bounds for value in values])))
             return results[-1]
 
         if paths:
-            self.variables.merge([path.state for path in paths], add_result, where)
+            self.variables.merge([path.state for path in paths], add_result, where, shape)
         self.context.values.update(results)
         return results
 
@@ -210,13 +236,18 @@ class Flow:
             bodies.append(body)
             self.variables.require_reversible(before, self.variables.snapshot(), where)
         self.builder.where = where
-        if len(paths) == 2 and all(map(_is_cheap, bodies)):
+        if len(paths) == 2 and all(_is_cheap(body, condition) for body in bodies):
             self._convert_to_selects(condition, bodies, paths, where)
         else:
-            self.builder.emit_control_flow("if", [condition], bodies, self._join(paths, where))
+            results = self._join(paths, where, condition.type.shape)
+            self.builder.emit_control_flow("if", [condition], bodies, results)
         if not paths:
             raise PathEnded
         return self.variables.result
+
+    def choose(self, condition: Value, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        """Traces a conditional expression."""
+        return self.branch(condition, lambda: Jump("value", if_true()), lambda: Jump("value", if_false()))
 
     def _convert_to_selects(
         self, condition: Value, bodies: list[Body], paths: list[_Path], where: Where
@@ -231,11 +262,12 @@ class Flow:
                 self.builder.emit_all("fault", enabled, *fault.details, **fault.attrs)
         self.builder.where = where
 
-        def select(values: list[Value]) -> Value:
+        def select(values: list[Value], type: Type) -> Value:
+            values = [self._converted(x, type) for x in values]
             self.context.values.add(selected := emit("select", condition, *values))
             return selected
 
-        self.variables.merge([path.state for path in paths], select, where)
+        self.variables.merge([path.state for path in paths], select, where, condition.type.shape)
 
     def block(self, kind: str, run: RunBody) -> Jump | None:
         """Traces a body whose end is the target of the jumps of this kind.
@@ -259,8 +291,17 @@ class Flow:
         finally:
             if not region.paths:
                 self.builder.splice(body)
-        results = self._join(region.paths, where)
-        self.builder.where = where
+        self.builder.where, elements = where, current_elements()
+        shape = elements.shape if elements and elements.shape and splits_at(region.label, body) else ()
+        if shape:  # Until the first exit the elements are together, so that part may work across lanes.
+            first = next(
+                i
+                for i, op in enumerate(body.ops)
+                if any(x.attrs.get("label") is region.label for x in Body([op]).walk())
+            )
+            self.builder.splice(Body(body.ops[:first]))
+            del body.ops[:first]
+        results = self._join(region.paths, where, shape)
         self.builder.emit_control_flow("block", [], [body], results, label=region.label)
         return Jump(kind, self.variables.result) if kind == "return" else None
 
@@ -284,9 +325,10 @@ class Flow:
         states, previous_merge, body = [entry], None, Body()
         for passes in count():
             carried = _CarriedValues()
-            merge = self.variables.plan_merge(states, carried.add, where)
+            merge = self.variables.plan_merge(states, carried.add, where, ())
             if previous_merge and merge.signature == previous_merge.signature:
-                body.results = (*next_count, *(at_end for _, at_end in carried.incoming))
+                at_end = zip([*next_count, *(x for _, x in carried.incoming)], body.params, strict=True)
+                body.results = tuple(self._converted(x, param.type, body) for x, param in at_end)
                 break
             if passes > MAX_LOOP_PASSES + len(carried.params):
                 raise refuse(f"the variables of this loop do not settle after {passes} passes over it", where)
@@ -301,8 +343,10 @@ class Flow:
                 break
             states = [entry, back_edges[0].state]
         self.builder.where = where
-        on_entry = [values[0] for values in carried.incoming]
-        self.builder.emit_control_flow("loop", [*first_count, *on_entry], [body])
+        on_entry = zip([*first_count, *(values[0] for values in carried.incoming)], body.params, strict=True)
+        self.builder.emit_control_flow(
+            "loop", [self._converted(x, param.type) for x, param in on_entry], [body]
+        )
         raise PathEnded  # A loop is left only by an `exit`.
 
     def attempt(self, run: RunBody) -> Jump | None:
@@ -351,12 +395,15 @@ def require_flow() -> Flow:
     return flow
 
 
-def _is_cheap(body: Body) -> bool:
+def _is_cheap(body: Body, condition: Value) -> bool:
     """Whether a side of a branch has only a few quick elementwise ops, besides faults."""
     if any(op.is_control_flow or op.definition.is_costly for op in body.ops):
         return False
     ops = [op for op in body.ops if op.name != "fault"]
-    instructions = sum(math.ceil((op.results[0].type.width or 1) / WARP_SIZE) for op in ops if op.results)
-    return (
-        all(op.definition.kind is Kind.LANEWISE for op in ops) and instructions <= MAX_SELECTED_INSTRUCTIONS
-    )
+    if not all(op.definition.kind is Kind.LANEWISE for op in ops):
+        return False
+    if condition.type.width:
+        shapes = {x.type.shape for op in body.ops for x in op.operands}
+        return len(ops) <= MAX_SELECTED_PER_ELEMENT and shapes <= {(), condition.type.shape}
+    instructions = sum(math.ceil((op.results[0].type.width or 1) / WARP_SIZE) for op in ops)
+    return instructions <= MAX_SELECTED_INSTRUCTIONS

@@ -26,6 +26,7 @@ from warpsimd.control.checks.accesses import (
 from warpsimd.control.checks.introspection import identical, with_locals
 from warpsimd.control.checks.text import check_padded, check_percent_values, modulo, require_known
 from warpsimd.control.flow import Jump, PathEnded, RunBody, current_flow, require_flow
+from warpsimd.control.mixed import Mixed, on_both_forms
 from warpsimd.control.ranges import RunTimeRange
 from warpsimd.control.read_hooks import (
     attributes_of,
@@ -46,11 +47,13 @@ from warpsimd.errors import Where, fault_message
 from warpsimd.ir.dtypes import BOOL
 from warpsimd.ir.function import Body
 from warpsimd.ir.nodes import ALWAYS, Value
+from warpsimd.language.elements import current_elements
+from warpsimd.language.indices import is_vector
 from warpsimd.language.operands import Uniform, fault_if, is_run_time, wrap
 from warpsimd.language.printing import as_template
 from warpsimd.language.tracing import refuse, require_in_scope
 from warpsimd.language.type_names import key_in
-from warpsimd.language.untyped import Number, Vote
+from warpsimd.language.untyped import Number
 from warpsimd.reflection.source import HOOKS_VARIABLE
 from warpsimd.user_code import user_frame
 
@@ -70,19 +73,22 @@ MAX_UNROLLED_WITH_EXITS = 32
 Flag = Any
 
 
-def truth(x: object) -> Flag:
+def truth(x: Any) -> Flag:
     """Stands for `bool(x)` in a condition."""
-    if isinstance(x, Vote):
-        if not require_flow().is_inside("break"):  # Every loop, unrolled or not, has such a region.
-            raise refuse(
-                "an elementwise function sees each element alone, so any() and all() can only end a loop"
-            )
-        x = x._flag
+    if type(x) is Mixed:
+        x = on_both_forms(truth, x)
+    if is_vector(x) and (elements := current_elements()):
+        flag = elements.truth(x)
+        return flag if _varies(flag) else _constant_truth(flag)
     if not (isinstance(x, Uniform) and is_run_time(x)):
         return _constant_truth(x)
     require_in_scope(x._value)
     flag = Number._of(x._value if x._value.type.dtype == BOOL else (wrap(x._value) != 0)._value)
     return flag if is_run_time(flag) else _constant_truth(flag)  # The builder may have folded `x != 0`.
+
+
+def _varies(flag: Flag) -> bool:
+    return type(flag) is not bool
 
 
 def _constant_truth(condition: object) -> bool:
@@ -126,7 +132,7 @@ def run_function(body: RunBody) -> Any:
 
 
 def if_(flag: Flag, then: RunBody | None, otherwise: RunBody | None) -> Jump | None:
-    if not is_run_time(flag):
+    if not _varies(flag):
         return ((then if flag else otherwise) or _empty_body)()
     require_flow().branch(flag._value, then or _empty_body, otherwise or _empty_body)
     return None
@@ -225,7 +231,7 @@ def while_(
             has_run_time_exit = _count_run_time_jumps() > jumps_before
             if has_run_time_exit and (is_endless or iterations > MAX_UNROLLED_WITH_EXITS):
                 return Jump("retry")
-            if is_run_time(flag := test()):
+            if _varies(flag := test()):
                 return Jump("retry")
             if not flag:
                 break
@@ -309,7 +315,7 @@ def match_subject(x: object, tests_identity: bool) -> object:
     value would fail silently, so the subject is then searched to any depth.
     """
     parts = text.nested_data(x) if tests_identity else x if isinstance(x, tuple | list) else [x]
-    if any(isinstance(part, Uniform) and is_run_time(part) for part in parts):
+    if any((isinstance(part, Uniform) or current_elements()) and is_run_time(part) for part in parts):
         raise refuse("`match` takes only constants: compare a run-time value with `if` and `elif`")
     return require_known(x)
 
@@ -318,12 +324,12 @@ def match_subject(x: object, tests_identity: bool) -> object:
 
 
 def if_expression(flag: Flag, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    if not is_run_time(flag):
+    if not _varies(flag):
         return if_true() if flag else if_false()
     flow = require_flow()
     # The sides may use the variables of a comprehension, which belong to no function's frame.
     with flow.variables.running(Frame(_users_cells(if_true) + _users_cells(if_false), [])):
-        return flow.branch(flag._value, lambda: Jump("value", if_true()), lambda: Jump("value", if_false()))
+        return flow.choose(flag._value, if_true, if_false)
 
 
 def and_(first: Any, *rest: Callable[[], Any]) -> Any:
@@ -335,7 +341,7 @@ def or_(first: Any, *rest: Callable[[], Any]) -> Any:
 
 
 def not_(flag: Flag) -> Flag:
-    return Number._of((~wrap(flag._value))._value) if is_run_time(flag) else not flag
+    return Number._of((~wrap(flag._value))._value) if _varies(flag) else not flag
 
 
 builtin_dict = dict  # Dict comprehensions use this, since the user's module may have rebound the name `dict`.

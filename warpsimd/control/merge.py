@@ -19,17 +19,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpsimd.control.aliases import Aliases, ObjectSet
+from warpsimd.control.mixed import Mixed
 from warpsimd.control.snapshots import Attribute, Contents, Snapshot, contents, overwrite
+from warpsimd.errors import CompileError
 from warpsimd.ir.builder import value_key
-from warpsimd.ir.dtypes import BOOL, I64, NAMES, limits
-from warpsimd.ir.nodes import Type, Value
+from warpsimd.ir.dtypes import BOOL, I64, NAMES, DType, limits
+from warpsimd.ir.nodes import Constant, Type, Value
+from warpsimd.ir.type_rules import Shape
+from warpsimd.language.broadcasting import broadcasts_to
+from warpsimd.language.elements import current_elements
+from warpsimd.language.indices import is_vector
 from warpsimd.language.operands import Operand, adapt, natural_dtype, typed_value, wrap
 from warpsimd.language.untyped import Number
 from warpsimd.language.views import View
 from warpsimd.reflection.objects import members
 
-# This is given one value from each path, and returns the IR value that stands for them.
-MakePhi = Callable[[list[Value]], Value]
+# This is given one value from each path, converts each to a type, and returns the value that stands for them.
+MakePhi = Callable[[list[Value], Type], Value]
 
 UNBOUND_ON_SOME_PATHS = "is bound on only some paths: give it a value before the branch or the loop"
 # Equal objects of these types are interchangeable. An int gets here only if no run-time number can hold it.
@@ -51,8 +57,15 @@ class Merge:
     """
 
     def __init__(
-        self, paths: Sequence[Snapshot], make_phi: MakePhi, out_of_scope: set[Value], aliases: Aliases
+        self,
+        paths: Sequence[Snapshot],
+        make_phi: MakePhi,
+        out_of_scope: set[Value],
+        aliases: Aliases,
+        shape: Shape,
     ) -> None:
+        """`shape` is that of the elements if each has taken its own path, and otherwise empty."""
+        self._shape, self._is_in_elementwise = shape, bool(current_elements())
         self._paths, self._make_phi, self._aliases = paths, make_phi, aliases
         # A value from a body that has ended needs a phi even if every path has the same one.
         self._out_of_scope = out_of_scope
@@ -156,6 +169,8 @@ class Merge:
         if all(x is first for x in views) and self._out_of_scope.isdisjoint(x._value for x in numbers):
             return first
         offset, sizes, strides = self._merge_values(name, [(x._offset, x._sizes, x._strides) for x in views])
+        if any(map(is_vector, (offset, *sizes, *strides))):
+            raise Mismatch(f"`{name}` is another view for each element: choose an index instead")
         return first._part(offset, sizes, strides)
 
     def _merge_tuples(self, name: str, tuples: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -187,24 +202,73 @@ class Merge:
         return self._new_containers[key][0]
 
     def _merge_numbers(self, name: str, numbers: Sequence[Any]) -> Any:
-        """Merges Python numbers, scalars or vectors, which must all have one type."""
+        """Merges Python numbers, scalars or vectors, which must all have one type.
+
+        In an elementwise function, a scalar also merges with a vector, and a Python number with either.
+        """
         first = numbers[0]
-        if all(x is first for x in numbers) and getattr(first, "_value", None) not in self._out_of_scope:
+        if all(x is first for x in numbers) and self._out_of_scope.isdisjoint(_values_in(first)):
             return first
-        kind = _number_type(first)
-        assert kind
-        for other in numbers:
-            if _number_type(other) != kind:
-                raise _mismatch(name, first, other)
-        dtype = kind.type.dtype
+        kinds = [kind for kind in map(_number_type, numbers) if kind]
+        has_mixed = any(type(x) is Mixed for x in numbers)
+        is_lenient = len(kinds) == len(numbers) and (self._is_in_elementwise or has_mixed)
+        if not is_lenient and (others := [x for x in numbers if _number_type(x) != kinds[0]]):
+            raise _mismatch(name, first, others[0])
+        is_untyped = any(typed_value(x) is None for x in numbers)
+        if has_mixed or (is_untyped and not all(kind.is_untyped for kind in kinds)):
+            return self._merge_mixed(name, numbers)
+        dtype = kinds[0].type.dtype
+        if others := [x for x, kind in zip(numbers, kinds, strict=True) if kind.type.dtype != dtype]:
+            raise _mismatch(name, first, others[0])
         values = [x._value if isinstance(x, Operand) else typed_value(x) or adapt(x, dtype) for x in numbers]
         if len(set(map(value_key, values))) == 1 and values[0] not in self._out_of_scope:
             return first
-        phi = self._make_phi(values)
+        phi = self._phi(name, values, dtype)
         self._aliases.merged_number_classes.update(type(x) for x in numbers if not isinstance(x, Operand))
-        is_untyped = any(typed_value(x) is None for x in numbers)
         self.signature.append((name, is_untyped))
         return Number._of(phi) if is_untyped else wrap(phi)
+
+    def _phi(self, name: str, values: list[Value], dtype: DType) -> Value:
+        widest = max((x.type for x in values), key=lambda x: (x.width or 0, len(x.shape)))
+        shape = self._shape or widest.shape
+        for x in values:
+            if not broadcasts_to(x.type, shape):
+                raise Mismatch(f"`{name}` is {x.type} on one path, but the elements have the shape {shape}")
+        self.signature.append((name, dtype, shape))
+        return self._make_phi(values, Type.of(dtype, shape))
+
+    def _merge_mixed(self, name: str, numbers: Sequence[Any]) -> Mixed:
+        typed = next(x for x in numbers if typed_value(x))
+        dtype = typed_value(typed).type.dtype  # type: ignore[union-attr]
+        values, flags, forms = [], [], []
+        for x in numbers:
+            value = typed_value(x)
+            if not (value.type.dtype == dtype if value else _adapts(x, dtype)):
+                raise _mismatch(name, typed, x)
+            values.append(value or (x._value if isinstance(x, Operand) else adapt(x, dtype)))
+            flags.append(x._is_number if type(x) is Mixed else Constant.scalar(not value, BOOL))
+            forms.append(x._number if type(x) is Mixed else None if value else x)
+        # Where the value is typed any number will do, and a constant that is there anyway needs no phi.
+        some = next(x for x in forms if x is not None)
+        spare = some.__class__() if isinstance(some, Operand) else some
+        number = self._merge_numbers(name, [spare if x is None else x for x in forms])
+        self.signature.append((name, None if isinstance(number, Operand) else repr(number)))
+        return Mixed(self._phi(name, values, dtype), self._phi(name, flags, BOOL), number)
+
+
+def _values_in(number: Any) -> list[Value]:
+    if type(number) is Mixed:
+        return [number._value, number._is_number, *_values_in(number._number)]
+    return [number._value] if isinstance(number, Operand) else []
+
+
+def _adapts(number: Any, dtype: DType) -> bool:
+    """Whether an untyped value can take this type. Of a run-time one, only the kind is known."""
+    try:
+        adapt(number.__class__() if isinstance(number, Operand) else number, dtype)
+    except CompileError:
+        return False
+    return True
 
 
 class _NumberType(NamedTuple):

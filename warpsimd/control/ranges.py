@@ -8,19 +8,25 @@ from collections.abc import Iterator
 from typing import Any, SupportsIndex, cast, overload
 
 from warpsimd.ir.dtypes import I64, limits
-from warpsimd.ir.nodes import Bounds, Type, Value
-from warpsimd.language.indices import as_index
-from warpsimd.language.operands import Operand, fault_if, is_run_time
+from warpsimd.ir.nodes import Bounds, Value
+from warpsimd.language.elements import current_elements
+from warpsimd.language.indices import as_index, as_indices, is_vector
+from warpsimd.language.operands import Operand, fault_if, is_run_time, wrap
 from warpsimd.language.tracing import current, refuse, why_not_rewritten
 
 
+def _as_bound(x: Any) -> Any:
+    elements = current_elements()
+    return wrap(elements.spread(as_indices(x)._value)) if elements and is_vector(x) else as_index(x)
+
+
 class RunTimeRange:
-    """A range whose start, stop and step are i64 scalars."""
+    """A range whose start, stop and step are i64 scalars or, in an elementwise function, vectors."""
 
     def __init__(self, *bounds: Any) -> None:
         range(*(1 if isinstance(x, Operand) else x for x in bounds))  # This raises what Python would raise.
         start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-        self.start, self.stop, self.step = as_index(start), as_index(stop), as_index(step)
+        self.start, self.stop, self.step = map(_as_bound, (start, stop, step))
         fault_if((self.step == 0)._value, "the step of a range cannot be zero")
 
     def _as_constant(self) -> range:
@@ -79,7 +85,8 @@ class RunTimeRange:
         if may_descend and may_ascend:
             low, high = min(low, start.low), max(high, start.high)
         multiple = min(start.multiple, step.multiple)
-        return Value(Type(I64), bounds=Bounds(max(low, limits(I64)[0]), high, multiple))
+        type = (self.start if is_vector(self.start) else self.step)._value.type
+        return Value(type, bounds=Bounds(max(low, limits(I64)[0]), high, multiple))
 
 
 def traced_range(*bounds: Any) -> range | RunTimeRange:

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 from warpsimd.control.aliases import Aliases, holds_any, variables_holding
 from warpsimd.control.array_writes import ArrayWrites
 from warpsimd.control.merge import UNBOUND_ON_SOME_PATHS, MakePhi, Merge, Mismatch
-from warpsimd.control.snapshots import CapturedState, Snapshot, overwrite
+from warpsimd.control.snapshots import CapturedState, Snapshot, contents, overwrite
 from warpsimd.errors import Where
 from warpsimd.ir.nodes import Value
+from warpsimd.ir.type_rules import Shape
 from warpsimd.language.tracing import refuse
 from warpsimd.user_code import user_frame
 
@@ -85,6 +86,10 @@ class Variables:
         state.restore()
         self.aliases.take_stale()  # These writes are the tracer's own, so they make no alias stale.
 
+    def have_changed_since(self, state: Snapshot) -> bool:
+        """Whether any object that the call had made by then holds something else now."""
+        return not all(x is self._result or held.same(contents(x)) for x, held in state.objects.values())
+
     def require_reversible(self, before: Snapshot, after: Snapshot, where: Where) -> None:
         """Refuses any change between two snapshots that cannot be undone for another path, or merged."""
         for x in before.irreversible_changes(after):
@@ -97,15 +102,15 @@ class Variables:
             message = f"{what} is changed under run-time control flow, which is traced only once: {remedy}"
             raise refuse(message, self.last_method_call.get(id(x), where))
 
-    def merge(self, states: Sequence[Snapshot], make_phi: MakePhi, where: Where) -> None:
+    def merge(self, states: Sequence[Snapshot], make_phi: MakePhi, where: Where, shape: Shape) -> None:
         """Makes the current state the merge of the states of the paths that meet at `where`."""
-        self.apply_merge(self.plan_merge(states, make_phi, where), where)
+        self.apply_merge(self.plan_merge(states, make_phi, where, shape), where)
 
-    def plan_merge(self, states: Sequence[Snapshot], make_phi: MakePhi, where: Where) -> Merge:
+    def plan_merge(self, states: Sequence[Snapshot], make_phi: MakePhi, where: Where, shape: Shape) -> Merge:
         for state in states[1:]:
             self.require_reversible(states[0], state, where)
         try:
-            return Merge(states, make_phi, self._out_of_scope, self.aliases)
+            return Merge(states, make_phi, self._out_of_scope, self.aliases, shape)
         except Mismatch as mismatch:
             # The message must not show the list that holds the result.
             message = str(mismatch).replace("`the result[0]", "`the result")

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from warpsimd.emulator.dependences import LoopDependences
+from warpsimd.emulator.regions import ITERATIONS_PER_CYCLE_CHECK, MaskedRun, deaths
 from warpsimd.emulator.steps import Jump, Steps
 from warpsimd.errors import DEADLOCK, KernelFault, different_barriers
 from warpsimd.ir.definitions import Kind
@@ -31,9 +32,8 @@ BATCH_ELEMENTS = 2**16
 # A batch keeps at most this many elements live, which bounds the memory of a kernel with many registers.
 LIVE_ELEMENTS = 2**22
 # A loop with atomics may be waiting for other warps, so they get a turn after this many iterations.
+# Any other keeps its turn, unless a check finds that it is in a cycle.
 ITERATIONS_PER_TURN = 32
-# Any other loop is checked for a cycle after this many iterations, and keeps its turn unless it has one.
-ITERATIONS_PER_CYCLE_CHECK = 128
 FIRST_SNAPSHOT = 4  # A cycle detector first saves the state at this check. It is a power of two.
 
 
@@ -71,6 +71,7 @@ class Emulator:
         self.warps_per_block = function.grid.warps_per_block or 1
         flat = Steps.of(function.body)
         self.steps, self.last_use = flat.steps, flat.last_use
+        self.dead_in_regions = deaths()
         self.dead_after = defaultdict[int, list[Value]](list)
         for value, step in flat.last_use.items():
             self.dead_after[step].append(value)
@@ -220,7 +221,7 @@ class _Batch:
     def _advance(self, pc: int, group: _Group) -> None:
         """Runs a group from a step until it jumps, has to wait, or ends."""
         steps, dead_after, values = self.emulator.steps, self.emulator.dead_after, group.values
-        is_whole, run = bool(group.active.all()), self.observer.run
+        is_whole = bool(group.active.all())
         while pc < len(steps):
             if isinstance(step := steps[pc], Jump):
                 return self._jump(pc, step, group)
@@ -236,14 +237,27 @@ class _Batch:
                     return None
             if kind is Kind.EFFECT or (kind is Kind.READ and not is_whole):
                 operands = only_active(operands, group.active)
-            try:
-                values.update(zip(step.results, run(step, operands, group.active), strict=True))
-            except Fault as fault:
-                warp_id = fault.warp_id if fault.row is None else self.warp_ids[fault.row]
-                raise KernelFault(str(fault), step.where)._at(warp_id, fault.lane) from None
+            if kind is not Kind.CONTROL:
+                values.update(zip(step.results, self._run(step, operands, group.active), strict=True))
+            elif not self._run_region(step, group):
+                return None
             for value in dead_after[pc]:
                 values.pop(value, None)
             pc += 1
+
+    def _run(self, op: Op, operands: list[Any], active: Data) -> tuple[Any, ...]:
+        try:
+            return self.observer.run(op, operands, active)
+        except Fault as fault:
+            warp_id = fault.warp_id if fault.row is None else self.warp_ids[fault.row]
+            raise KernelFault(str(fault), op.where)._at(warp_id, fault.lane) from None
+
+    def _run_region(self, region: Op, group: _Group) -> bool:
+        """Returns whether any lane goes on after it."""
+        masked = MaskedRun(dict(group.values), self._run, self.emulator.dead_in_regions, self.warp_ids)
+        if goes_on := bool(masked.run(region, group.active).any()):
+            group.values.update(zip(region.results, masked.read(region.results), strict=True))
+        return goes_on
 
     def _jump(self, pc: int, jump: Jump, group: _Group) -> None:
         if jump.condition:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from warpsimd.errors import Where
+from warpsimd.ir.divergence import divergent_ops, inputs_of
 from warpsimd.ir.function import Body, Op
 from warpsimd.ir.nodes import Label, Value
 
@@ -24,17 +25,21 @@ class Jump:
 
 @dataclass
 class Steps:
-    """A function's body as a flat list, so that a warp can be suspended at any step and resumed there."""
+    """A function's body as a flat list, so that a warp can be suspended at any step and resumed there.
+
+    A divergent region is one step, since nothing in it waits.
+    """
 
     steps: list[Op | Jump] = field(default_factory=list)
     last_use: dict[Value, int] = field(default_factory=dict)  # the last step that needs each value
     _definition: dict[Value, int] = field(default_factory=dict)  # the first step that sets it
     # For each block, its results and the jumps that leave it.
     _exits: dict[Label | None, tuple[tuple[Value, ...], list[Jump]]] = field(default_factory=dict)
+    _divergent: set[Op] = field(default_factory=set)
 
     @classmethod
     def of(cls, body: Body) -> "Steps":
-        flat = cls(_exits={None: ((), [])})
+        flat = cls(_exits={None: ((), [])}, _divergent=divergent_ops(body))
         flat._add_body(body)
         flat._land(flat._exits[None][1])
         return flat
@@ -56,7 +61,9 @@ class Steps:
 
     def _add_body(self, body: Body) -> None:
         for op in body.ops:
-            if op.name == "exit":
+            if op in self._divergent:
+                self._add(op, inputs_of(op), op.results)
+            elif op.name == "exit":
                 receivers, jumps = self._exits[op.attrs["label"]]
                 jumps.append(self._jump(Jump(op.where, op.operands, receivers)))
             elif op.name == "loop":

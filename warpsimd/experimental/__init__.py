@@ -1,5 +1,6 @@
 """Tensor cores, asynchronous copies, and helpers for writing kernel libraries. These names may change."""
 
+from warpsimd.control.elementwise import per_element
 from warpsimd.experimental.cards import Card, card
 from warpsimd.experimental.copies import copy_async, copy_wait
 from warpsimd.experimental.mbarriers import mbarrier
@@ -12,6 +13,6 @@ from warpsimd.symbolic.numbers import recomputed
 
 __all__ = [
     "Accumulator", "ArrayWrapper", "Card", "as_array", "card", "copy_async", "copy_wait", "empty", "is_array",
-    "mbarrier", "mma", "operation", "recomputed", "replayed_operation", "shared", "to_gpu", "to_host",
-    "wgmma", "wgmma_wait",
+    "mbarrier", "mma", "operation", "per_element", "recomputed", "replayed_operation", "shared", "to_gpu",
+    "to_host", "wgmma", "wgmma_wait",
 ]  # fmt: skip

@@ -93,6 +93,14 @@ class Builder:
             self.body = outer
             self.out_of_scope.update(params, *[op.results for op in inner.ops])
 
+    @contextmanager
+    def reopened(self, body: Body) -> Iterator[None]:
+        """Sends new ops to the end of a nested body that is closed, but before any `exit` that ends it."""
+        with self.nested() as added:
+            yield
+        end = len(body.ops) - (bool(body.ops) and body.ops[-1].name == "exit")
+        body.ops[end:end] = added.ops
+
     def splice(self, body: Body) -> None:
         """Appends the ops of a nested body to the current one, and brings their results back into scope."""
         self.body.ops += body.ops
@@ -113,8 +121,8 @@ class Builder:
         return self.body.ops[-1]
 
     def branch(self, condition: Value, then: _Side, otherwise: _Side) -> tuple[Value, ...]:
-        """Adds an `if` on a uniform condition. Each callback builds one side, and returns its results."""
-        if isinstance(condition, Constant):
+        """Adds an `if`. Each callback builds one side, and returns its results."""
+        if isinstance(condition, Constant) and condition.is_splat:
             return tuple((then() if condition.is_always(1) else otherwise()) or ())
         bodies = []
         for build in (then, otherwise):

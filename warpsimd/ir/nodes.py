@@ -200,6 +200,11 @@ class Constant(Value):
         """Whether all its elements have the same bits."""
         return bool(self.data.tobytes() == self.data[0, 0].tobytes() * self.data.size)
 
+    @property
+    def element(self) -> Constant:
+        """The scalar that a splat repeats."""
+        return Constant.scalar(self.data[0, 0], self.type.dtype)
+
 
 ALWAYS = Constant.scalar(True, BOOL)
 

@@ -83,12 +83,12 @@ def _ordering(operands: str = "enabled", **traits: bool) -> Definition:
     return _effect(operands, rules.once_per_warp, lambda *_, **__: None, **traits)
 
 
-def _control(operands: str, bodies: int) -> Definition:
-    def undefined(*_: object, **__: object) -> NoReturn:
-        raise TypeError("control flow is checked by the verifier, and run by the emulator")
+def _undefined(*_: object, **__: object) -> NoReturn:
+    raise TypeError("control flow is checked by the verifier, and run by the emulator")
 
-    signature = Signature(operands)
-    return Definition(Kind.CONTROL, signature, undefined, undefined, bodies=bodies, needs_whole_warp=True)
+
+def _control(operands: str, bodies: int) -> Definition:
+    return Definition(Kind.CONTROL, Signature(operands), _undefined, _undefined, bodies=bodies)
 
 
 def _buffers_of_atomic(attrs: Attrs) -> Mapping[str, Use]:
@@ -116,7 +116,8 @@ _MATRICES = "enabled a a_offset b b_offset warp_in_group"
 
 OPS: dict[str, Definition] = {
     # Control flow
-    # `if` runs one of its two bodies, and its results are what that body yields.
+    # `if` runs one of its two bodies, and its results are what that body yields. For a condition
+    # that is a mask, see `divergence.py`.
     "if": _control("condition", bodies=2),
     # `loop` repeats its body, whose parameters are first its operands and then what the body yields.
     "loop": _control("*values", bodies=1),
@@ -182,10 +183,9 @@ OPS: dict[str, Definition] = {
     "rank": _cross_lane("mask", rules.rank, values.rank, lowered_away=True),
     "compress": _cross_lane("source mask", rules.compress, values.compress, lowered_away=True),
     # `fault` raises on the CPU backends wherever it is enabled. The `details` fill in its `message`.
-    "fault": _effect("enabled *details", rules.fault, values.fault),
-    "print": _effect(
-        "enabled *values", rules.once_per_warp, values.print_once_per_warp, needs_whole_warp=True
-    ),
+    "fault": _effect("enabled *details", rules.report, values.fault),
+    # `print` gives one line for a warp or, if `enabled` is a mask, one for each element.
+    "print": _effect("enabled *values", rules.report, values.print_lines, needs_whole_warp=True),
     # Memory. A payload is the value that is written or, for a read, the value of the lanes that read nothing.
     # Offsets count elements of the payload's type, which need not be the buffer's.
     # A load or a store moves one row of a `Window` or, with `columns`, several rows of that many elements.
@@ -257,6 +257,8 @@ OPS: dict[str, Definition] = {
         depends_on_card=True, asynchronous=True, needs_sm_90a=True,
     ),
     # Only lowering makes the rest.
+    # This runs its `body`, a function of scalars, for each enabled element. See `codegen/outlining.py`.
+    "each": _effect("enabled *inputs", rules.each, _undefined, lowered_away=True),
     "div_shared": _arithmetic("a b", frozenset({F32}), np.divide),  # `div` by a divisor that many share
     "and_or": _arithmetic("a b c", frozenset({U32}), lambda a, b, c: a & b | c),  # in one instruction
     "convert": _rearranging("source", rules.convert, values.convert),  # to another layout, for its `user`

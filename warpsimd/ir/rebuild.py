@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.function import Body, Op
-from warpsimd.ir.nodes import Constant, Value
+from warpsimd.ir.nodes import Constant, Label, Value
 
 
 class Rebuilder:
@@ -13,6 +13,7 @@ class Rebuilder:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.copies: dict[Value, Sequence[Value]] = {}  # the new parts of each old value
+        self._labels: dict[Label, Label] = {}  # A block that is copied twice needs two.
 
     def rebuild_op(self, op: Op) -> Sequence[Sequence[Value]]:
         """Emits what an op other than control flow becomes, and returns the parts of each of its results."""
@@ -52,9 +53,12 @@ class Rebuilder:
 
     def rebuild_control_flow(self, op: Op) -> None:
         operands = self.passed_on(op, op.operands)
+        if op.name == "block":
+            self._labels[op.attrs["label"]] = Label()
+        attrs = {name: self._labels.get(label, label) for name, label in op.attrs.items()}
         bodies = [self.rebuild_nested(body) for body in op.bodies]
         self.builder.where = op.where
-        self.builder.emit_control_flow(op.name, operands, bodies, self._declare(op.results), **op.attrs)
+        self.builder.emit_control_flow(op.name, operands, bodies, self._declare(op.results), **attrs)
 
     def rebuild_nested(self, body: Body) -> Body:
         with self.builder.nested(*self._declare(body.params)) as copy:

@@ -6,12 +6,16 @@ that the op cannot take raise a `CompileError`. The rules of ops with no results
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import BOOL, F32, FLOATS, HALVES, I32, I64, INTEGERS, NUMBERS, U32, U64, DType
 from warpsimd.ir.hardware import MAX_WIDTH, WARP_SIZE, WIDEST_ACCESS
 from warpsimd.ir.nodes import Type
 from warpsimd.ir.semantics.folds import FOLDS, Fold
+
+if TYPE_CHECKING:
+    from warpsimd.ir.function import Body
 
 Shape = tuple[int, ...]
 BITWISE_FOLDS = ("and", "or", "xor")
@@ -266,10 +270,14 @@ def once_per_warp(enabled: Type, *operands: Type, **_: object) -> tuple[()]:
     return ()
 
 
-def fault(enabled: Type, *details: Type, message: str, is_located: bool = False) -> tuple[()]:
+def report(enabled: Type, *details: Type, **_: object) -> tuple[()]:
     _require(enabled.dtype == BOOL, "a fault's condition is a mask or a bool")
     _common_shape(enabled, *details)
     return ()
+
+
+def each(enabled: Type, *inputs: Type, body: "Body", is_located: bool = False) -> tuple[Type, ...]:
+    return tuple(Type.of(x.type.dtype, _common_shape(enabled, *inputs)) for x in body.results)
 
 
 def accumulate(enabled: Type, *operands: Type, **_: object) -> tuple[Type, ...]:

@@ -58,8 +58,8 @@ def _verify_control_flow(op: Op, blocks: dict[Label | None, tuple[Value, ...]]) 
         op.bind(op.operands)
     except TypeError as error:
         raise InvalidIR(f"{op.where}: there is no op {op.name} of this form: {error}") from error
-    if op.name == "if" and op.condition.type != Type(BOOL):
-        raise InvalidIR(f"{op.where}: an if needs a uniform condition")
+    if op.name == "if" and op.condition.type.dtype != BOOL:
+        raise InvalidIR(f"{op.where}: an if needs a bool or a mask")
     receivers, senders = op.results, [body.results for body in op.bodies if body.falls_through]
     if op.name == "loop":
         receivers, senders = op.bodies[0].params, [op.operands, *senders]

@@ -38,6 +38,7 @@ def as_indices(entry: Any) -> Any:
         return as_index(entry)
     if entry._value.type.dtype not in INTEGERS:
         raise CompileError(f"indices are integers, not {entry._value.type}: convert them with .cast(T)")
+    entry = wrap(entry._value)
     # A huge u64 would turn negative, and adding a step along a run could bring it back into range.
     return (entry.simd_min(2**62) if entry._value.bounds.high >= 2**63 else entry).cast(I64)
 

@@ -33,6 +33,7 @@ class Operand(Handle):
     """An immutable scalar, vector or mask. It is concrete if its data is known, and otherwise symbolic."""
 
     _adapts: ClassVar[bool] = False  # It is true of untyped scalars, which take the other operand's type.
+    _leads: ClassVar[bool] = False  # If it is true, an untyped scalar on the left defers to its operators.
     __array_priority__ = 1000  # This makes a NumPy scalar on the left defer to our reflected operator.
 
     def _concrete(self, use: str) -> Data:
@@ -186,8 +187,7 @@ def adapt(x: Any, dtype: DType) -> Value:
             return _cached_constant(x, dtype, x == 0 and math.copysign(1, x))
         return _constant(x, dtype)
     if source == I64 and dtype in INTEGERS:
-        message = f"overflow: the int {{}} does not fit in {NAMES[dtype]}"
-        fault_if(apply("not", fits(x._value, dtype)), message, x._value)
+        require_fit(apply_all, x._value, dtype)
     return x._value if source == dtype else apply("cast", x._value, dtype=dtype)
 
 
@@ -212,10 +212,16 @@ def _constant(number: Any, dtype: DType) -> Constant:
     raise CompileError(f"the constant {number} is out of range for {NAMES[dtype]}")
 
 
-def fits(number: Value, dtype: DType) -> Value:
+def fits(number: Value, dtype: DType, emit: Callable[..., Value] = apply) -> Value:
     """Returns a bool value that says whether an i64 is in the range of the integer type `dtype`."""
     low, high = (integer_constant(min(limit, limits(I64)[1]), I64) for limit in limits(dtype))
-    return apply("and", apply("le", low, number), apply("le", number, high))
+    return emit("and", emit("le", low, number), emit("le", number, high))
+
+
+def require_fit(emit_all: Callable[..., tuple[Value, ...]], number: Value, dtype: DType) -> None:
+    """Adds the fault for an untyped int that is out of the range of the type that it takes."""
+    (outside,) = emit_all("not", fits(number, dtype, lambda *op: emit_all(*op)[0]))
+    emit_all("fault", outside, number, message=f"overflow: the int {{}} does not fit in {NAMES[dtype]}")
 
 
 def unify(*operands: Any) -> list[Value]:

@@ -90,7 +90,7 @@ def as_template(text: str) -> tuple[str, list[Value]]:
             continue
         handle, spec = context.placeholders[int(piece)]
         value = handle._value
-        if value.type.width:
+        if value.type.width and not (context.elements and context.elements.shape == value.type.shape):
             field, scalars = as_template(vector_text(handle))
         elif spec:
             dtype = value.type.dtype
@@ -114,4 +114,6 @@ def print_at_run_time(
     text, values = as_template(
         (" " if sep is None else sep).join(map(str, objects)) + ("\n" if end is None else end)
     )
-    apply_all("print", ALWAYS, *values, text=text)
+    context = current()
+    shape = context and context.elements and context.elements.shape  # Each element then prints a line.
+    apply_all("print", apply("splat", ALWAYS, shape=shape) if shape else ALWAYS, *values, text=text)

@@ -10,11 +10,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
 from warpsimd.errors import CompileError
 from warpsimd.ir import dtypes
 from warpsimd.ir.dtypes import Data, DType
-from warpsimd.ir.nodes import Type
+from warpsimd.ir.nodes import Type, Value
 from warpsimd.language.lanewise import Logical, Numeric, from_bits
-from warpsimd.language.operands import SCALAR_CLASSES, Uniform, adapt, natural_dtype, typed_value
+from warpsimd.language.operands import (
+    SCALAR_CLASSES,
+    Operand,
+    Uniform,
+    adapt,
+    natural_dtype,
+    typed_value,
+    unify,
+    wrap,
+)
 from warpsimd.language.static_types import BoolLike, ScalarLike
-from warpsimd.language.tracing import apply
+from warpsimd.language.tracing import apply, current
 from warpsimd.language.type_names import hash_of_type, stands_for
 
 if TYPE_CHECKING:
@@ -43,6 +52,13 @@ class ElementType(type):
         return cls.__name__
 
 
+def _converted(number: Any, dtype: DType) -> Value:
+    if (value := typed_value(number)) is None:
+        truncates = natural_dtype(number) == dtypes.F64 and dtype in dtypes.INTEGERS
+        value = adapt(number, dtypes.F64 if truncates else dtype)
+    return apply("cast", value, dtype=dtype)
+
+
 class Scalar(ScalarMethods, Uniform, metaclass=ElementType):
     """One typed number, the same in every lane of a warp. It has the elementwise methods of `Simd`."""
 
@@ -54,18 +70,19 @@ class Scalar(ScalarMethods, Uniform, metaclass=ElementType):
         cls._element = dtype
         SCALAR_CLASSES[dtype] = cls
 
+    def __new__(cls, number: ScalarLike | BoolLike = 0) -> Self:
+        """In an elementwise function it also converts each element, and so gives a vector."""
+        context = current()
+        if context and context.elements and isinstance(number, Operand) and number._value.type.width:
+            return wrap(_converted(number, cls._element))
+        return super().__new__(cls)
+
     def __init__(self, number: ScalarLike | BoolLike = 0) -> None:
         """Converts a number or a scalar as `cast` does, except that an untyped int must fit in the type."""
-        dtype = self._element
-        value = typed_value(number)
-        if value is None:
-            truncates = natural_dtype(number) == dtypes.F64 and dtype in dtypes.INTEGERS
-            value = adapt(number, dtypes.F64 if truncates else dtype)
-        if value.type.width:
-            raise CompileError(
-                f"{type(self)}() takes a scalar: convert {value.type} with .cast({type(self)})"
-            )
-        self._value = apply("cast", value, dtype=dtype)
+        self._value = _converted(number, self._element)
+        if self._value.type.width:
+            vector = unify(number)[0].type
+            raise CompileError(f"{type(self)}() takes a scalar: convert {vector} with .cast({type(self)})")
 
     @classmethod
     def from_bits(cls, bits: ScalarLike) -> Self:

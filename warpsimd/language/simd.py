@@ -29,6 +29,7 @@ from warpsimd.ir.nodes import Type
 from warpsimd.ir.type_rules import require_fits_a_warp
 from warpsimd.language.arithmetic import element_dtype
 from warpsimd.language.blocks import across_block
+from warpsimd.language.elements import current_elements
 from warpsimd.language.indices import as_index, is_vector
 from warpsimd.language.lanewise import Logical, from_bits
 from warpsimd.language.operands import adapt, class_of, constant_shape, register_vector_classes, wrap
@@ -48,7 +49,7 @@ from warpsimd.language.static_types import (
 )
 from warpsimd.language.tracing import apply
 from warpsimd.language.type_names import BOOL_TYPE
-from warpsimd.language.untyped import untyped, vote
+from warpsimd.language.untyped import untyped
 from warpsimd.language.vectors import Vector
 
 if TYPE_CHECKING:
@@ -226,11 +227,13 @@ class Mask(Logical, Vector[Bool, "Mask[Any]"], Generic[N]):
     ) -> bool | Mask:
         """Tests whether any lane is true. The keywords are as for `count`.
 
-        In an elementwise function, the result can only decide when a loop ends.
+        In an elementwise function that is called on arrays, it sees each element alone.
         """
         if axis is not None or keepdims or group is not None or block:
             return self._count(axis, keepdims, group, block) != 0
-        return vote(wrap(apply("any", self._value)))
+        if (elements := current_elements()) and elements.is_alone:
+            return elements.truth(self)
+        return untyped(wrap(apply("any", self._value)))
 
     @overload
     def all(
@@ -250,11 +253,13 @@ class Mask(Logical, Vector[Bool, "Mask[Any]"], Generic[N]):
     ) -> bool | Mask:
         """Tests whether every lane is true. The keywords are as for `count`.
 
-        In an elementwise function, the result can only decide when a loop ends.
+        In an elementwise function that is called on arrays, it sees each element alone.
         """
         if axis is not None or keepdims or group is not None or block:
             return (~self)._count(axis, keepdims, group, block) == 0
-        return vote(~wrap(apply("any", (~self)._value)))
+        if (elements := current_elements()) and elements.is_alone:
+            return elements.truth(self)
+        return untyped(~wrap(apply("any", (~self)._value)))
 
     @overload
     def count(

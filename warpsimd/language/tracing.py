@@ -73,6 +73,7 @@ class Context:
     options: Options = field(default_factory=Options)
     lanewise_only: bool = False  # It is true in an elementwise function, which may not look across lanes.
     position: Value | None = None  # It is the `element_id()` or the `row_id()` of a mapped function.
+    elements: Any = None  # It is the state of the elementwise function that is running, if one is.
     follows_user_lines: bool = True  # It says whether each op is tagged with the user's source line.
     values: set[Value] = field(default_factory=set)  # This trace or elementwise call made these values.
     refusal: CompileError | None = None  # The first error from `refuse` is raised again if it was caught.
@@ -81,6 +82,7 @@ class Context:
 
     # Only the "python" backend uses these.
     has_branched: bool = False  # It is true once Python has used a scalar's value, as in a condition.
+    leader: int | None = None  # It is the element whose path an elementwise function is following.
     block: Any = None  # It schedules the warps of this thread block, which take turns.
 
     # Only tracing uses these.
@@ -103,7 +105,7 @@ class Context:
             yield
         except Exception as error:
             if self.has_branched and _is_kernel_fault(error):
-                fault = KernelFault(fault_message(error), raised_at(error))
+                fault = KernelFault(fault_message(error), raised_at(error))._at(None, self.leader)
                 raise fault.with_traceback(error.__traceback__) from error
             raise
         finally:
@@ -190,7 +192,7 @@ def apply(name: str, *operands: Value, **attrs: Any) -> Value:
 def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
     """Records the op `name` in the trace, or evaluates it if nothing is traced. Returns its results."""
     loads_vector = name == "load" and operands[-1].type.width
-    if loads_vector or (OPS[name].kind is Kind.CROSS_LANE and name != "any"):
+    if loads_vector or OPS[name].kind is Kind.CROSS_LANE:
         refuse_in_elementwise()
     require_in_scope(*operands)
     for operand in operands:
@@ -198,6 +200,8 @@ def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
             operands = broadcast_together(apply, operands)
             break
     context = current()
+    if context and context.elements:
+        operands = context.elements.before(name, operands)
     if not (context and context.builder):
         try:
             known = evaluate(name, operands, attrs)  # type: ignore[arg-type]  # only constants are in scope

@@ -14,10 +14,11 @@ from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import BOOL, F64, I64, Data, limits
 from warpsimd.ir.nodes import Constant
 from warpsimd.language.arithmetic import compare
-from warpsimd.language.equality import holds_numbers, unequal
+from warpsimd.language.equality import unequal
 from warpsimd.language.hints import no_attribute, spelling
 from warpsimd.language.lanewise import Numeric
 from warpsimd.language.operands import (
+    Operand,
     Uniform,
     adapt,
     fault_if,
@@ -44,32 +45,6 @@ _FLAG_OPERATORS = {"Flag.__and__", "Flag.__or__", "Flag.__xor__", "Flag._get_val
 def untyped(scalar: Any) -> Any:
     """Turns an i64, f64 or bool scalar into an untyped one, which outside a kernel is a Python number."""
     return Number._of(scalar._value) if current() else scalar.item()
-
-
-class Vote:
-    """The result of `mask.any()` or `mask.all()` in an elementwise function, which can only end a loop."""
-
-    def __init__(self, flag: Any) -> None:
-        self._flag = flag
-
-    def __bool__(self) -> bool:
-        return bool(self._flag)
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, Vote) or holds_numbers(other):
-            raise CompileError(
-                "an elementwise function sees each element alone, so any() and all() can only end a loop: "
-                "test them as they are, or with `not`"
-            )
-        return NotImplemented
-
-    def __repr__(self) -> str:
-        return "the any() or all() of an elementwise function, which sees each element alone"
-
-
-def vote(flag: Any) -> Any:
-    """Turns a bool scalar into the result of `mask.any()` or `mask.all()`."""
-    return Vote(untyped(flag)) if (context := current()) and context.lanewise_only else untyped(flag)
 
 
 def _promote(*numbers: Any) -> list[Any]:
@@ -120,7 +95,11 @@ def _shift_left(a: Any, count: Any) -> Any:
 
 def _with_reflected(combine: Operator) -> tuple[Operator, Operator]:
     """Returns an operator and its reflected form, such as `__add__` and `__radd__`."""
-    return combine, lambda b, a: combine(a, b)
+
+    def forward(a: Any, b: Any) -> Any:
+        return NotImplemented if isinstance(b, Operand) and b._leads else combine(a, b)
+
+    return forward, lambda b, a: combine(a, b)
 
 
 def _operators(python: Operator, on_untyped: Operator | None = None) -> tuple[Operator, Operator]:
@@ -141,6 +120,8 @@ def _operators(python: Operator, on_untyped: Operator | None = None) -> tuple[Op
 
 
 def _compare(name: str, a: Any, b: Any) -> Any:
+    if any(isinstance(x, Operand) and x._leads for x in (a, b)):
+        return NotImplemented
     if typed_value(a) or typed_value(b):
         return compare(name, a, b)
     return untyped(lanewise(name, *_promote(a, b)))

@@ -67,7 +67,7 @@ def as_combiner(combine: Combine, fields: Fields) -> tuple[Combiner, Fields] | N
     builder = Builder(context.builder.where)
 
     def scalar(x: Value) -> Value:
-        return Constant.scalar(x.data[0, 0], x.type.dtype) if isinstance(x, Constant) else scalars[x]
+        return x.element if isinstance(x, Constant) else scalars[x]
 
     for op in body.ops:
         operands = [*map(scalar, op.operands)]

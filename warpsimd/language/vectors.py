@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any, ClassVar, NoReturn, Self, overload
+from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from warpsimd.ir.hardware import MAX_WIDTH
 from warpsimd.ir.nodes import Constant, Type
 from warpsimd.ir.type_rules import require_fits_a_warp
 from warpsimd.language import access, windows
-from warpsimd.language.operands import wrap
+from warpsimd.language.elements import current_elements
+from warpsimd.language.operands import Operand, adapt, wrap
 from warpsimd.language.printing import placeholder, vector_text
 from warpsimd.language.static_types import (
     Indices,
@@ -73,6 +75,11 @@ class Vector(Swizzles[T_co, Resized_co]):
     def splat(cls, scalar: T_co | PlainNumber) -> Self:
         """Makes a vector with `scalar` in every lane. A typed scalar must already have the element type."""
         shape = cls._type_and_width()[0].shape
+        is_per_element = (
+            current_elements() and isinstance(scalar, Operand) and scalar._value.type.shape == shape
+        )
+        if is_per_element and (value := adapt(scalar, cls._type.dtype)).type == cls._type:
+            return cls._of(value)
         return cls._of(apply("splat", cls._as_element(scalar), shape=shape))
 
     @classmethod
@@ -118,16 +125,44 @@ class Vector(Swizzles[T_co, Resized_co]):
 
     as_array = to_array
 
-    def __bool__(self) -> NoReturn:
-        """Always raises, even for one lane. Use `mask.any()`, `mask.all()` or `mask.select(a, b)`."""
+    def __bool__(self) -> bool:
+        """In an elementwise function, tests each element for nonzero. Anywhere else it raises."""
+        if elements := current_elements():
+            return bool(elements.truth(self))
         raise CompileError(
             f"{self._type} holds one value per lane, so it is neither true nor false: choose per lane with "
             "mask.select(a, b), combine masks with & | ~, or ask mask.any() or mask.all(). "
-            "For max(a, b) and min(a, b), write a.simd_max(b) and a.simd_min(b)"
+            "For max(a, b) and min(a, b), write a.simd_max(b) and a.simd_min(b). "
+            "For `if` and `while` on each element, call a function that has @ws.elementwise"
         )
+
+    def _element_as(self, use: str) -> Any:
+        if elements := current_elements():
+            return elements.item(self, use)
+        raise TypeError(f"{self._type} holds one value per lane, so it cannot be {use}")
+
+    def __int__(self) -> int:
+        """In an elementwise function, gives an untyped int for each element. Anywhere else it raises."""
+        return int(self._element_as("turned into a Python number"))
+
+    def __float__(self) -> float:
+        """In an elementwise function, gives an untyped float for each element. Anywhere else it raises."""
+        return float(self._element_as("turned into a Python number"))
+
+    def __index__(self) -> int:
+        """In an elementwise function, lets each element be a bound of its own `range`."""
+        return operator.index(self._element_as("a Python index or range"))
+
+    def __format__(self, spec: str) -> str:
+        """Once an elementwise function has had a mask as a condition, it formats each element as a scalar."""
+        if (elements := current_elements()) and elements.shape == self._type.shape:
+            return elements.text(self, spec)
+        return super().__format__(spec)
 
     def __repr__(self) -> str:
         """Shows the type and the elements. A run-time vector gives a placeholder, which `print` fills in."""
+        if (elements := current_elements()) and elements.shape == self._type.shape:
+            return elements.text(self, "")
         return vector_text(self) if isinstance(self._value, Constant) else placeholder(self)
 
     def _as_public_call(self, elements: Data) -> tuple[type[Self], tuple[Data]]:

@@ -37,6 +37,7 @@ class Axes(NamedTuple):
     # of a chunk or a tile.
     piece: tuple[int, ...] = ()
     is_numbered: bool = False  # The function asks for positions, so each group is in row-major order.
+    holds_a_row: bool = False  # The piece is a chunk that covers a short last axis, which is then not cut.
 
     @classmethod
     def of(
@@ -81,9 +82,14 @@ class Axes(NamedTuple):
                 sizes, groups = [self.sizes[i] for i in nest], [self.groups[i] for i in nest]
                 return self._replace(sizes=sizes, groups=groups, piece=tile)
         chunk = CHUNK if crowding < CROWDED_BYTES else CROWDED_CHUNK
-        if len(self.sizes) > 1:  # Short rows get narrow chunks, which are packed several to a warp.
-            chunk = next_power_of_two(min(max(self.sizes[-1], SMALLEST_CHUNK), chunk))
-        return self._replace(piece=(chunk,))
+        return self.in_chunks(chunk)
+
+    def in_chunks(self, most: int) -> "Axes":
+        """Short rows get narrow chunks, which are packed several to a warp."""
+        if len(self.sizes) == 1:
+            return self._replace(piece=(most,))
+        chunk = next_power_of_two(min(max(self.sizes[-1], SMALLEST_CHUNK), most))
+        return self._replace(piece=(chunk,), holds_a_row=chunk < min(most, CROWDED_CHUNK))
 
     def _transposed_axes(self, arrays: Sequence[Array]) -> list[int]:
         """The axes along which arrays are contiguous instead of the last, with the most bytes first."""
@@ -137,11 +143,6 @@ def _tile_for(height: int, width: int, is_crowded: bool) -> tuple[int, int] | No
         if rows * columns >= SMALLEST_TILE and padded <= MOST_PADDING * height * width:
             return rows, columns
     return None
-
-
-def holds_a_row(piece: tuple[int, ...]) -> bool:
-    """Whether it is a narrow chunk. Only short rows get one, so the kernel does not cut them."""
-    return len(piece) == 1 and piece[0] < CROWDED_CHUNK
 
 
 def broadcast_axes(array: Array) -> tuple[int, ...]:

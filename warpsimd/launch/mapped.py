@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, overload
 
 from warpsimd.control.calls import callee
+from warpsimd.control.elementwise import inline
 from warpsimd.errors import CompileError
 from warpsimd.interop.exchange import as_arrays
 from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled
@@ -47,9 +48,11 @@ class Mapped(Decorated, MappedSignature[P, R_co]):
             if is_being_compiled():
                 return call_uncompiled(self.__call__, args, kwargs | {"out": out})
             if current():  # inside a kernel it is inlined, like any other function
-                if out is None:
-                    return callee(self._function)(*args, **kwargs)
-                raise CompileError(f"inside a kernel, {self._name}() returns values and takes no out=")
+                if out is not None:
+                    raise CompileError(f"inside a kernel, {self._name}() returns values and takes no out=")
+                if self._is_elementwise:
+                    return inline(self._function, args, kwargs, is_alone=False)
+                return callee(self._function)(*args, **kwargs)
             if out is not None:
                 kwargs["out"] = out
             return self._replayer.call(args, kwargs)

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from warpsimd.control.elementwise import call_elementwise
 from warpsimd.control.flow import PathEnded
 from warpsimd.errors import CompileError, KernelFault
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.dtypes import I64, NAMES, DType
 from warpsimd.ir.function import Function
-from warpsimd.ir.hardware import MAX_WARPS
+from warpsimd.ir.hardware import MAX_WARPS, WARP_SIZE
 from warpsimd.ir.nodes import Bounds, Constant, Type, Value
 from warpsimd.ir.verify import verify
 from warpsimd.language.operands import Operand, unify, wrap
@@ -94,12 +95,14 @@ class MappedCall:
     def _merge_axes(self, is_numbered: bool) -> None:
         arrays = [*self.outs, *self.inputs.values()]
         self._whole_axes = Axes.of(self.shape, arrays, self._axis_order(arrays), is_numbered)
-        self._cut(is_costly=False)
+        self._cut()
 
-    def _cut(self, is_costly: bool) -> None:
+    def _cut(self, is_costly: bool = False, elements_loop: bool = False) -> None:
         """Chooses the piece that each warp takes, which gives the parameters their types."""
         self.axes = self._whole_axes
-        if self.is_elementwise:
+        if self.is_elementwise and elements_loop:  # The elements of a lane would only take turns.
+            self.axes = self.axes.in_chunks(WARP_SIZE)
+        elif self.is_elementwise:
             self.axes = self.axes.cut([*self.inputs.values()], self.outs, is_costly)
         self.chunk = math.prod(self.axes.piece) if self.is_elementwise else None  # A tile is traced flat too.
         flat = (self.chunk,) if self.chunk else ()
@@ -188,10 +191,24 @@ class MappedCall:
         offered = None if is_ours(self.mapped._function) else position
         return Context(builder, None, options, bool(self.chunk), offered, values=values)
 
-    def invoke(self, function: Callable[..., Any], values: Sequence[Any]) -> tuple[list[Value], bool]:
-        """Calls the function for one row, and returns its checked results and whether they were a tuple."""
+    def invoke(
+        self, function: Callable[..., Any], values: Sequence[Any], only: int | None = None
+    ) -> tuple[list[Value], bool]:
+        """Calls the function for one row, and returns its checked results and whether they were a tuple.
+
+        In plain Python, `only` names the one element of a chunk whose path is wanted.
+        """
+
+        def traced_dtypes() -> list[DType]:
+            return [x.dtype for x in self._trace_piece().result_types]
+
+        call = partial(self.bound.invoke, function, values)
         try:
-            returned = self.bound.invoke(function, values)
+            returned = (
+                call_elementwise(call, [Type(I64, self.chunk)], True, traced_dtypes, only)
+                if self.chunk
+                else call()
+            )
         except PathEnded:
             raise CompileError("no path through this function returns", self.mapped._where) from None
         results = returned if isinstance(returned, tuple) else (returned,)
@@ -217,6 +234,9 @@ class MappedCall:
         if traced.is_numbered and self.is_elementwise:  # Fewer axes may merge, which may change the piece.
             self._merge_axes(is_numbered=True)
             traced = self._trace_piece()
+        if traced.elements_loop and self.is_elementwise:
+            self._cut(elements_loop=True)
+            return self._trace_piece()
         if len(self.axes.piece) == 2 and any(op.definition.is_costly for op in traced.function.body.walk()):
             self._cut(is_costly=True)
             return self._trace_piece()

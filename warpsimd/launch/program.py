@@ -14,6 +14,7 @@ from warpsimd.codegen.cuda.nvrtc import Binary, capability_of, compile_cuda
 from warpsimd.codegen.cuda.printer import Source, to_cuda
 from warpsimd.codegen.lowering.lower import Lowered, LoweringOptions, lower
 from warpsimd.codegen.lowering.packing import has_many_narrow_rows
+from warpsimd.codegen.outlining import outline
 from warpsimd.codegen.spreading.plan import Plan, plans
 from warpsimd.codegen.spreading.rows import WideRows, wide_rows
 from warpsimd.emulator.batches import Emulator, Observer
@@ -148,7 +149,8 @@ class Program:
         self._only_by_atomics = only_by_atomics  # those of them that only atomics write
         self._variants: dict[LoweringOptions, LoweredProgram] = {}
         self._depends_on_card = function.depends_on_card
-        self._wide_rows = wide_rows(function)
+        self._outlined = outline(function)
+        self._wide_rows = wide_rows(self._outlined)
 
     @cached_property
     def _emulator(self) -> Emulator:
@@ -171,11 +173,11 @@ class Program:
         if isinstance(self._wide_rows, WideRows):
             # Blocks that cannot wait for one another could overwrite what another has yet to read.
             choices = plans(self._wide_rows, warps, *card[:2], may_relaunch=not (in_one_launch or may_alias))
-        has_many = has_many_narrow_rows(self.function, warps, card.multiprocessors)
+        has_many = has_many_narrow_rows(self._outlined, warps, card.multiprocessors)
         for plan in choices:
             options = options._replace(plan=plan, has_many_narrow_rows=has_many and not plan)
             if options not in self._variants:
-                self._variants[options] = LoweredProgram(self.function, options)
+                self._variants[options] = LoweredProgram(self._outlined, options)
             if (variant := self._variants[options]).lowered.function.shared_bytes <= card.shared_bytes:
                 return variant
         # No plan fits this card. This refuses what fits no card, and a launch checks its own card's limit.

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from warpsimd.ir.builder import Builder
+from warpsimd.ir.divergence import divergent_ops, vary_in_length
 from warpsimd.ir.dtypes import I32, I64
 from warpsimd.ir.function import Body, Function, Op
-from warpsimd.ir.nodes import Grid, Type, Value
+from warpsimd.ir.nodes import Constant, Grid, Type, Value
 from warpsimd.ir.rebuild import Rebuilder
 from warpsimd.language.operands import class_of, lanewise, wrap
 from warpsimd.language.scalars import i64
@@ -16,7 +17,7 @@ from warpsimd.language.tracing import Context, Options, apply, current
 from warpsimd.language.untyped import cdiv
 from warpsimd.language.views import View
 from warpsimd.launch.arguments import Argument, trace_key
-from warpsimd.launch.axes import Axes, broadcast_axes, holds_a_row
+from warpsimd.launch.axes import Axes, broadcast_axes
 from warpsimd.launch.program import Program, trace_kernel
 from warpsimd.runtime.arrays import Array
 
@@ -40,6 +41,7 @@ class RowFunction:
         self.returns_tuple = returns_tuple
         self.chunk = chunk  # for `elementwise`, the width of its vectors, which hold a chunk or a tile
         self.is_numbered = _uses(function.body, function.params[-1])
+        self.elements_loop = vary_in_length({*Body([*divergent_ops(function.body)]).walk()})
         self._programs: dict[Any, Program] = {}
 
     @property
@@ -52,7 +54,7 @@ class RowFunction:
             broadcast_axes(x) if isinstance(x, Array) and not isinstance(param, View) else ()
             for x, param in zip(arguments, self.params, strict=False)
         )
-        key = axes.piece, axes.numbering, repeats, *map(trace_key, arguments)
+        key = axes.piece, axes.holds_a_row, axes.numbering, repeats, *map(trace_key, arguments)
         if key not in self._programs:
             function, grid = self.function, Grid.unknown(1, None)
             body = partial(self._visit, wrap(grid.block_id[0]), axes, repeats)
@@ -65,7 +67,7 @@ class RowFunction:
         params, piece = self.params, axes.piece
         inputs, outputs = handles[: len(params)], handles[len(params) :]
         nest = outputs[0]._sizes[: len(axes.sizes)]
-        index, remaining = _locate(warp, nest, piece)
+        index, remaining = _locate(warp, nest, axes)
 
         def part(view: View, type: Type, repeated: tuple[int, ...] = ()) -> View:
             strides = [i64(0) if axis in repeated else x for axis, x in enumerate(view._strides)]
@@ -91,11 +93,12 @@ class RowFunction:
                 part(view, result.type)[()] = wrap(result)
 
 
-def _locate(warp: Any, sizes: Sequence[Any], piece: tuple[int, ...]) -> tuple[list[Any], list[Any]]:
+def _locate(warp: Any, sizes: Sequence[Any], axes: Axes) -> tuple[list[Any], list[Any]]:
     """Returns the index where a warp's piece starts, and what remains from there of each axis that is cut."""
+    piece = axes.piece
     rank = len(sizes) - len(piece)
     whole, cut = [*sizes[:rank]], sizes[rank:]
-    if holds_a_row(piece):
+    if axes.holds_a_row:
         index = [*_unravel(warp, whole), i64(0)]
     else:
         index = _unravel(warp, [*whole, *map(cdiv, cut, piece)])
@@ -161,17 +164,35 @@ def _unravel(position: Any, sizes: list[Any]) -> list[Any]:
 
 
 class _Inliner(Rebuilder):
-    """Copies a function's ops into the current trace. Padding lanes, which are not `live`, are masked out of
-    faults, of gathers and of `any`.
+    """Copies a function's ops into the current trace.
+
+    Padding lanes, which are not `live`, skip each divergent region, and neither fault, gather nor print.
     """
 
-    def __init__(self, builder: Builder, live: Value | None) -> None:
+    def __init__(self, builder: Builder, live: Value | None, divergent: set[Op]) -> None:
         super().__init__(builder)
+        self.live, self.divergent = live, divergent
+
+    def rebuild_control_flow(self, op: Op) -> None:
+        if not (live := self.live) or op not in self.divergent:
+            return super().rebuild_control_flow(op)
+        emit, self.live = self.builder.emit, None
+
+        def enter() -> Sequence[Value]:
+            self.rebuild([op])
+            return self.flat(op.results)
+
+        def skip() -> Sequence[Value]:
+            return [emit("splat", Constant.scalar(0, x.type.dtype), shape=x.type.shape) for x in op.results]
+
+        self.bind(op.results, [[x] for x in self.builder.branch(live, enter, skip)])
         self.live = live
+        if not Body([op]).falls_through:
+            self.builder.emit_control_flow("exit", label=None)
 
     def rebuild_op(self, op: Op) -> list[list[Value]]:
         operands = list(self.flat(op.operands))
-        if self.live and op.name in ("fault", "gather", "any"):
+        if self.live and (op.name in ("fault", "gather") or (op.name == "print" and op.enabled.type.width)):
             condition, *details = operands
             operands = [self.builder.emit("and", condition, self.live), *details]
         return [[result] for result in self.builder.emit_all(op.name, *operands, **op.attrs)]
@@ -180,7 +201,7 @@ class _Inliner(Rebuilder):
 def _inline(function: Function, arguments: list[Value], live: Value | None) -> tuple[Value, ...]:
     context = current()
     assert context and context.builder
-    inliner = _Inliner(context.builder, live)
+    inliner = _Inliner(context.builder, live, divergent_ops(function.body))
     inliner.bind(function.params, [[argument] for argument in arguments])
     inliner.rebuild(function.body.ops)
     context.builder.where = function.where

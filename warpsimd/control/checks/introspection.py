@@ -16,6 +16,7 @@ import numpy as np
 from warpsimd.control.aliases import ObjectSet
 from warpsimd.control.checks import text
 from warpsimd.control.flow import current_flow
+from warpsimd.control.mixed import typed_form
 from warpsimd.control.ranges import RunTimeRange
 from warpsimd.control.read_hooks import current_monitor
 from warpsimd.control.rewriting.nodes import GENERATED_PREFIXES
@@ -59,7 +60,7 @@ def _python_counterpart(x: Any) -> object:
     """Returns an object of the class that plain Python would have had in place of `x`."""
     if type(x) is Number:
         return x.__class__()  # That is `bool`, `int` or `float`.
-    return range(0) if type(x) is RunTimeRange else x
+    return range(0) if type(x) is RunTimeRange else typed_form(x)
 
 
 def _isinstance(x: Any, kinds: Any) -> bool:

@@ -216,7 +216,7 @@ def fault(enabled: Data, *details: Data, message: str, is_located: bool = False)
         raise found if is_located else Fault(str(found), row, lane if failed.shape[1] > 1 else None)
 
 
-def print_once_per_warp(enabled: Data, *values: Data, text: str) -> None:
+def print_lines(enabled: Data, *values: Data, text: str) -> None:
     active, *spread = np.broadcast_arrays(enabled, *values)
-    for warp in np.flatnonzero(active):
-        print(text.format(*(value[warp, 0] for value in spread)), end="")
+    for warp, lane in np.argwhere(active):
+        print(text.format(*(value[warp, lane] for value in spread)), end="")

@@ -10,7 +10,7 @@ from warpsimd.codegen.cuda.launcher import Interface, Parameter
 from warpsimd.codegen.cuda.printer import Source
 from warpsimd.codegen.lowering.lower import Lowered
 from warpsimd.launch.arguments import Argument, ConstArgument
-from warpsimd.launch.axes import Axes, broadcast_axes, holds_a_row
+from warpsimd.launch.axes import Axes, broadcast_axes
 from warpsimd.launch.export.interface import (
     CArgument,
     aliasing_conditions,
@@ -63,7 +63,7 @@ def mapped_interface(
         layouts += [f"{steps[axis]} == 0" for axis in broadcast_axes(looped) if steps[axis] != "0"]
         passed.append(CArgument(x.value, sizes + row, steps))
 
-    if holds_a_row(axes.piece):
+    if axes.holds_a_row:
         layouts.append(f"{sizes[-1]} <= {axes.piece[0]}")
     layouts += [
         *layout_conditions(lowered, merged, passed),

@@ -86,4 +86,6 @@ def _call_piece(
 
     with call.naming_the_index(index_of), call.context(None, [*by_position.values()], place).entered():
         function = call.mapped._function
-        return call.invoke(focus.stopping(function) if focus else function, values)
+        if focus:
+            return call.invoke(focus.stopping(function), values, only=focus.warp % width)
+        return call.invoke(function, values)
