@@ -61,7 +61,6 @@ def launched(monkeypatch):
 @pytest.fixture
 def choose(monkeypatch):
     """Moves the limits by which kernels are chosen, so that small products can stand for large ones."""
-    monkeypatch.setattr(dispatch, "_choose_launcher", dispatch._choose_launcher.__wrapped__)
 
     def with_limits(**limits):
         for name, value in limits.items():

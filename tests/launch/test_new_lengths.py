@@ -197,7 +197,64 @@ def test_work_that_is_not_a_launch_is_never_skipped(cupy):
 def test_an_operation_that_pins_every_length_is_seldom_recorded(cupy, monkeypatch):
     recordings, call = [], FullRun.call
     monkeypatch.setattr(FullRun, "call", lambda *args: recordings.append(None) or call(*args))
-    monkeypatch.setattr(replay, "MAX_REPLAYS", 4)
     function, x = replayed_operation(lambda x: add(x, len(x))), cupy.asarray(np.zeros(100, np.int64))
     assert [function(x[:n]).tolist()[0] for n in range(2, 100)] == [*range(2, 100)]
-    assert len(recordings) <= 4 + replay.EAGER_ATTEMPTS + 1
+    assert len(recordings) <= replay.EAGER_ATTEMPTS + 7  # The pauses are of 1, 4, 9 and so on.
+
+
+def test_refused_calls_do_not_delay_the_replay_of_good_ones(cupy, full_calls):
+    function, x = ws.elementwise(lambda x, y: x + y), cupy.asarray(np.arange(9))
+    for _ in range(50):
+        with pytest.raises(ValueError, match="broadcast"):
+            function(x[:8], x)
+    full_calls.clear()
+    assert [function(x[:2], x[2:4]).tolist() for _ in range(3)] == [[2, 4]] * 3 and len(full_calls) == 1
+
+
+def test_unequal_sizes_may_change_their_order(cupy, full_calls):
+    function = replayed_operation(lambda x: add(x, 1 if x.shape[0] == x.shape[1] else 2))
+    for shape in (3, 5), (5, 3), (4, 4):
+        assert function(cupy.asarray(np.zeros(shape, int))).get().max() == 2 - (shape == (4, 4))
+    assert len(full_calls) == 2
+
+
+def _or_zero(compute):
+    def function(x, k):
+        try:
+            return compute(x, k)
+        except (ZeroDivisionError, OverflowError, TypeError):
+            return add(x, 0)
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        _or_zero(lambda x, k: add(x, int(6 / k))),
+        _or_zero(lambda x, k: add(x, x.size // k)),
+        _or_zero(lambda x, k: kernels.add(x, 300 - 100 * k)),
+        lambda x, k: add(x, 1 if type(x.shape[0]) is int and x.shape[0] > 6 else 2),
+    ],
+)
+def test_python_that_could_hide_its_path_from_a_dry_run(cupy, function):
+    replayed = replayed_operation(function)
+    for length, k in (4, 0), (8, 2), (4, 0), (8, 3):
+        x = np.arange(length, dtype=np.int8)
+        assert_same_bits(replayed(cupy.asarray(x), k).get(), function(x, k))
+
+
+@pytest.mark.parametrize("order", [[True, True, False, True], [False, False, True, False]])
+def test_an_operation_that_compares_arrays_with_is(cupy, order):
+    function = replayed_operation(lambda x, y: add(x[:4], y[4:] if y is x else y[:4]))
+    x = cupy.asarray(np.arange(8))
+    for is_same in order:
+        result = function(x, x if is_same else x[:])
+        assert result.tolist() == ([4, 6, 8, 10] if is_same else [0, 2, 4, 6])
+
+
+def test_results_are_on_the_gpu_of_the_arguments(cupy, torch):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("it needs two GPUs")
+    x = torch.ones(5).to("cuda:1")
+    assert [add(x, 1).get_device() for _ in range(3)] == [1] * 3

@@ -102,6 +102,7 @@ def install(card):
     vars(torch.cuda).update(stream=entered, synchronize=card.deviceSynchronize, _sleep=lambda cycles: None)
     torch._C._cuda_getCurrentRawStream = lambda device: current_stream().cuda_stream
     torch._C._dynamo.guards._empty_strided_cuda = lambda shape, strides, dtype: torch.empty_strided(
-        shape, strides, dtype=dtype, device="cuda"
+        shape, strides, dtype=dtype, device="cuda:0"
     )
+    torch._C._cuda_getDevice = lambda: 0  # torch can stay there while CUDA's context is another GPU's.
     return CudaTensors(card)

@@ -18,7 +18,7 @@ from warpsimd.launch.replay import Replayer
 from warpsimd.reflection.deep_copy import copyable
 from warpsimd.runtime import arrays, gpu, recording
 from warpsimd.runtime.array_typing import AnyArray, CuPyArray, PlainArray
-from warpsimd.symbolic.numbers import pinned
+from warpsimd.symbolic.paths import Unrepeatable
 from warpsimd.user_code import is_library
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -114,10 +114,11 @@ def _replayed_operation(function: Callable[..., Any]) -> Callable[..., Any]:
     def call_with_guards(*args: Any, **kwargs: Any) -> Any:
         """Records the globals and closures that the function reads, so that a change prevents a replay."""
         if is_users and (log := recording.current()):
+            log.has_users_host_code = True
             constants = filter(callable, (*args, *kwargs.values()))
             log.guards.append(guards := guards_of_host_code(function, *constants, name=function.__name__))
-            if any(guard.name == "type" for guard in guards):  # That builtin can tell a symbol from a number.
-                args, kwargs = pinned(args), {name: pinned(x) for name, x in kwargs.items()}
+            if log.is_dry and any(x.name == "type" for x in guards):  # That builtin can tell a symbol apart.
+                raise Unrepeatable
         return function(*args, **kwargs)
 
     replayer = Replayer(call_with_guards, _positional_names(function), _every_slot)

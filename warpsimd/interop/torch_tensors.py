@@ -91,9 +91,20 @@ def to_numpy(x: Any) -> Any:
     return x.numpy(force=True)
 
 
-def allocator() -> Callable[..., Any]:
-    """The `empty_strided` of torch's compiled code: it takes a dtype third, and uses the current device."""
-    return sys.modules["torch"]._C._dynamo.guards._empty_strided_cuda
+def allocator(device: int) -> Callable[..., Any]:
+    """Returns a quick `empty_strided` that takes a dtype third. CUDA's current device must be `device`.
+
+    That of torch's compiled code uses torch's own current device, which with several GPUs may be another.
+    """
+    torch = sys.modules["torch"]
+    quick, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+
+    def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
+        if current() == device:
+            return quick(shape, strides, dtype)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", device))
+
+    return quick if gpu.cupy().cuda.runtime.getDeviceCount() == 1 else allocate
 
 
 def stream_reader() -> Callable[[int], int]:

@@ -299,10 +299,8 @@ def cdiv(a: Any, b: Any) -> object:
     It takes Python numbers, scalars and vectors, of either sign, and unlike `(a + b - 1) // b` it has no sum
     that could overflow. A divisor of zero fails as it does for `//`.
     """
-    if type(a) in (int, Integer) and type(b) in (
-        int,
-        Integer,
-    ):  # A test of the remainder would split a replay.
+    # A test of the remainder would split a replay.
+    if type(a) in (int, Integer) and type(b) in (int, Integer):
         return -(-a // b)
     whole, rest = divmod(a, b)
     return whole + ((rest != 0).cast(whole.dtype) if isinstance(whole, Numeric) else rest != 0)

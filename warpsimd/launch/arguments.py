@@ -23,7 +23,7 @@ from warpsimd.launch.annotations import Declared, Shapes, declared_by
 from warpsimd.reflection.objects import members
 from warpsimd.runtime import recording
 from warpsimd.runtime.arrays import Array, is_array, largest_power_of_two_dividing
-from warpsimd.symbolic.numbers import Symbol, pinned, recomputed
+from warpsimd.symbolic.numbers import Symbol, on_examples, pinned, recomputed
 
 UNIT_STRIDE, NO_STRIDE = -1, 0  # see `ArrayKey.strides`
 MAX_SMALL = 2**31 - 1  # sizes and strides up to this let most index arithmetic have 32 bits
@@ -204,7 +204,7 @@ def _constant(name: str, value: Any) -> ConstArgument:
 
 
 def _symbolic_scalar(name: str, symbol: Any, declared: Type | None) -> ScalarArgument:
-    scalar = _scalar(name, symbol.example, declared)
+    scalar = on_examples(_scalar, name, symbol, declared)
     kind, dtype = type(symbol.example), scalar.number.dtype
     if kind is int and dtype in (*INTEGERS, F32, F64):
         low, high = limits(dtype) if dtype in INTEGERS else (-(2**53), 2**53)  # A double holds these exactly.

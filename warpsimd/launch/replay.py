@@ -8,8 +8,9 @@ The replay that was used last is inlined in the reader, so a typical call runs o
 
 from collections.abc import Callable, Container, Hashable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from warpsimd.interop.exchange import ArrayExchange
 from warpsimd.launch.decorated import put_bounded
@@ -21,23 +22,20 @@ from warpsimd.symbolic.paths import Unrepeatable
 
 # The replays of one fingerprint are tried in turn, so they must be few.
 MAX_REPLAYS = 128
-# Recording takes several times as long as a full call. So once it has gained nothing this many times in a
-# row, it is tried only now and then.
-EAGER_ATTEMPTS, MISSES_PER_ATTEMPT = 8, 128
+# Recording takes several times as long as a full call. So once this many in a row have served no later call,
+# ever more calls go unrecorded between them.
+EAGER_ATTEMPTS, LONGEST_PAUSE = 16, 128
 
 
-class _Replays(list[Replay]):
-    """Those of one fingerprint, with the one that was used last at the front."""
-
-    misses = 0  # since one was last added without dropping another
-
-
-class _Site(NamedTuple):
+@dataclass
+class _Site:
     """The calls of one form."""
 
     form: Form
     variables: list[str]  # the names of the values that its reader gives
-    replays: dict[Hashable, _Replays]  # by fingerprint
+    replays: dict[Hashable, list[Replay]]  # by fingerprint, each list with the one used last at its front
+    attempts: int = 0  # the recordings since a replay last served its first call
+    pause: int = 0  # the calls that are yet to go unrecorded
 
 
 class Replayer(Fingerprinter):
@@ -65,16 +63,17 @@ class Replayer(Fingerprinter):
 
     def _search(self, site: _Site, args: Any, kwargs: Any, key: Hashable, values: tuple[Any, ...]) -> Any:
         """Serves a call that its reader did not. A race between threads at worst loses a replay."""
-        if (replays := site.replays.get(key)) is None:
-            put_bounded(site.replays, key, replays := _Replays())
+        replays = site.replays.get(key, [])
         for replay in replays[:]:
             if (result := replay.run(*values)) is not DOES_NOT_APPLY:
                 if replay is not replays[0]:
                     replays[:] = replay, *[x for x in replays if x is not replay]
-                self.call = self.readers[site.form] = replay.reader or self._inlined(replay, site, key)
+                if not replay.reader:
+                    replay.reader, site.attempts, site.pause = self._inlined(replay, site, key), 0, 0
+                self.call = self.readers[site.form] = replay.reader
                 return result
-        replays.misses += 1
-        if replays.misses > EAGER_ATTEMPTS and replays.misses % MISSES_PER_ATTEMPT:
+        if site.pause > 0:
+            site.pause -= 1
             return self.without_fingerprint(args, kwargs)
 
         exchange = ArrayExchange(self.names, args, kwargs)
@@ -82,9 +81,9 @@ class Replayer(Fingerprinter):
         result = exchange.call(partial(full.call, self.function))
         if not full.not_replayable_because and (made := _replay_for(full, self.function)):
             kept = [made, *(x for x in replays if x.guards.may_hold_again())]
-            replays[:] = kept[:MAX_REPLAYS]
-            if len(kept) <= MAX_REPLAYS:
-                replays.misses = 0
+            put_bounded(site.replays, key, kept[:MAX_REPLAYS])
+        site.attempts += 1
+        site.pause = min(max(site.attempts - EAGER_ATTEMPTS, 0) ** 2, LONGEST_PAUSE)
         return result
 
     def _inlined(self, replay: Replay, site: _Site, key: Hashable) -> Callable[..., Any]:
@@ -92,8 +91,7 @@ class Replayer(Fingerprinter):
         values = self.add_reading(code, site.form)
         replay.add_to(code, f"key == {code.name_for(key)}")
         self._add_search(code, site, values)
-        replay.reader = code.function()
-        return replay.reader
+        return code.function()
 
 
 def _replay_for(full: FullRun, function: Callable[..., Any]) -> Replay | None:

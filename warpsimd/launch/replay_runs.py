@@ -59,6 +59,7 @@ class Run(Recording, ABC):
         super().__init__()
         self.exchange, self.given, self.inputs = exchange, given, inputs
         self.path = Path()
+        self.twins: dict[int, int] = {}  # For an array that is given again, it has its first slot.
         self.arguments: dict[Memory, Array] = {}
         self.stand_ins: dict[int, Array] = {}  # the same as symbols, by slot
         self.written: set[Memory] = set()
@@ -131,8 +132,12 @@ class Run(Recording, ABC):
     def _symbolic_slots(self) -> list[Any]:
         """What each slot holds in a dry run: a stand-in, a symbol, or the constant that it was given."""
         slots, sizes = self.given[:], dict[int, Any]()
+        firsts: dict[int, int] = {}
         for slot, x in enumerate(self.given):
-            if f"address{slot}" in self.inputs:
+            has_address = f"address{slot}" in self.inputs
+            if has_address and self.has_users_host_code and firsts.setdefault(id(x), slot) != slot:
+                slots[slot], self.twins[slot] = slots[firsts[id(x)]], firsts[id(x)]
+            elif has_address:
                 slots[slot] = self._stand_in(slot, sizes)
                 self.stand_ins[slot] = Array.of(slots[slot], "")
             elif f"x{slot}" in self.inputs:
@@ -201,10 +206,12 @@ class FullRun(Run):
 
     def pinned(self) -> "FullRun":
         """Adds the conditions under which its very steps are right: the same layouts, numbers and overlap."""
-        for slot, x in enumerate(self._symbolic_slots()):
-            pinned((x.shape, x.strides) if slot in self.stand_ins else x)
+        for x in self._symbolic_slots():
+            pinned((x.shape, x.strides) if type(x) is StandIn else x)
         for (a, x), (b, y) in itertools.combinations(self.arguments.items(), 2):
-            first, second = (self.stand_ins[slot] for slot in (a.slot, b.slot) if slot is not None)
+            first, second = (
+                self.stand_ins[self.twins.get(slot, slot)] for slot in (a.slot, b.slot) if slot is not None
+            )
             if (x.spans_meet(y) or {a, b} & self.written) and first.spans_meet(second):
                 pinned(first.pointer - second.pointer)
         return self
@@ -224,7 +231,7 @@ class DryRun(Run):
 
     def __init__(self, full: FullRun) -> None:
         super().__init__(full.exchange, full.given, full.inputs)
-        self._full = full
+        self._full, self.has_users_host_code = full, full.has_users_host_code
 
     def repeats(self, function: Callable[..., Any]) -> bool:
         """Runs the function, and tells whether it made the launches of the full run."""
@@ -265,12 +272,14 @@ class DryRun(Run):
 
 
 def _outline(run: Run) -> Iterator[Any]:
-    """The sizes that a run allocates, and its launches but for their addresses."""
+    """The sizes that a run allocates, and its launches but for the addresses of new arrays."""
     for step in run.steps:
         if isinstance(step, Allocation):
             yield examples(step.nbytes), step.zeroed
         elif isinstance(step, GpuLaunch):
             yield step.kernel, examples(step.blocks)
             for x in step.parameters:
-                if not isinstance(x, Array | TensorMap):
+                if isinstance(x := x.array if isinstance(x, TensorMap) else x, Array):
+                    yield examples(x.pointer) if x.owner and x.owner.memory.slot is not None else None
+                else:
                     yield x.number.tobytes() if isinstance(x, ScalarArgument) else examples(x)

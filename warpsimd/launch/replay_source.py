@@ -88,6 +88,8 @@ class _ReplayWriter:
         """Adds a check for each thing that the run relied on and the fingerprint does not hold."""
         code, arrays = self.code, self.run.stand_ins
         ends = {slot: arrays[slot].span()[1] - arrays[slot].pointer for slot in self.tensors}
+        if self.run.has_users_host_code:
+            self._add_identity_checks()
         for slot, x in arrays.items():
             for name in "shape", "strides":
                 code.add(
@@ -110,6 +112,12 @@ class _ReplayWriter:
         if self.tensors:
             code.add("if {}._current_level >= 0: break", autograd.forward_mode())
 
+    def _add_identity_checks(self) -> None:
+        for slot, first in self.run.twins.items():
+            self.code.add(f"if x{slot} is not x{first}: break")
+        if len(distinct := [f"id(x{slot})" for slot in self.run.stand_ins]) > 1:
+            self.code.add(f"if len(set(({', '.join(distinct)}))) != {len(distinct)}: break")
+
     def _add_autograd_notices(self) -> None:
         written = {memory.slot for memory in self.run.written}
         if self.tensors:
@@ -125,7 +133,10 @@ class _ReplayWriter:
         shape, strides, dtype = (like.shape, like.strides, like.dtype) if like else ((step.nbytes,), (1,), U8)
         if self.uses_torch:
             layout = source(shape), source(strides), self.name_for(torch_tensors.torch_dtype(dtype))
-            made, address = f"{self.name_for(torch_tensors.allocator())}({', '.join(layout)})", "data_ptr()"
+            made, address = (
+                f"{self.name_for(torch_tensors.allocator(self.device))}({', '.join(layout)})",
+                "data_ptr()",
+            )
         elif like and self.writer.are_equal(strides, row_major_strides(shape, 1)):
             made, address = f"{source(cupy.ndarray)}({source(shape)}, {source(dtype)})", "data.ptr"
         else:

@@ -25,6 +25,7 @@ class Recording:
 
     makes_dependent = False  # whether every kernel gets a dependent launch, even if it did not ask for one
     is_dry = False  # whether the arrays are stand-ins, so that launches are only logged
+    has_users_host_code = False  # whether the user's code gets the arrays, and may compare them with `is`
 
     def __init__(self) -> None:
         self.device: int | None = None

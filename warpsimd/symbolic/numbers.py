@@ -82,7 +82,7 @@ def _operator(name: str, sign: str | None, is_reflected: bool) -> Callable[[Symb
         if other is None or isinstance(other, str):
             return NotImplemented
         if sign and isinstance(other, int | float | np.generic):
-            return _step(f"{{}} {sign} {{}}", operands, function(*examples(operands)))
+            return _step(f"{{}} {sign} {{}}", operands, on_examples(function, *operands))
         return function(*pinned(operands))
 
     return apply
@@ -154,7 +154,13 @@ class Integer(Symbol):
 
     @_for_integers
     def __eq__(self, other: "Integer") -> bool:
-        """A condition is an interval, so unequal numbers are assumed to keep their order."""
+        """A number that differs from a constant is assumed to stay on its side, which gives bounds."""
+        difference = self.polynomial.plus(other.polynomial.scaled(-1))
+        are_variables = not (
+            self.polynomial.is_constant or other.polynomial.is_constant or difference.is_constant
+        )
+        if are_variables and 0 < abs(self.example - other.example) <= LARGEST:
+            return symbol(self.path, "({} == 0)", (difference,), False)
         return not self._holds_below(other, 0) and self._holds_below(other, 1)
 
     def __ne__(self, other: object) -> bool:
@@ -196,7 +202,7 @@ class Integer(Symbol):
 
     @_for_integers
     def __divmod__(self, other: "Integer") -> Any:
-        path, (quotient, remainder) = self.path, divmod(self.example, other.example)
+        path, (quotient, remainder) = self.path, on_examples(divmod, self, other)
         dividend, divisor = self.polynomial, other.polynomial
         # Dividing both by this leaves the quotient as it is, and makes the divisor positive.
         common = math.gcd(*(x for _, x in (*dividend, *divisor))) * (1 if other.example > 0 else -1)
@@ -280,6 +286,15 @@ def examples(x: _T) -> _T:
     return _map_symbols(lambda symbol: symbol.example, x)
 
 
+def on_examples(function: Callable[..., _T], *operands: Any) -> _T:
+    """Calls a function on the examples. If it raises, they are pinned, since the caller may catch that."""
+    try:
+        return function(*examples(operands))
+    except Exception:
+        pinned(operands)
+        raise
+
+
 def polynomials(x: Any, path: Path) -> Any:
     """Replaces each symbol by its polynomial. One from an earlier run is a plain number by now."""
     return _map_symbols(lambda symbol: symbol.polynomial if symbol.path is path else symbol.example, x)
@@ -318,10 +333,9 @@ def recomputed(function: Callable[..., _T], *numbers: Any) -> _T:
     """
     if not (path := _path_of(numbers)):
         return function(*numbers)
-    uses, result = path.uses, function(*examples(numbers))
-    if (
-        path.uses != uses or isinstance(result, Symbol) or np.ndim(cast(Any, result))
-    ):  # It has broken the rules.
+    uses, result = path.uses, on_examples(function, *numbers)
+    has_used_a_symbol = path.uses != uses or isinstance(result, Symbol)
+    if has_used_a_symbol or np.ndim(cast(Any, result)):
         raise Unrepeatable
     found = _step("{}(" + "{}, " * len(numbers) + ")", (function, *numbers), result)
     if isinstance(found, Symbol):

@@ -243,7 +243,7 @@ class Operator:
         for name, position in self.parameters.items():
             if not isinstance(position, Position):
                 continue
-            if self.kinds[position] is INVALID:
+            if self.kinds[position] == INVALID:
                 raise TypeError(
                     f"`{name}` cannot be {type(values[position]).__name__} here: an op takes tensors, "
                     "Python's numbers, tuples of ints, strings, None, dtypes and functions"
