@@ -11,7 +11,7 @@ from warpsimd import experimental, kernels
 
 def public_objects():
     """Yields the exported functions and classes, and the classes of what the decorators return."""
-    for module in (ws, experimental, kernels):
+    for module in (ws, ws.random, experimental, kernels):
         yield from (getattr(module, name) for name in module.__all__)
     yield type(ws.f32(0) < 1)
     yield from (type(decorate(lambda x: x)) for decorate in (ws.jit, ws.elementwise, ws.kernel, ws.graph))

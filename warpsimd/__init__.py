@@ -8,6 +8,7 @@ import typing as _typing
 if _os.path.isfile(_os.path.join(__path__[0], "codegen")):
     __path__.append(_os.path.dirname(_os.path.realpath(__path__[0])))
 
+from warpsimd import random as random
 from warpsimd.control.ranges import rolled_range as range
 from warpsimd.debug.compare import compare
 from warpsimd.debug.costs.reports import explain

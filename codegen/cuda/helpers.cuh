@@ -88,6 +88,20 @@ __device__ inline float div_shared(float a, float b) {
 // Given two constants, the compiler would use two instructions instead of keeping one of them in a register.
 __device__ inline u32 and_or(u32 a, u32 b, u32 c) { asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(a) : "r"(b), "r"(c)); return a; }
 
+// mul_wide
+// Written in C, it would cost an addition of zero, and `__umulhi` with `*` stays two multiplications.
+__device__ inline u64 mul_wide(u32 a, u32 b) { u64 c; asm("mul.wide.u32 %0, %1, %2;" : "=l"(c) : "r"(a), "r"(b)); return c; }
+
+// sqrt_moderate
+// Gives exactly sqrt(x) for a zero, or from 2^-100 to the greatest float. These are the steps of sqrt.rn
+// without the branch that it takes for other numbers.
+__device__ inline float sqrt_moderate(float x) {
+  float inverse;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(fmaxf(x, 0x1p-100f)));
+  float root = x * inverse;
+  return fma(fma(-root, root, x), inverse * 0.5f, root);
+}
+
 // float_rem
 template <class T> __device__ __noinline__ T float_rem(T a, T b) { return fmod(a, b); }
 

@@ -179,6 +179,8 @@ SPELLINGS: dict[str, Spelling] = {
     "and": "{0} & {1}",
     "or": "{0} | {1}",
     "and_or": "and_or({0}, {1}, {2})",
+    "mul_wide": "mul_wide({0}, {1})",
+    "sqrt_moderate": "sqrt_moderate({0})",
     "xor": "{0} ^ {1}",
     "not": lambda op: "!{0}" if _dtype(op) == BOOL else "~{0}",
     "shl": _shift("<<"),

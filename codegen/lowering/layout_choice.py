@@ -21,6 +21,7 @@ from warpsimd.ir.definitions import Kind
 from warpsimd.ir.dtypes import Data
 from warpsimd.ir.function import Function, Op
 from warpsimd.ir.hardware import WIDEST_ACCESS
+from warpsimd.ir.math.random import draws_per_block
 from warpsimd.ir.nodes import Constant, Type, Value, is_private, power_of_two_dividing
 from warpsimd.ir.ops import compute
 from warpsimd.ir.semantics.values import next_power_of_two
@@ -34,6 +35,7 @@ class Family:
     matrix: Point | None = None  # the shape that some op or member gives them, if it has two real axes
     accesses: list[Op] = field(default_factory=list)
     longest_run: int = WIDEST_ACCESS  # What other ops allow.
+    free_run: int = 1  # It gets this run if it has no loads or stores.
     links: list[Op] = field(default_factory=list)  # the ops that lead to or from other families
     layout: Layout | None = None
 
@@ -49,6 +51,7 @@ class PositionalValues:
         for op in ops:
             definition = op.definition
             is_pure = definition.kind is Kind.LANEWISE or definition.rearranges or op.name == "iota"
+            is_pure &= op.name != "random"  # It costs too much to repeat, and wants a layout of its own.
             if is_pure and op.results[0].type.width and all(x in self for x in vectors_in(op.operands)):
                 self.definitions[op.results[0]] = op
 
@@ -213,6 +216,8 @@ class LayoutChoice:
             family.accesses.append(op)
         elif op.name in ("reduce", "scan") and min(lines_of(op)) > 1:
             family.matrix = family.matrix or lines_of(op)
+        elif op.name == "random":  # Neighbours in one lane may share a block.
+            family.free_run = max(family.free_run, draws_per_block(op.attrs["dtype"]))
         elif op.name == "scatter" and not op.attrs["unique"]:
             family.longest_run = 1  # The last element wins, so each register must hold later ones.
         elif op.definition.indexed and len(op.payloads) > 1 and op.offset in self.positional:
@@ -229,7 +234,7 @@ class LayoutChoice:
 
     def _own_layout(self, family: Family) -> Layout:
         """Gives each lane the longest runs that all the family's loads and stores can move at once."""
-        run = min(map(self.accesses.length, family.accesses), default=1)
+        run = min(map(self.accesses.length, family.accesses), default=family.free_run)
         per_lane = max(next_power_of_two(family.width) // self.lanes, 1)
         run = min(run, per_lane, power_of_two_dividing(family.width), family.longest_run)
         return Layout.tiled(family.matrix or (1, family.width), self.lanes, run)

@@ -15,6 +15,7 @@ MAX_LOOKUP_SHUFFLES = 16  # A lookup that would take more shuffles goes through 
 # `MAX_UNCROWDED_REGISTERS` in each lane takes it several times as long, and counts as `CROWDED_COST`.
 MAX_COST = 200_000
 MAX_UNCROWDED_REGISTERS, CROWDED_COST = 64, 4
+INSTRUCTIONS_PER_DRAW = 40
 
 
 def stages_lookup(laid_out: LaidOut, op: Op) -> bool:
@@ -44,6 +45,8 @@ def block_and_spare_bytes(laid_out: LaidOut) -> tuple[int, int]:
 
 def _steps(op: Op) -> int:
     """Estimates the instructions for each register. Each level of a scan shuffles, combines and selects."""
+    if op.name == "random":
+        return INSTRUCTIONS_PER_DRAW
     fold = op.attrs.get("fold")
     combining = len(fold.body.ops) if isinstance(fold, Combiner) else 1
     return (

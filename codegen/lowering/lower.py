@@ -15,6 +15,7 @@ from warpsimd.codegen.lowering.addresses import address_tiles, is_tile
 from warpsimd.codegen.lowering.conversions import LaidOut
 from warpsimd.codegen.lowering.copies import Copies
 from warpsimd.codegen.lowering.decompose import decompose
+from warpsimd.codegen.lowering.draws import expand_draws
 from warpsimd.codegen.lowering.folds import Folding
 from warpsimd.codegen.lowering.lanes import Lanes, Registers
 from warpsimd.codegen.lowering.layout import IDLE, Layout
@@ -95,7 +96,7 @@ def lower(function: Function, options: LoweringOptions) -> Lowered:
         rows_per_lane = packing.rows_per_lane(function, laid_out.lanes) if options.has_many_narrow_rows else 1
         packed_warps = lowering.warps_per_block * WARP_SIZE // laid_out.lanes * rows_per_lane
         lowering.lower_independent_warps(function.grid, rows_per_lane)
-    body = lowering.builder.finish()
+    body = expand_draws(lowering.builder.finish(), function.where)
     if any(map(is_tile, function.shared)):
         body = address_tiles(body, function.where)
     lowered = replace(function, params=params, body=body, grid=lowering.grid, dependent=is_dependent)
@@ -411,6 +412,7 @@ class _Lowering(Rebuilder):
 
 RULES: dict[str, Callable[[_Lowering, Op], Sequence[Sequence[Value]]]] = {
     "splat": _Lowering._splat,
+    "random": _Lowering._lanewise,  # `expand_draws` then replaces it.
     "barrier": _Lowering._barrier,
     "fault": _Lowering._fault,
     "load": _Lowering._load_or_store,

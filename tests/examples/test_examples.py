@@ -84,7 +84,8 @@ def test_the_docs_name_everything_public_and_nothing_else():
     text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
     methods = {name for cls in (ws.Simd, ws.Mask, ws.View) for name in dir(cls) if not name.startswith("_")}
     assert {*methods, *ws.__all__} - set(re.findall(r"\w+", " ".join(re.findall("`.+?`", text)))) == set()
-    assert set(re.findall(r"\bws\.(\w+)", text)) - {*ws.__all__, "experimental", "kernels", "torch"} == set()
+    modules = {"experimental", "kernels", "random", "torch"}
+    assert set(re.findall(r"\bws\.(\w+)", text)) - {*ws.__all__, *modules} == set()
     assert set(re.findall(r"`[vV]\.(\w+)", text)) - methods == set()
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from warpsimd.ir import type_rules as rules
 from warpsimd.ir.definitions import Attrs, Definition, Kind, Signature, Use
-from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, INTEGERS, NUMBERS, U32, UNSIGNED, Data, DType
+from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, INTEGERS, NUMBERS, U32, U64, UNSIGNED, Data, DType
 from warpsimd.ir.math.expansions import math_function
+from warpsimd.ir.math.random import draws
 from warpsimd.ir.math.terms import Emitter, Term
 from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.semantics import folds, footprints, memory, rounding, tensor_cores, tiles, values
@@ -61,6 +62,13 @@ def _compute_if_any(mask: Any, then: Callable[[], Value], otherwise: Callable[[]
 
 
 _COMPUTING = Emitter(_compute_one, _compute_if_any)
+
+
+def _draw(seed: Data, counter: Data, *, dtype: DType) -> Any:
+    key, first = (Term(Constant(Type(x.dtype, 1), x), _COMPUTING) for x in (seed, counter))
+    result = draws(key, first, 1, dtype)[0].value
+    assert isinstance(result, Constant)
+    return result.data
 
 
 def _rearranging(operands: str, rule: Callable[..., Type], meaning: Meaning) -> Definition:
@@ -154,6 +162,8 @@ OPS: dict[str, Definition] = {
     "count_ones": _arithmetic("a", UNSIGNED, values.count_ones),
     "leading_zeros": _arithmetic("a", UNSIGNED, values.leading_zeros),
     "reverse_bits": _arithmetic("a", UNSIGNED, values.reverse_bits),
+    # The `dtype` of `random` is u32 or u64 for bits, and f32 or f64 for a normal number.
+    "random": _lanewise("seed counter", rules.random, _draw, lowered_away=True, is_costly=True),
     # Comparisons and conversions
     "eq": _comparison(NUMBERS | {BOOL}, np.equal),
     "ne": _comparison(NUMBERS | {BOOL}, np.not_equal),
@@ -258,6 +268,8 @@ OPS: dict[str, Definition] = {
     # Only lowering makes the rest.
     "div_shared": _arithmetic("a b", frozenset({F32}), np.divide),  # `div` by a divisor that many share
     "and_or": _arithmetic("a b c", frozenset({U32}), lambda a, b, c: a & b | c),  # in one instruction
+    "mul_wide": _lanewise("a b", rules.lanewise(frozenset({U32}), U64), lambda a, b: a.astype(U64) * b),
+    "sqrt_moderate": _arithmetic("a", frozenset({F32}), np.sqrt),  # `sqrt` of 0, or of 2**-100 or more
     "convert": _rearranging("source", rules.convert, values.convert),  # to another layout, for its `user`
     "shuffle": _cross_lane("source lane", rules.shuffle, values.shuffle, is_shuffle=True),
     "shuffle_xor": _cross_lane("source", rules.shuffle, values.shuffle_xor, is_shuffle=True),

@@ -94,6 +94,11 @@ def bitcast(source: Type, *, dtype: DType) -> Type:
     return cast(source, dtype=dtype)
 
 
+def random(seed: Type, counter: Type, *, dtype: DType) -> Type:
+    _require(dtype.itemsize >= 4 and dtype.kind in "uf", "not a type of draw")
+    return lanewise(frozenset({U64}), dtype)(seed, counter)
+
+
 def splat(source: Type, *, shape: Shape) -> Type:
     _require(source.width is None, "splat takes a scalar")
     return Type.of(source.dtype, shape)
