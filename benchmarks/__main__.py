@@ -46,8 +46,9 @@ def main() -> None:
         show([accuracy.measure(name) for name in accuracy.REFERENCES if only in accuracy.NAME.format(name)])
         show(counters.measure() if only in counters.NAME and shutil.which("ncu") else [])
         if find_spec("torch") and find_spec("triton"):
-            from benchmarks import host_side, jit_rows, launches, matmul, tensor_ops, widths
+            from benchmarks import host_side, jit_rows, launches, matmul, random_numbers, tensor_ops, widths
 
+            show([measure(name) for name, measure in random_numbers.WORKLOADS.items() if only in name])
             show(jit_rows.named() if only in jit_rows.NAMED else [])
             show(jit_rows.first_calls() if only in jit_rows.FIRST_CALL else [])
             if only in jit_rows.SWEEP:
