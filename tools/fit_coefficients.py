@@ -166,6 +166,14 @@ FITS = {
         target=lambda w: 1 / (1 - w),
         weight=lambda w: w**0.75 * (1 - w),  # the power 2 / 3 is minimax, but would leave tanh short of 1
     ),
+    "SIGMOID_GUESS": Fit(
+        "1 / (1 + e) = P(e), before a step that squares the error",
+        {"F32": 5},
+        low=0,
+        high=1,
+        target=lambda e: 1 / (1 + e),
+        weight=lambda e: 1 + e,
+    ),
     "ERF": Fit(
         "erf(x) = 1 - (1 - (x + x * P(x)) / 4)**4",
         {"F32": 9},

@@ -71,6 +71,13 @@ TANH_GUESS = {
     ),
 }
 
+# 1 / (1 + e) = P(e), before a step that squares the error
+SIGMOID_GUESS = {
+    F32: (  # to a relative error of 5.1e-05
+        0.999949, -0.99627554, 0.95341957, -0.77056974, 0.4179343, -0.10448306,
+    ),
+}
+
 # erf(x) = 1 - (1 - (x + x * P(x)) / 4)**4
 ERF = {
     F32: (  # to a relative error of 1.8e-08

@@ -40,8 +40,12 @@ def _times_power_of_two(x: Term, rounded: Term) -> Term:
 
 
 def exp(x: Term) -> Term:
+    return _exp_in_range(x.at_least(_LOWEST[x.dtype]).at_most(_HIGHEST[x.dtype]))
+
+
+def _exp_in_range(x: Term) -> Term:
     """Computes 2**n * exp(r), where x = n * ln(2) + r."""
-    x, magic = x.at_least(_LOWEST[x.dtype]).at_most(_HIGHEST[x.dtype]), _exponent_magic(x.dtype)
+    magic = _exponent_magic(x.dtype)
     rounded = x.mul_add(float(1 / LN_2), magic)
     r = subtract_multiple(x, rounded - magic, LN_2, pieces=2)
     return _times_power_of_two(r.polynomial(_EXP_TERMS[x.dtype]), rounded)
@@ -155,8 +159,14 @@ def tanh_f64(x: Term) -> Term:
 
 def sigmoid(x: Term) -> Term:
     """Computes 1 / (1 + e) or e / (1 + e), where e = exp(-|x|) cannot overflow."""
-    e = exp(-x.abs())
-    return divide((x < 0).select(e, 1), exact_sum(1, e)).rounded()
+    e = _exp_in_range((-x.abs()).at_least(_LOWEST[x.dtype]))
+    dividend = (x < 0).select(e, 1)
+    if x.dtype == F64:
+        return divide(dividend, exact_sum(1, e)).rounded()
+    # A guess with half of the bits is enough, since adding the remainder squares its error.
+    inverse = e.polynomial(coefficients.SIGMOID_GUESS[F32])
+    quotient = dividend * inverse
+    return e.mul_add(-quotient, dividend - quotient).mul_add(inverse, quotient)
 
 
 def erf_f32(x: Term) -> Term:
