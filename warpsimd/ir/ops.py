@@ -13,7 +13,7 @@ from warpsimd.ir import type_rules as rules
 from warpsimd.ir.definitions import Attrs, Definition, Kind, Signature, Use
 from warpsimd.ir.dtypes import BOOL, F32, FLOATS, INTEGERS, NUMBERS, U32, U64, UNSIGNED, Data, DType
 from warpsimd.ir.math.expansions import math_function
-from warpsimd.ir.math.random import draws
+from warpsimd.ir.math.random import draw
 from warpsimd.ir.math.terms import Emitter, Term
 from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.semantics import folds, footprints, memory, rounding, tensor_cores, tiles, values
@@ -41,16 +41,21 @@ def _arithmetic(operands: str, domain: frozenset[DType], meaning: Meaning, **tra
     return _lanewise(operands, rules.lanewise(domain), meaning, **traits)
 
 
-def _expanded(operands: str, expansion: Callable[..., Term], **traits: bool) -> Definition:
-    """Defines an op on floats that stands for a formula. Passes see the op, and backends the formula."""
+def _computed(formula: Callable[..., Term]) -> Meaning:
+    """Returns the meaning that runs a formula with NumPy."""
 
     def meaning(*arguments: Data, **attrs: Any) -> Any:
         terms = [Term(Constant(Type(x.dtype, 1), x), _COMPUTING) for x in arguments]
-        result = expansion(*terms, **attrs).value
+        result = formula(*terms, **attrs).value
         assert isinstance(result, Constant)
         return result.data
 
-    rule = rules.lanewise(FLOATS)
+    return meaning
+
+
+def _expanded(operands: str, expansion: Callable[..., Term], **traits: bool) -> Definition:
+    """Defines an op on floats that stands for a formula. Passes see the op, and backends the formula."""
+    rule, meaning = rules.lanewise(FLOATS), _computed(expansion)
     return _lanewise(operands, rule, meaning, expansion=expansion, lowered_away=True, **traits)
 
 
@@ -64,13 +69,6 @@ def _compute_if_any(mask: Any, then: Callable[[], Value], otherwise: Callable[[]
 
 
 _COMPUTING = Emitter(_compute_one, _compute_if_any)
-
-
-def _draw(seed: Data, counter: Data, *, dtype: DType) -> Any:
-    key, first = (Term(Constant(Type(x.dtype, 1), x), _COMPUTING) for x in (seed, counter))
-    result = draws(key, first, 1, dtype)[0].value
-    assert isinstance(result, Constant)
-    return result.data
 
 
 def _rearranging(operands: str, rule: Callable[..., Type], meaning: Meaning) -> Definition:
@@ -164,7 +162,7 @@ OPS: dict[str, Definition] = {
     "leading_zeros": _arithmetic("a", UNSIGNED, values.leading_zeros),
     "reverse_bits": _arithmetic("a", UNSIGNED, values.reverse_bits),
     # The `dtype` of `random` is u32 or u64 for bits, and f32 or f64 for a normal number.
-    "random": _lanewise("seed counter", rules.random, _draw, lowered_away=True, is_costly=True),
+    "random": _lanewise("seed counter", rules.random, _computed(draw), lowered_away=True, is_costly=True),
     # Comparisons and conversions
     "eq": _comparison(NUMBERS | {BOOL}, np.equal),
     "ne": _comparison(NUMBERS | {BOOL}, np.not_equal),

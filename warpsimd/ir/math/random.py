@@ -7,9 +7,8 @@ cases, and are the same under `fast_math`.
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from warpsimd.ir.dtypes import F32, F64, FLOATS, U32, U64, DType, bit_width
+from warpsimd.ir.dtypes import F32, F64, FLOATS, I32, I64, U32, U64, DType, bit_width
+from warpsimd.ir.math.constants import LN_2, bits_of, fraction_bits
 from warpsimd.ir.math.terms import Term
 
 ROUNDS = 10
@@ -31,11 +30,14 @@ _COS: dict[DType, Sequence[float]] = {
     F32: (1, -0.5, 0.041666646, -0.0013887304, 2.4431201e-05),
     F64: [(-1) ** k / math.factorial(2 * k) for k in range(9)],
 }
-_LN_2 = 0.6931471805599453
 
 
 def draws_per_block(dtype: DType) -> int:
     return BLOCK_BYTES // dtype.itemsize
+
+
+def draw(seed: Term, counter: Term, *, dtype: DType) -> Term:
+    return draws(seed, counter, 1, dtype)[0]
 
 
 def draws(seed: Term, first: Term, count: int, dtype: DType) -> list[Term]:
@@ -86,12 +88,12 @@ def _box_muller(a: Term, b: Term, dtype: DType) -> tuple[Term, Term]:
     """Returns the cosine and the sine of b / 2**n turns, times sqrt(-2 * ln((a + 0.5) / 2**n))."""
     bits = bit_width(dtype)
     square = _minus_twice_ln(a.cast(dtype).mul_add(2.0**-bits, 2.0 ** -(bits + 1)))
-    radius = square.apply("sqrt_moderate" if dtype == F32 else "sqrt", square)
+    radius = square.apply("sqrt_moderate", square) if dtype == F32 else square.sqrt()
     # The angle is an integer, so it splits exactly into the nearest quarter turn and what is left.
     quarter_turn = 2 ** (bits - 2)
     rounded = b + quarter_turn // 2
-    r = (b << 2).cast(np.dtype(f"i{dtype.itemsize}")).cast(dtype) * (math.pi / 2 ** (bits + 1))
-    sine, cosine = ((r * r) * _polynomial(r * r, _SIN[dtype])).mul_add(r, r), _polynomial(r * r, _COS[dtype])
+    r = _signed(b << 2, dtype) * (math.pi / 2 ** (bits + 1))
+    sine, cosine = ((r * r) * (r * r).polynomial(_SIN[dtype])).mul_add(r, r), (r * r).polynomial(_COS[dtype])
     is_even = (rounded & quarter_turn).equals(0)
 
     def signed_radius(angle: Term) -> Term:
@@ -103,23 +105,20 @@ def _box_muller(a: Term, b: Term, dtype: DType) -> tuple[Term, Term]:
     )
 
 
+def _signed(word: Term, dtype: DType) -> Term:
+    """Converts a word to the float of its size, as a two's complement."""
+    return word.cast(I32 if dtype == F32 else I64).cast(dtype)
+
+
 def _minus_twice_ln(u: Term) -> Term:
     """For a normal float up to 1. It is split into 2**n * (1 + f), with 1 + f from sqrt(0.5) to sqrt(2)."""
-    dtype, fraction_bits = u.dtype, int(np.finfo(u.dtype).nmant)
-    above_root = u.to_bits() - u.constant(math.sqrt(0.5)).to_bits()
-    exponent_field = above_root & (2 * u.sign_bit - 2**fraction_bits)
+    dtype, unit = u.dtype, 2 ** fraction_bits(u.dtype)
+    above_root = u.to_bits() - bits_of(math.sqrt(0.5), dtype)
+    exponent_field = above_root & (2 * u.sign_bit - unit)
     f = u.with_bits(u.to_bits() - exponent_field) - 1
     if dtype == F32:
-        ln = (f * _polynomial(f, _LN[F32])).mul_add(f, f)
+        ln = (f * f.polynomial(_LN[F32])).mul_add(f, f)
     else:
-        s = f.apply("div", f, f + 2)
-        ln = (s * s * _polynomial(s * s, _LN[F64])).mul_add(s, s + s)
-    scaled_n = exponent_field.cast(np.dtype(f"i{dtype.itemsize}")).cast(dtype)
-    return scaled_n.mul_add(-2 * _LN_2 / 2**fraction_bits, ln * -2)
-
-
-def _polynomial(x: Term, terms: Sequence[float]) -> Term:
-    total = x.constant(terms[-1])
-    for term in reversed(terms[:-1]):
-        total = total.mul_add(x, term)
-    return total
+        s = f / (f + 2)
+        ln = (s * s * (s * s).polynomial(_LN[F64])).mul_add(s, s + s)
+    return _signed(exponent_field, dtype).mul_add(float(-2 * LN_2 / unit), ln * -2)
