@@ -198,3 +198,12 @@ def test_a_narrow_uniform_takes_every_step_below_1(dtype):
 def test_refusals(cpu_backend, message, function):
     with raises_at(CompileError, message, "lambda i"):
         ws.elementwise(function)(np.arange(3))
+
+
+@pytest.mark.gpu
+def test_new_seeds_and_lengths_are_replayed(cupy, full_calls):
+    fill = ws.elementwise(lambda seed: uniform(seed, ws.element_id()))
+    for seed, count in (1, 68), (-7, 76), (2**40, 92):
+        found = fill(seed, out=cupy.empty(count, np.float32))
+        assert_same_bits(found.get(), philox.uniform(seed, np.arange(count)))
+    assert len(full_calls) == 1
