@@ -20,6 +20,12 @@ extern "C" __global__ void mandelbrot(const float* reals, const float* imaginari
   out[pixel] = steps;
 }
 
+extern "C" __global__ void collatz(const long long* starts, long long* out) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x, steps = 0;
+  for (long long n = starts[i]; n != 1; ++steps) n = n % 2 == 0 ? n / 2 : 3 * n + 1;
+  out[i] = steps;
+}
+
 extern "C" __global__ void compaction(const float* x, float* out, unsigned long long* total, int n) {
   float values[16];
   unsigned kept[16], count = 0;

@@ -41,6 +41,25 @@ def _mandelbrot(rng: Any, side: int = 4096) -> Workload:
         lambda out: mandelbrot.escape_time(real, column, out=out),
         lambda out: _by_hand("mandelbrot", side * side // 32)(real, imaginary, out, side),
         cp.zeros((side, side), cp.int32),
+        target=0.95,
+    )
+
+
+@ws.elementwise
+def collatz(n: Any) -> int:
+    steps = 0
+    while n != 1:
+        n, steps = (n // 2 if n % 2 == 0 else 3 * n + 1), steps + 1
+    return steps
+
+
+def _collatz(rng: Any, count: int = 2**24) -> Workload:
+    starts = cp.arange(1, count + 1)
+    return Workload(
+        lambda out: collatz(starts, out=out),
+        lambda out: _by_hand("collatz", count // 32)(starts, out),
+        cp.zeros_like(starts),
+        target=0.95,
     )
 
 
@@ -103,6 +122,7 @@ def _convolution(rng: Any, side: int = 4096) -> Workload:
 
 WORKLOADS: dict[str, Callable[[Any], Workload]] = {
     "mandelbrot, 4096x4096": _mandelbrot,
+    "Collatz lengths, 2**24": _collatz,
     "compaction, 2**27, half kept": _compaction,
     "spmv, 2**19 rows of 0 to 255": _spmv,
     "int4_gemv, 28672x8192": _gemv,

@@ -1,4 +1,4 @@
-"""A loop in an elementwise function: a warp goes on until all of its pixels have escaped."""
+"""A plain loop in an elementwise function: each pixel goes on until it has escaped."""
 
 import numpy as np
 from PIL import Image
@@ -10,14 +10,11 @@ LIMIT = 255
 
 
 @ws.elementwise
-def escape_time(real: Simd, imaginary: Simd) -> Simd:
-    x, y, steps = real, imaginary, real.splat(0)
-    for _ in ws.range(LIMIT):
-        inside = x * x + y * y <= 4  # A point that has escaped never returns.
-        if not inside.any():
-            break
-        x, y, steps = x * x - y * y + real, 2 * x * y + imaginary, inside.select(steps + 1, steps)
-    return steps.cast(i32)
+def escape_time(real: Simd, imaginary: Simd) -> i32:
+    x, y, steps = real, imaginary, i32(0)
+    while x * x + y * y <= 4 and steps < LIMIT:
+        x, y, steps = x * x - y * y + real, 2 * x * y + imaginary, steps + 1
+    return steps
 
 
 def main() -> None:

@@ -11,8 +11,9 @@ import numpy as np
 
 from warpsimd.ir import type_rules as rules
 from warpsimd.ir.definitions import Attrs, Definition, Kind, Signature, Use
-from warpsimd.ir.dtypes import BOOL, F32, FLOATS, INTEGERS, NUMBERS, U32, UNSIGNED, Data, DType
+from warpsimd.ir.dtypes import BOOL, F32, FLOATS, INTEGERS, NUMBERS, U32, U64, UNSIGNED, Data, DType
 from warpsimd.ir.math.expansions import math_function
+from warpsimd.ir.math.random import draw
 from warpsimd.ir.math.terms import Emitter, Term
 from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.semantics import folds, footprints, memory, rounding, tensor_cores, tiles, values
@@ -40,16 +41,21 @@ def _arithmetic(operands: str, domain: frozenset[DType], meaning: Meaning, **tra
     return _lanewise(operands, rules.lanewise(domain), meaning, **traits)
 
 
-def _expanded(operands: str, expansion: Callable[..., Term], **traits: bool) -> Definition:
-    """Defines an op on floats that stands for a formula. Passes see the op, and backends the formula."""
+def _computed(formula: Callable[..., Term]) -> Meaning:
+    """Returns the meaning that runs a formula with NumPy."""
 
     def meaning(*arguments: Data, **attrs: Any) -> Any:
         terms = [Term(Constant(Type(x.dtype, 1), x), _COMPUTING) for x in arguments]
-        result = expansion(*terms, **attrs).value
+        result = formula(*terms, **attrs).value
         assert isinstance(result, Constant)
         return result.data
 
-    rule = rules.lanewise(FLOATS)
+    return meaning
+
+
+def _expanded(operands: str, expansion: Callable[..., Term], **traits: bool) -> Definition:
+    """Defines an op on floats that stands for a formula. Passes see the op, and backends the formula."""
+    rule, meaning = rules.lanewise(FLOATS), _computed(expansion)
     return _lanewise(operands, rule, meaning, expansion=expansion, lowered_away=True, **traits)
 
 
@@ -156,6 +162,8 @@ OPS: dict[str, Definition] = {
     "count_ones": _arithmetic("a", UNSIGNED, values.count_ones),
     "leading_zeros": _arithmetic("a", UNSIGNED, values.leading_zeros),
     "reverse_bits": _arithmetic("a", UNSIGNED, values.reverse_bits),
+    # The `dtype` of `random` is u32 or u64 for bits, and f32 or f64 for a normal number.
+    "random": _lanewise("seed counter", rules.random, _computed(draw), lowered_away=True, is_costly=True),
     # Comparisons and conversions
     "eq": _comparison(NUMBERS | {BOOL}, np.equal),
     "ne": _comparison(NUMBERS | {BOOL}, np.not_equal),
@@ -261,6 +269,8 @@ OPS: dict[str, Definition] = {
     "each": _effect("enabled *inputs", rules.each, _undefined, lowered_away=True),
     "div_shared": _arithmetic("a b", frozenset({F32}), np.divide),  # `div` by a divisor that many share
     "and_or": _arithmetic("a b c", frozenset({U32}), lambda a, b, c: a & b | c),  # in one instruction
+    "mul_wide": _lanewise("a b", rules.lanewise(frozenset({U32}), U64), lambda a, b: a.astype(U64) * b),
+    "sqrt_moderate": _arithmetic("a", frozenset({F32}), np.sqrt),  # `sqrt` of 0, or of 2**-100 or more
     "convert": _rearranging("source", rules.convert, values.convert),  # to another layout, for its `user`
     "shuffle": _cross_lane("source lane", rules.shuffle, values.shuffle, is_shuffle=True),
     "shuffle_xor": _cross_lane("source", rules.shuffle, values.shuffle_xor, is_shuffle=True),
