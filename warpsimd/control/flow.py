@@ -24,6 +24,7 @@ from warpsimd.control.snapshots import Snapshot
 from warpsimd.control.variables import Variables
 from warpsimd.errors import CompileError, Where, raised_at
 from warpsimd.ir.bounds import union
+from warpsimd.ir.counters import bound_counters
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.divergence import splits_at
 from warpsimd.ir.dtypes import I64, INTEGERS
@@ -344,9 +345,8 @@ class Flow:
             states = [entry, back_edges[0].state]
         self.builder.where = where
         on_entry = zip([*first_count, *(values[0] for values in carried.incoming)], body.params, strict=True)
-        self.builder.emit_control_flow(
-            "loop", [self._converted(x, param.type) for x, param in on_entry], [body]
-        )
+        operands = [self._converted(x, param.type) for x, param in on_entry]
+        bound_counters(self.builder.emit_control_flow("loop", operands, [body]))
         raise PathEnded  # A loop is left only by an `exit`.
 
     def attempt(self, run: RunBody) -> Jump | None:

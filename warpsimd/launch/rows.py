@@ -157,9 +157,8 @@ def _unravel(position: Any, sizes: list[Any]) -> list[Any]:
     """Turns a flat row-major position into an index, as `np.unravel_index` does, on traced values."""
     index = []
     for size in reversed(sizes[1:]):
-        outer = lanewise("div_trunc", position, size.simd_max(1))
-        index.append(position - outer * size)
-        position = outer
+        index.append(lanewise("rem_trunc", position, size.simd_max(1)))
+        position = lanewise("div_trunc", position, size.simd_max(1))
     return [position, *index[::-1]]
 
 
