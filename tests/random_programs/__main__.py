@@ -6,8 +6,10 @@ import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from itertools import islice
 
 from .generator import PROGRAMS_PER_KERNEL
+from .kinds import KINDS, batches_of_kind
 from .runner import check_batch, prepare_worker
 
 MAX_FAILURES = 40  # The run stops here, since after one crash on a GPU every later launch fails too.
@@ -18,6 +20,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=2000, help="rounded out to whole batches")
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--kind", choices=KINDS, help="run only programs of this kind")
     parser.add_argument("--backends", default="cuda", metavar="emulator,lowered,cuda")
     parser.add_argument("--compile-for", default="", metavar="sm_80,sm_90", help="with NVRTC, as well")
     parser.add_argument("--processes", type=int, default=min(os.cpu_count(), MAX_PROCESSES))
@@ -25,6 +28,8 @@ def main():
 
     end = options.first_seed + options.programs
     numbers = range(options.first_seed // PROGRAMS_PER_KERNEL, -(-end // PROGRAMS_PER_KERNEL))
+    if options.kind:
+        numbers = [*islice(batches_of_kind(options.kind, numbers[0] * PROGRAMS_PER_KERNEL), len(numbers))]
     archs = [*filter(None, options.compile_for.split(","))]
     start, failed, context = time.monotonic(), 0, multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.processes, context, prepare_worker) as pool:

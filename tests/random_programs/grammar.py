@@ -191,6 +191,16 @@ ROW_TOTALS = forms("""
     ws.reduce(compose, ({value}, {value}), (1, 0))[1]
 """)
 
+# In these each element chooses, and may choose a Python number.
+PATHS = forms("""
+    ({value} if {mask} else {value}) ; ({value} + ({value} if {condition} else {zero_to_five}) * 3)
+    max({value}, {value}) ; ({value} - (bool({mask} and {value} > 1) + {few})) ; ({value} * min({value}, 2))
+""")
+INTEGER_PATHS = forms("({value} // v0.cast({T}) if v0.cast({T}) > 0 else {value}) ; ({value} or {value})")
+FLOAT_PATHS = forms("({value} + ((0.1 if {mask} else {value}) * 3 - {few} / 7)) ; ({value} * ({few} / 3))")
+# `$` is 0 for one element.
+FAULTS = forms("assert $ != 0 ; n1 = 7 // int($) ; digest = mix(digest, table[6 + ($ == 0).cast(i32)])")
+
 WORDS = {
     "axis": "0 1 0 1 -1 -2",
     "bit": "0 1",

@@ -1,7 +1,8 @@
 """Decides which kind of program a seed gives."""
 
-from itertools import count
+from itertools import count, islice
 
+from .elements import OwnPathWriter
 from .generator import PROGRAMS_PER_KERNEL, Writer
 from .mapped import ElementwiseWriter, MatrixRowWriter, NarrowRowWriter, WideRowWriter
 from .matrices import MatrixWriter, ProductWriter
@@ -14,9 +15,10 @@ KINDS = {
     "matrix_rows": MatrixRowWriter,
     "wide_rows": WideRowWriter,
     "elementwise": ElementwiseWriter,
+    "own_paths": OwnPathWriter,
 }
 # Batches take these kinds in turn.
-ROUND = [*KINDS, "vectors", "matrices", "narrow_rows", "wide_rows", "matrices", "vectors"]
+ROUND = [*KINDS, "matrices", "narrow_rows", "wide_rows", "matrices", "vectors"]
 
 
 def kind_of(seed):
@@ -25,6 +27,13 @@ def kind_of(seed):
 
 def seeds_of_kind(kind, first=0):
     return (seed for seed in count(first) if kind_of(seed) == kind)
+
+
+def batches_of_kind(kind, first=0):
+    return (
+        seed // PROGRAMS_PER_KERNEL
+        for seed in islice(seeds_of_kind(kind, first), 0, None, PROGRAMS_PER_KERNEL)
+    )
 
 
 def seeds_of_batch(number):

@@ -117,7 +117,12 @@ class Batch:
                 self.kernel[self.grid](self.functions, tuple(map(len, arrays)), *flat)
             else:
                 ((function,), (own,)) = self.functions, arrays
-                own |= {f"result {i}": x for i, x in enumerate(function(*flat))}
+                try:
+                    own |= {f"result {i}": x for i, x in enumerate(function(*flat))}
+                except ws.KernelFault as fault:
+                    if "a fault" not in self.programs[0].text:
+                        raise
+                    own[f"fault on line {fault.where.line}. {fault._position}"] = np.zeros(1)
         oldest = max(program.oldest_capability for program in self.programs)
         for arch in (arch for arch in compile_for if capability_of(arch) >= oldest):
             card = (self.card or cards.H100)._replace(capability=capability_of(arch))
@@ -155,6 +160,8 @@ def _reference(seed):
 
 def _difference(program, arrays):
     reference = _reference(program.seed)
+    if [*arrays] != [*reference]:
+        return f"it gives {[*arrays][-1]}, but Python {[*reference][-1]}"
     try:
         for name, actual in arrays.items():
             assert_same_bits(actual, reference[name], name)

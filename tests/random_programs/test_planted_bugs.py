@@ -19,8 +19,9 @@ from warpsimd.codegen.spreading import spread
 from warpsimd.codegen.spreading.folds import StripFolder
 from warpsimd.codegen.spreading.pieces import Recipes
 from warpsimd.codegen.spreading.team import Team
-from warpsimd.control import calls, hooks, ranges, variables
+from warpsimd.control import calls, hooks, mixed, ranges, variables
 from warpsimd.control.rewriting import rewrite
+from warpsimd.emulator.regions import MaskedRun
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.dtypes import BOOL
 from warpsimd.ir.nodes import Constant
@@ -238,6 +239,22 @@ def a_descending_range_includes_its_stop(patch):
         return original(self, index) | ((self.step < 0) & (index + self.step == self.stop))
 
     wrap(patch, ranges.RunTimeRange, "goes_on_after", goes_on)
+
+
+# In the paths of elements
+
+
+@bug("emulator", "own_paths", first_seed=0)
+def an_element_that_has_left_a_block_gets_the_values_of_later_ones(patch):
+    def assign(original, self, receivers, operands, active):
+        original(self, receivers, operands, active | True)
+
+    wrap(patch, MaskedRun, "_assign", assign)
+
+
+@bug("emulator", "own_paths", first_seed=0)
+def a_python_number_is_converted_too_early(patch):
+    wrap(patch, mixed, "on_both_forms", lambda _, function, *given: function(*map(mixed.typed_form, given)))
 
 
 @pytest.mark.parametrize(("plant", "backend", "kind", "first_seed"), BUGS)
