@@ -335,7 +335,11 @@ def or_(first: Any, *rest: Callable[[], Any]) -> Any:
 
 
 def not_(flag: Flag) -> Flag:
-    return Number._of((~wrap(flag._value))._value) if is_run_time(flag) else not flag
+    if not is_run_time(flag):
+        return not flag
+    negated = (~wrap(flag._value))._value
+    negated.is_marked = False  # On the "python" backend, `not` gives a plain bool.
+    return Number._of(negated)
 
 
 builtin_dict = dict  # Dict comprehensions use this, since the user's module may have rebound the name `dict`.

@@ -24,6 +24,7 @@ from warpsimd.ir.builder import value_key
 from warpsimd.ir.dtypes import BOOL, I64, NAMES, limits
 from warpsimd.ir.nodes import Type, Value
 from warpsimd.language.operands import Operand, adapt, natural_dtype, typed_value, wrap
+from warpsimd.language.origins import mark_if_all
 from warpsimd.language.untyped import Number
 from warpsimd.language.views import View
 from warpsimd.reflection.objects import members
@@ -201,9 +202,10 @@ class Merge:
         if len(set(map(value_key, values))) == 1 and values[0] not in self._out_of_scope:
             return first
         phi = self._make_phi(values)
+        mark_if_all(phi, values)
         self._aliases.merged_number_classes.update(type(x) for x in numbers if not isinstance(x, Operand))
         is_untyped = any(typed_value(x) is None for x in numbers)
-        self.signature.append((name, is_untyped))
+        self.signature.append((name, is_untyped, phi.is_marked))
         return Number._of(phi) if is_untyped else wrap(phi)
 
 

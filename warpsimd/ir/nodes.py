@@ -80,6 +80,7 @@ class Value:
     """A parameter or an op's result. Values are compared by identity."""
 
     _affine: tuple[Value, int, int] | None = None
+    is_marked = False  # It counts as a run-time value on every backend: see `language.origins`.
 
     def __init__(self, type: Type, name: str = "", bounds: Bounds | None = None) -> None:
         self.type = type

@@ -22,6 +22,7 @@ from warpsimd.ir.nodes import Constant, Grid, Shared, Value
 from warpsimd.ir.ops import OPS, evaluate
 from warpsimd.ir.semantics.values import Fault
 from warpsimd.language.broadcasting import broadcast_together
+from warpsimd.language.origins import mark_if_all, marked, passes_mark
 from warpsimd.reflection.objects import Traced
 from warpsimd.user_code import user_frame
 
@@ -77,6 +78,8 @@ class Context:
     refusal: CompileError | None = None  # The first error from `refuse` is raised again if it was caught.
     recorded: int = 0  # This many ops count toward MAX_OPS.
     work: int = 0  # This many units count toward MAX_WORK.
+    rewrite: Callable[[Any], Any] | None = None  # It gives what to call in place of a user's function.
+    may_call_math: Callable[[], bool] = bool  # It says whether the "python" backend watches the calls.
 
     # Only the "python" backend uses these.
     has_branched: bool = False  # It is true once Python has used a scalar's value, as in a condition.
@@ -84,7 +87,6 @@ class Context:
 
     # Only tracing uses these.
     flow: Any = None  # It tracks the run-time branches and loops around the current statement.
-    rewrite: Callable[[Any], Any] | None = None  # It rewrites a function to have run-time control flow.
     calls: list[tuple[str, Where]] = field(default_factory=list)  # Each active call has a name and a site.
     not_rewritten: dict[CodeType, str] = field(default_factory=dict)  # It says why each rewrite failed.
     placeholders: list[tuple[Any, str]] = field(default_factory=list)  # Each has a value and its format spec.
@@ -97,6 +99,8 @@ class Context:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Makes this the current context. On exit, it raises any error from `refuse` that was caught."""
+        for value in (*self.values, *(self.grid.values if self.grid else ())):
+            value.is_marked = True
         token = _context.set(self)
         try:
             yield
@@ -201,12 +205,17 @@ def apply_all(name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
             known = evaluate(name, operands, attrs)  # type: ignore[arg-type]  # only constants are in scope
         except Fault as fault:
             raise KernelFault(str(fault))._at(None, fault.lane) from None
+        if context and passes_mark(name, operands):
+            for result in known:
+                result.is_marked = True
         if context and context.lanewise_only:
             context.values.update(known)
         return known
     ops = context.builder.body.ops
     before = len(ops)
     results = context.builder.emit_all(name, *operands, **attrs)
+    if passes_mark(name, operands):  # A value that the op simplifies to may have other uses with no mark.
+        results = tuple(marked(x) if len(ops) > before or type(x) is Constant else x for x in results)
     context.values.update(results)
     if len(ops) > before:
         context.register_ops(ops[before:])
@@ -229,6 +238,9 @@ def branch(
     context = current()
     assert context and context.builder
     results = context.builder.branch(condition, then, otherwise)
+    sides = [body.results for body in context.builder.body.ops[-1].bodies]
+    for result, *incoming in zip(results, *sides, strict=True):
+        mark_if_all(result, incoming)
     context.values.update(results)
     return results
 
