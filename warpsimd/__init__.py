@@ -15,6 +15,7 @@ from warpsimd.debug.sanitizer.sanitize import sanitize
 from warpsimd.debug.show import show
 from warpsimd.errors import CompileError, Error, KernelFault
 from warpsimd.language import hints as _hints
+from warpsimd.language import numpy_functions as _numpy_functions
 from warpsimd.language import pickled_names as _pickled_names
 from warpsimd.language.access import scatter_run
 from warpsimd.language.atomics import (
@@ -59,6 +60,7 @@ __all__ = [
     "wait_for_previous_kernel", "warp_id", "warp_in_block", "warps_per_block",
 ]  # fmt: skip
 
+_numpy_functions.install()
 _pickled_names.install()
 
 if _typing.TYPE_CHECKING:  # A checker that saw __getattr__ would accept any name.

@@ -126,7 +126,7 @@ def test_elementwise_refuses_cross_lane_operations(backend, mistake):
     [
         lambda x, n: sum(x for i in range(3) if n > i),
         lambda x, n: sum(x for _ in range(n)),
-        lambda x, n: x * math.sqrt(n),
+        lambda x, n: x * math.factorial(n),
         lambda x, n: np.asarray(x),
         lambda x, n: np.sum(x),
     ],

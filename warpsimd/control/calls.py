@@ -18,18 +18,17 @@ from collections.abc import Callable, Iterable
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from warpsimd.control import call_reads, read_hooks
+from warpsimd.control import call_reads, math_calls, read_hooks
 from warpsimd.control.checks import introspection, text
 from warpsimd.control.flow import Flow, current_flow, require_flow
 from warpsimd.control.ranges import traced_range
 from warpsimd.control.rewriting.rewrite import rewritten_code
 from warpsimd.errors import Where
-from warpsimd.ir.dtypes import F64, FLOATS, I64, U64
-from warpsimd.language.operands import Operand, Uniform, fault_if, is_run_time, lanewise, wrap
+from warpsimd.language.operands import Operand, lanewise
 from warpsimd.language.printing import print_at_run_time
-from warpsimd.language.tracing import refuse
-from warpsimd.language.untyped import OVERFLOW, untyped
-from warpsimd.reflection.source import HOOKS_VARIABLE, NoSource, definition_of, received_texts
+from warpsimd.language.tracing import refuse, with_control_flow
+from warpsimd.language.untyped import untyped
+from warpsimd.reflection.source import HOOKS_VARIABLE, Definition, NoSource, definition_of, received_texts
 from warpsimd.runtime.backends import is_python_backend_named
 from warpsimd.user_code import is_kernel_code, is_library, is_ours, top_package, user_frame
 
@@ -42,31 +41,33 @@ _PURE_PACKAGES = {
 _IMPURE_BUILTINS = (open, input)
 # The names of functions and methods that are known not to write to an array that they are given.
 _NEVER_WRITE_ARRAYS = {"float", "int", "isinstance", "item", "len", "reshape", "take", "view"}
-_TAKE_A_KEY = ("groupby", "max", "min", "nlargest", "nsmallest", "sort", "sorted")
+TAKE_A_KEY = ("groupby", "max", "min", "nlargest", "nsmallest", "sort", "sorted")
+TAKE_A_CALLBACK = (map, filter, functools.reduce, itertools.starmap)
 # These look at the frame of their caller, so no wrapper may come between.
 _NEED_CALLERS_FRAME = {
     *map(id, (eval, exec, globals, inspect.currentframe, locals, super, sys._getframe, vars, warnings.warn))
 }
 _GENERATOR_FLAGS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
+_Rewrite = Callable[[Definition, CodeType], CodeType]
 # The rewritten code of each function, or the reason why it cannot be rewritten. The key has the file's name,
 # since code objects from different files can be equal, and any source texts that came in a pickle.
-_rewritten: dict[tuple[CodeType, str, tuple[str, ...]], CodeType | str] = {}
+_rewritten: dict[tuple[_Rewrite, CodeType, str, tuple[str, ...]], CodeType | str] = {}
 _MAX_REMEMBERED = 4096
 
 
 def callee(f: Any) -> Any:
-    """Returns what traced code calls in place of `f`. Outside a trace, that is `f` itself."""
+    """Returns what traced code calls in place of `f`. Outside a call, that is `f` itself."""
     if not (flow := current_flow()):
-        return f
+        return with_control_flow(f)
     kind = type(f)
-    if kind is MethodType and _should_rewrite(f.__func__):
+    if kind is MethodType and should_rewrite(f.__func__):
         return MethodType(callee(f.__func__), f.__self__)
-    if _should_rewrite(f):
+    if should_rewrite(f):
         return _rewrite(f, flow)
     if kind is functools.partial:
         return functools.partial(callee(f.func), *f.args, **read_hooks.log_iteration(f.keywords))
-    if _should_rewrite(method := inspect.getattr_static(kind, "__call__", None)):
+    if should_rewrite(method := inspect.getattr_static(kind, "__call__", None)):
         call_reads.guard_call_method(f)
         return MethodType(callee(method), f)
     if id(f) not in _REPLACEMENTS and flow.is_conditional:
@@ -80,7 +81,7 @@ def callee(f: Any) -> Any:
 # Functions that are rewritten
 
 
-def _should_rewrite(function: object) -> bool:
+def should_rewrite(function: object) -> bool:
     return type(function) is FunctionType and is_kernel_code(function.__globals__)
 
 
@@ -89,30 +90,38 @@ def _rewrite(function: Any, flow: Flow) -> Callable[..., Any]:
 
     A function that cannot be rewritten runs as plain Python, which works while its control flow is constant.
     """
-    original = function.__code__
-    key = original, original.co_filename, received_texts(function)
-    if (code := _rewritten.get(key)) is None:
-        code = _code_or_reason(function)
-        if len(_rewritten) >= _MAX_REMEMBERED:
-            _rewritten.clear()
-        _rewritten[key] = code
-    if isinstance(code, str):
-        flow.context.not_rewritten[original] = code
+    if isinstance(code := code_or_reason(function, rewritten_code), str):
+        flow.context.not_rewritten[function.__code__] = code
         return call_reads.with_reads_logged(function, function)
     call_reads.guard_rewritten_function(function)
-    cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
-    cells[HOOKS_VARIABLE] = CellType(flow.hooks)
+    return copy_with_code(function, code, flow.hooks)
+
+
+def copy_with_code(function: FunctionType, code: CodeType, hooks: ModuleType) -> FunctionType:
+    """Returns a function that runs rewritten code on the globals, closure and defaults of the original."""
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    cells[HOOKS_VARIABLE] = CellType(hooks)
     closure = tuple(cells[name] for name in code.co_freevars)
     copy = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
     copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
     return copy
 
 
-def _code_or_reason(function: FunctionType) -> CodeType | str:
+def code_or_reason(function: FunctionType, rewrite: _Rewrite) -> CodeType | str:
+    """Returns the code that `rewrite` makes of the function's, or the reason why it cannot be rewritten."""
+    key = rewrite, function.__code__, function.__code__.co_filename, received_texts(function)
+    if (code := _rewritten.get(key)) is None:
+        if len(_rewritten) >= _MAX_REMEMBERED:
+            _rewritten.clear()
+        code = _rewritten[key] = _rewrite_anew(function, rewrite)
+    return code
+
+
+def _rewrite_anew(function: FunctionType, rewrite: _Rewrite) -> CodeType | str:
     if function.__code__.co_flags & _GENERATOR_FLAGS:
         return "it is a generator: return a list, or write the loop where it is used"
     try:
-        return rewritten_code(definition_of(function), function.__code__)
+        return rewrite(definition_of(function), function.__code__)
     except NoSource as reason:
         return str(reason)
 
@@ -127,7 +136,7 @@ def _call_library(flow: Flow, f: Any, call: Callable[..., Any], /, *args: Any, *
         for argument in (getattr(f, "__self__", None), *args, *kwargs.values()):
             for x in argument if type(argument) is tuple else [argument]:  # NumPy's `out` can be a tuple.
                 flow.variables.array_writes.before_use(x)
-    if name in _TAKE_A_KEY and kwargs.get("key"):
+    if name in TAKE_A_KEY and kwargs.get("key"):
         call = functools.partial(_call_with_checked_key, call)
     if not (monitor := read_hooks.current_monitor()):
         return text.checked_call(f, call, args, kwargs)
@@ -215,21 +224,6 @@ def _min_or_max(builtin: Any) -> Callable[..., Any]:
     return pick
 
 
-def _int_or_float(builtin: Any) -> Callable[..., Any]:
-    """Returns a conversion that turns a run-time scalar into an untyped run-time number."""
-
-    def convert(*args: Any, **kwargs: Any) -> Any:
-        if not (len(args) == 1 and isinstance(args[0], Uniform) and is_run_time(args[0])):
-            return builtin(*args, **kwargs)
-        x = wrap(args[0]._value)
-        if builtin is int and (dtype := x._value.type.dtype) in (*FLOATS, U64):
-            fits = x < 2**63 if dtype == U64 else (x.cast(F64) >= -(2.0**63)) & (x.cast(F64) < 2.0**63)
-            fault_if((~fits)._value, OVERFLOW)
-        return untyped(x.cast(I64 if builtin is int else F64))
-
-    return convert
-
-
 def _next(*args: Any) -> Any:
     if (flow := current_flow()) and flow.is_inside("if", "loop"):
         raise refuse(
@@ -265,8 +259,8 @@ _REPLACEMENTS: dict[int, Callable[..., Any]] = {
     id(next): _next,
     **introspection.REPLACEMENTS,
     id(itertools.cycle): _cycle,
-    **{id(f): _min_or_max(f) for f in (min, max)},
-    **{id(f): _int_or_float(f) for f in (int, float)},
-    **{id(f): _with_rewritten_callback(f) for f in (map, filter, functools.reduce, itertools.starmap)},
+    **{id(f): math_calls.keeping_marks(_min_or_max(f)) for f in (min, max)},
+    **math_calls.REPLACEMENTS,
+    **{id(f): _with_rewritten_callback(f) for f in TAKE_A_CALLBACK},
     **{id(f): _rewritten_when_called(ours) for f, ours in ((any, _any), (all, _all), (bool, _bool))},
 }

@@ -47,7 +47,7 @@ class Operand(Handle):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
         """Copies the elements into a NumPy array. While tracing, a run-time value is an error."""
-        use = "turned into a NumPy array (for NumPy's functions, use methods such as x.exp() or select())"
+        use = "turned into a NumPy array or scalar (x.cast(T) changes its type)"
         return np.array(self._concrete(use), dtype)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -62,7 +62,11 @@ class Operand(Handle):
         """Returns a function and the arguments with which it makes this value again, bit for bit."""
         raise NotImplementedError
 
-    if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any attribute.
+    if TYPE_CHECKING:  # `numpy_functions` installs this.
+
+        def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any: ...
+
+    else:  # A type checker that saw `__getattr__` would accept any attribute.
 
         def __getattr__(self, name: str) -> Any:
             """Raises AttributeError, with the equivalent if the name is NumPy's, torch's or Triton's."""

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from warpsimd.errors import CompileError
 from warpsimd.language.access import is_vector
 from warpsimd.language.folding import Lines, reduce_fields, scan_fields
+from warpsimd.language.library_calls import with_mark
 from warpsimd.language.operands import wrap
 from warpsimd.language.scalars import Bool
 from warpsimd.language.static_types import BoolLike, ElementT, MaskT, N, ScalarLike, VectorT
-from warpsimd.language.tracing import with_control_flow
+from warpsimd.language.tracing import current, with_control_flow
 from warpsimd.language.user_folds import Combine, Fields
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ def _as_fields(
 
     def combine(a: Fields, b: Fields) -> Fields:
         call = with_control_flow(function)
+        if current():  # A trace gives the function placeholders, even for constants.
+            a, b = [*map(with_mark, a)], [*map(with_mark, b)]
         result = call(tuple(a), tuple(b)) if is_tuple else [call(*a, *b)]
         if not isinstance(result, tuple | list) or [*map(type, result)] != [*map(type, a)]:
             wanted = ", ".join(type(x).__name__ for x in a)

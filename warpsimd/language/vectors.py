@@ -14,6 +14,7 @@ from warpsimd.ir.hardware import MAX_WIDTH
 from warpsimd.ir.nodes import Constant, Type
 from warpsimd.ir.type_rules import require_fits_a_warp
 from warpsimd.language import access, windows
+from warpsimd.language.library_calls import with_mark
 from warpsimd.language.operands import wrap
 from warpsimd.language.printing import placeholder, vector_text
 from warpsimd.language.static_types import (
@@ -73,7 +74,9 @@ class Vector(Swizzles[T_co, Resized_co]):
     def splat(cls, scalar: T_co | PlainNumber) -> Self:
         """Makes a vector with `scalar` in every lane. A typed scalar must already have the element type."""
         shape = cls._type_and_width()[0].shape
-        return cls._of(apply("splat", cls._as_element(scalar), shape=shape))
+        splat = cls._of(apply("splat", cls._as_element(scalar), shape=shape))
+        # An accumulator starts as a splat, and must count as a run-time value even if its loop is empty.
+        return with_mark(splat) if current() else splat
 
     @classmethod
     def default(cls) -> Self:

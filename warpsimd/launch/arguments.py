@@ -4,12 +4,15 @@ import inspect
 import math
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from types import FunctionType, MethodType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from warpsimd.control.math_calls import reaches_math
 from warpsimd.control.tracer import trace
 from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import F32, F64, I64, INTEGERS, DType, limits
@@ -19,6 +22,7 @@ from warpsimd.language.operands import Operand, adapt, natural_dtype, typed_valu
 from warpsimd.language.type_names import is_torch_dtype
 from warpsimd.language.untyped import Number
 from warpsimd.language.vectors import Vector
+from warpsimd.language.views import View
 from warpsimd.launch.annotations import Declared, Shapes, declared_by
 from warpsimd.reflection.objects import members
 from warpsimd.runtime import recording
@@ -94,7 +98,8 @@ def trace_key(argument: Argument) -> Hashable:
     return array_key(argument)
 
 
-class BoundCall(NamedTuple):
+@dataclass
+class BoundCall:
     """A call's arguments in the order of the parameters, with defaults filled in and `*args` spread out."""
 
     names: Sequence[str]
@@ -102,10 +107,25 @@ class BoundCall(NamedTuple):
     declared: Sequence[Declared]
     positional: int  # how many are passed by position; the rest go by keyword
     arrays: list[Array]  # those that the user passed as arrays, not as vectors
+    _reaches_math: bool | None = None
 
     def invoke(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
         keywords = zip(self.names[self.positional :], values[self.positional :], strict=True)
-        return trace(function, self.constants, lambda f: f(*values[: self.positional], **dict(keywords)))
+        for x, argument in zip(values, self.arguments, strict=True):
+            if not isinstance(argument, ConstArgument):
+                for number in x._sizes if isinstance(x, View) else [x]:
+                    number._value.is_marked = True
+
+        def call(f: Callable[..., Any]) -> Any:
+            return f(*values[: self.positional], **dict(keywords))
+
+        return trace(function, self.constants, call, partial(self._may_call_math, function))
+
+    def _may_call_math(self, function: Callable[..., Any]) -> bool:
+        """The answer is kept, since the "python" backend asks for each warp."""
+        if self._reaches_math is None:
+            self._reaches_math = reaches_math([function, *self.constants])
+        return self._reaches_math
 
     @property
     def constants(self) -> list[Any]:

@@ -13,6 +13,7 @@ from typing import Any
 from warpsimd.emulator.batches import Observer
 from warpsimd.ir.dtypes import Data
 from warpsimd.ir.function import Op
+from warpsimd.language.tracing import with_control_flow
 from warpsimd.runtime.backends import Watcher, watcher, watching
 
 
@@ -38,7 +39,10 @@ class Focus(Watcher):
         """Wraps the function so that pdb stops at its first line, unless `stop` is false."""
         import pdb
 
-        return (lambda *args, **kwargs: _run_in(pdb.Pdb(), function, args, kwargs)) if self.stop else function
+        def stopped(*args: Any, **kwargs: Any) -> Any:
+            return _run_in(pdb.Pdb(), with_control_flow(function), args, kwargs)
+
+        return stopped if self.stop else function
 
     @contextmanager
     def taking_turns(self) -> Iterator[Callable[[bool], None]]:

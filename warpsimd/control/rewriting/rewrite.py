@@ -30,6 +30,7 @@ from warpsimd.control.rewriting.nodes import (
     hook_call,
     load,
     store,
+    wrap_in_hook,
 )
 from warpsimd.reflection.source import Definition, NoSource, parse
 from warpsimd.user_code import top_package
@@ -65,6 +66,15 @@ def rewritten_code(definition: Definition, original: CodeType) -> CodeType:
     function.body = [*declarations, closure, ast.Return(hook_call("run_function", load(closure.name)))]
     code = definition.compile(original, ast.copy_location(function, node))
     return _with_original_name(code, original)
+
+
+def code_with_watched_calls(definition: Definition, original: CodeType) -> CodeType:
+    """Only turns each `f(x)` into `hooks.callee(f)(x)`. This is for the "python" backend."""
+    node = copy.deepcopy(definition.node)
+    body = node.body if isinstance(node.body, list) else [node.body]
+    for call in [x for x in _nodes_of_scope(body) if isinstance(x, ast.Call)]:
+        call.func = wrap_in_hook("callee", call.func)
+    return _with_original_name(definition.compile(original, node), original)
 
 
 def _with_original_name(code: CodeType, original: CodeType) -> CodeType:

@@ -1,0 +1,97 @@
+"""What stands for `math`'s functions in a call, and for the builtins that turn a scalar into a Python number.
+
+They are written in C and have no protocol as NumPy's have, so the call itself must be replaced. A trace does
+that in `calls`, and the "python" backend in `watched_calls`.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from warpsimd.ir.dtypes import F64
+from warpsimd.language import math_functions
+from warpsimd.language.library_calls import has_mark, is_left_to_us, rejection, with_mark
+from warpsimd.language.operands import Operand, Uniform, is_run_time, unify, wrap
+from warpsimd.language.tracing import current
+from warpsimd.language.untyped import untyped
+from warpsimd.reflection.reachable import Reachable
+from warpsimd.reflection.uses import uses_of
+
+_Function = Callable[..., Any]
+
+# NumPy's functions count too, since they must see that `float(x)` or `max(n, 1)` is a run-time value.
+_WATCHED = [
+    *math_functions.FUNCTIONS,
+    *(f for f in vars(np).values() if isinstance(f, np.ufunc)),
+    *(np.around, np.clip, np.round, np.where),
+]
+_WATCHED_IDS = {*map(id, _WATCHED)}
+_WATCHED_NAMES = {
+    id(module): {"getattr", *(name for name, x in vars(module).items() if id(x) in _WATCHED_IDS)}
+    for module in (math, np)
+}
+
+
+def reaches_math(roots: Iterable[object]) -> bool:
+    """Returns whether a function may call `math`'s functions or NumPy's ufuncs, through helpers too."""
+    reachable = Reachable(roots)
+    names = {name for function in reachable.functions for name in uses_of(function.__code__).names}
+    return any(
+        key in _WATCHED_IDS or type(x) is np.ufunc or not names.isdisjoint(_WATCHED_NAMES.get(key, ()))
+        for key, x in reachable.objects.items()
+    )
+
+
+def _on_run_time_values(function: _Function) -> _Function:
+    name = f"math.{function.__name__}"
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not ((context := current()) and is_left_to_us((*args, *kwargs.values()))):
+            return function(*args, **kwargs)
+        if not context.may_call_math():
+            raise rejection(
+                f'the "python" backend would not find this call of {name}(), and would give other bits: '
+                f"write {name} in the function, or keep it in a variable that the function uses"
+            )
+        return math_functions.compute(function, args, kwargs)
+
+    return call
+
+
+def _int_or_float(builtin: _Function) -> _Function:
+    """Returns a conversion that turns a run-time scalar into an untyped run-time number."""
+
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        context = current()
+        is_scalar = len(args) == 1 and isinstance(args[0], Uniform)
+        if not (is_scalar and context and (is_run_time(args[0]) if context.builder else has_mark(args))):
+            return builtin(*args, **kwargs)
+        x = wrap(args[0]._value)
+        return untyped(math_functions.as_int(x) if builtin is int else x.cast(F64))
+
+    return convert
+
+
+def keeping_marks(min_or_max: _Function) -> _Function:
+    """Makes `max(x, 1)` count as a run-time value if `x` does, even where it picks the constant."""
+
+    def pick(*args: Any, **kwargs: Any) -> Any:
+        result, context = min_or_max(*args, **kwargs), current()
+        if kwargs or not (context and has_mark(args)):
+            return result
+        if context.builder:
+            return with_mark(result) if is_run_time(result) else result
+        if type(result) in (bool, int, float):
+            return with_mark(untyped(wrap(*unify(result))))
+        return with_mark(result) if isinstance(result, Operand) else result
+
+    return pick
+
+
+# These are keyed by the ids of what they replace.
+REPLACEMENTS: dict[int, _Function] = {
+    **{id(f): _on_run_time_values(f) for f in math_functions.FUNCTIONS},
+    **{id(f): _int_or_float(f) for f in (int, float)},
+}
