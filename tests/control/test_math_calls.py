@@ -127,7 +127,7 @@ def test_however_it_is_reached(backend, spelling):
     np.testing.assert_array_equal(actual, ws.elementwise(lambda x: x.sin())(X))
 
 
-def test_the_warp_in_focus_finds_math(monkeypatch, capsys):
+def test_the_warp_in_focus_finds_math(monkeypatch):
     monkeypatch.setattr("pdb.Pdb.interaction", lambda self, *_: self.set_continue())
     with ws.focus(0):
         actual = ws.elementwise(lambda x: math.sin(x))(X)
@@ -180,6 +180,14 @@ def test_what_we_lack_is_refused_by_name(backend):
         on_scalars(lambda x: math.fsum([x, x]))(X)
     with pytest.raises(TypeError, match="argument"):
         on_scalars(lambda x: math.sin(x, x))(X)
+
+
+def test_a_generator_is_told_to_use_methods(backend):
+    def sines(x):
+        yield math.sin(x)
+
+    with pytest.raises(TypeError, match="use its methods"):
+        ws.elementwise(lambda x: next(sines(x)))(X)
 
 
 def test_a_trace_refuses_a_loops_counter():

@@ -171,28 +171,38 @@ def test_scipys_special_functions(backend):
 
 
 def test_every_source_of_run_time_values_gets_our_op(backend):
+    V, matrix = Simd[f32, 4], TABLE.reshape(2, 2)
+
     @ws.kernel
     def kernel(x, n, out):
-        V = Simd[f32, 4]
         total, scalar = V.splat(1), x[0]
         for i in range(n):
             total, scalar = total + V.load(x[i:]), scalar * 0.5
-        shared = ws.shared(f32, 4)
-        total.store(shared)
-        sources = [total, scalar, V.iota(), V.load(shared), V.load(x) * TABLE, f32(float(x[1]))]
-        sources += [f32(number) for number in (n, x.shape[0], ws.warp_id(), max(n, 1), n * 0 + 2)]
-        for row, source in enumerate(sources):
-            out[row] = (
-                V.splat(0) + np.exp(source).to_bits().cast(f32) == source.exp().to_bits().cast(f32)
-            ).all()
-            assert np.exp(source).to_bits().dtype == ws.u32
-        out[-1] = ws.reduce(np.logaddexp, TABLE, -math.inf) == ws.reduce(
-            lambda a, b: np.logaddexp(a, b), TABLE, -math.inf
-        )
+        shared, lanes = ws.shared(f32, (2, 4)), Simd[i32, 4]([0, 1, 2, 3])
+        total.store(shared[0])
+        numbers = n, x.shape[0], ws.warp_id(), max(n, 1), n * 0 + 2, float(x[1]), shared[n].shape[0]
+        sources = [
+            *(total, scalar, V.iota(), V.load(shared[0]), V.gather(x, lanes), V([x[0], 1, 2, n])),
+            *(TABLE[n], matrix[n], matrix[:, n], TABLE.replace(n, 1), TABLE.swizzle_dyn(lanes ^ n)),
+            *(TABLE.compress(lanes > n), TABLE.expand(lanes > n), ws.sort(lanes ^ n, TABLE)[1]),
+            *(ws.reduce(np.logaddexp, matrix, -math.inf, axis=1), ws.scan(np.add, TABLE, 0, exclusive=True)),
+            *map(f32, numbers),
+        ]
+        for source in sources:
+            assert type(np.exp(source)) is type(source)
+            differs = np.exp(source) != source.exp()
+            out[0] += int(differs.any() if isinstance(differs, ws.Mask) else differs)
 
-    for n in 0, 3:
-        kernel[1, 1](X, n, out := np.zeros(12, bool))
-        assert out.all()
+    for n in 0, 1:
+        kernel[1, 1](X, n, out := np.zeros(1, np.int32))
+        assert not out[0]
+
+
+def test_positions_and_random_numbers_get_our_op(backend):
+    def logs(log, x):
+        return log(ws.random.uniform(3, ws.element_id()))
+
+    assert_same(ws.elementwise(logs)(np.log, X), ws.elementwise(logs)(lambda u: u.ln(), X))
 
 
 def test_untyped_numbers_stay_untyped(backend):
@@ -283,6 +293,8 @@ def carried(x, n):
         carried,
         lambda x, n: x * np.exp(f32(1) if n > 0 else f32(2)),
         lambda x, n: x * np.exp(x[0] if n > 0 else f32(2)),
+        lambda x, n: np.exp(Simd[f32, 2]([1 if n else 2, 3])),
+        lambda x, n: np.exp(TABLE.reshape(2, 2)[1 if n else 0]),
         lambda x, n: x * f32(np.exp(0.5 * (not n))),
     ],
 )

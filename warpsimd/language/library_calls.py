@@ -35,6 +35,15 @@ def with_mark(x: Any) -> Any:
     return type(x)._of(value)
 
 
+def marked_like(result: Any, sources: Iterable[Any]) -> Any:
+    """Marks a result just if one of its sources is marked, whichever ops or shortcuts have computed it."""
+    if current() and has_mark(sources):
+        return with_mark(result)
+    if is_run_time(result):
+        result._value.is_marked = False
+    return result
+
+
 def is_left_to_us(arguments: Iterable[Any]) -> bool:
     """Returns whether the library cannot compute a call with these arguments, or could only on "python"."""
     return any(x._value.is_marked or is_run_time(x) for x in operands_in(arguments))

@@ -34,6 +34,7 @@ class Operand(Handle):
 
     _adapts: ClassVar[bool] = False  # It is true of untyped scalars, which take the other operand's type.
     __array_priority__ = 1000  # This makes a NumPy scalar on the left defer to our reflected operator.
+    # `numpy_functions` adds `__array_ufunc__` and `__array_function__`.
 
     def _concrete(self, use: str) -> Data:
         """Returns the data, or raises for a run-time value. `use` goes into the error message."""
@@ -62,11 +63,7 @@ class Operand(Handle):
         """Returns a function and the arguments with which it makes this value again, bit for bit."""
         raise NotImplementedError
 
-    if TYPE_CHECKING:  # `numpy_functions` installs this.
-
-        def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any: ...
-
-    else:  # A type checker that saw `__getattr__` would accept any attribute.
+    if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any attribute.
 
         def __getattr__(self, name: str) -> Any:
             """Raises AttributeError, with the equivalent if the name is NumPy's, torch's or Triton's."""

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 TupleT = TypeVar("TupleT", bound=tuple[Any, ...])
 
 
+def _with_marks(fields: Fields) -> Fields:
+    """A trace gives the function placeholders even for constants, so those count as run-time values here."""
+    return [*map(with_mark, fields)] if current() else fields
+
+
 def _as_fields(
     function: Callable[[Any, Any], Any], values: Any, identity: Any
 ) -> tuple[Combine, Fields, Fields]:
@@ -40,8 +45,7 @@ def _as_fields(
 
     def combine(a: Fields, b: Fields) -> Fields:
         call = with_control_flow(function)
-        if current():  # A trace gives the function placeholders, even for constants.
-            a, b = [*map(with_mark, a)], [*map(with_mark, b)]
+        a, b = _with_marks(a), _with_marks(b)
         result = call(tuple(a), tuple(b)) if is_tuple else [call(*a, *b)]
         if not isinstance(result, tuple | list) or [*map(type, result)] != [*map(type, a)]:
             wanted = ", ".join(type(x).__name__ for x in a)
@@ -51,7 +55,7 @@ def _as_fields(
         return result
 
     typed_identities = [wrap(x._as_element(number)) for x, number in zip(fields, identities, strict=True)]
-    return combine, fields, typed_identities
+    return combine, _with_marks(fields), typed_identities
 
 
 def _shaped_like(values: Any, fields: Fields) -> Any:

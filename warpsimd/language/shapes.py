@@ -16,6 +16,7 @@ from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.type_rules import require_fits_a_warp
 from warpsimd.language.hints import spelling
 from warpsimd.language.indices import as_index, from_start
+from warpsimd.language.library_calls import marked_like
 from warpsimd.language.operands import Operand, adapt, class_of, constant_int, constant_shape, fault_if, wrap
 from warpsimd.language.static_types import ElementT, PlainNumber, Resized_co, Subscript, T_co
 from warpsimd.language.tracing import apply, current, refuse_in_elementwise
@@ -152,14 +153,16 @@ class Shaped(Operand, Generic[T_co, Resized_co]):
             self._type.width, "slicing", "Slice the array before the call, and pass each part"
         )
         constant_shape(shape)
-        if any(isinstance(pick, _Position) and not isinstance(pick.place._value, Constant) for pick in picks):
-            return self._picked(picks).reshape(shape)
+        positions = [pick.place for pick in picks if isinstance(pick, _Position)]
+        if any(not isinstance(place._value, Constant) for place in positions):
+            return marked_like(self._picked(picks).reshape(shape), [self, *positions])
         # A constant that is out of range has been recorded as a fault, so any place will do for it.
         along = [
             x if isinstance(x, range) else [x.place._value.bounds.low * x.inside._value.bounds.low]
             for x in picks
         ]
-        return _rearranged([self._value], np.ravel_multi_index(np.ix_(*along), self.shape).reshape(shape))
+        part = _rearranged([self._value], np.ravel_multi_index(np.ix_(*along), self.shape).reshape(shape))
+        return marked_like(part, [self, *positions])
 
     def _one_per_axis(self, index: Any) -> tuple[Any, ...]:
         """Replaces `...` with full slices, or appends them, so that every axis has an entry."""

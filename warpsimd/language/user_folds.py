@@ -18,6 +18,7 @@ from warpsimd.ir.dtypes import Data
 from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.semantics.values import next_power_of_two
 from warpsimd.ir.type_rules import require_fits_a_warp
+from warpsimd.language.library_calls import marked_like
 from warpsimd.language.operands import constant_int, wrap
 from warpsimd.language.swizzles import constant_vector, take
 from warpsimd.language.tracing import current, require_in_scope
@@ -80,8 +81,9 @@ def as_combiner(combine: Combine, fields: Fields) -> tuple[Combiner, Fields] | N
 
 def _take(vector: Any, indices: Data) -> Any:
     """Known elements are taken directly, as no swizzle may be as wide as the widest row."""
-    is_known = isinstance(vector._value, Constant)
-    return constant_vector(vector._value.data[0, indices]) if is_known else take(vector, indices)
+    if not isinstance(vector._value, Constant):
+        return take(vector, indices)
+    return marked_like(constant_vector(vector._value.data[0, indices]), [vector])
 
 
 def _along_lines(fields: Fields, columns: int | None, axis: int) -> tuple[Fields, int]:

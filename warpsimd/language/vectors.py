@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any, ClassVar, NoReturn, Self, overload
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, overload
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from warpsimd.ir.hardware import MAX_WIDTH
 from warpsimd.ir.nodes import Constant, Type
 from warpsimd.ir.type_rules import require_fits_a_warp
 from warpsimd.language import access, windows
-from warpsimd.language.library_calls import with_mark
+from warpsimd.language.library_calls import marked_like, with_mark
 from warpsimd.language.operands import wrap
 from warpsimd.language.printing import placeholder, vector_text
 from warpsimd.language.static_types import (
@@ -113,7 +113,7 @@ class Vector(Swizzles[T_co, Resized_co]):
         for lane, scalar in enumerate(scalars):
             if not isinstance(scalar, Constant):
                 result = (result._lane_ids() == lane).select(wrap(scalar), result)
-        return result
+        return marked_like(result, [wrap(x) for x in scalars if x.is_marked])
 
     def to_array(self) -> Data:
         """Copies the elements into a new NumPy array. While tracing, a run-time vector is an error."""
@@ -128,6 +128,15 @@ class Vector(Swizzles[T_co, Resized_co]):
             "mask.select(a, b), combine masks with & | ~, or ask mask.any() or mask.all(). "
             "For max(a, b) and min(a, b), write a.simd_max(b) and a.simd_min(b)"
         )
+
+    if not TYPE_CHECKING:  # This only raises. A checker that saw it would accept the mistake.
+
+        def __float__(self) -> NoReturn:
+            """Always raises. A call of `math` gets here only from code that is not rewritten."""
+            raise TypeError(
+                f"{self._type} is not one number: use its methods, such as x.exp() and x.cast(T). math's "
+                "functions take it only in a call, in a plain function whose source can be found"
+            )
 
     def __repr__(self) -> str:
         """Shows the type and the elements. A run-time vector gives a placeholder, which `print` fills in."""
