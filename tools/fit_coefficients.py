@@ -17,7 +17,7 @@ mp.dps = 60
 
 POINTS = 400  # An even count puts no point at 0, where most of the fitted functions divide by zero.
 ROUNDS = 60
-TYPES = {"F32": np.float32, "F64": np.float64}
+TYPES: dict[str, Any] = {"F32": np.float32, "F64": np.float64}
 PI_BITS = 1280
 
 HALF_LN_2 = float(mp.ln(2) / 2)

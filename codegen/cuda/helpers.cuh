@@ -124,6 +124,32 @@ __device__ inline bf16 to_bf16(float x) {
 #endif
 }
 
+// by_squaring
+template <class T, class F> __device__ T by_squaring(T base, u64 exponent, T one, F times) {
+  T result = exponent ? base : one;
+#pragma unroll 1
+  for (int bit = 62 - __clzll(exponent); bit >= 0; --bit) {
+    result = times(result, result);
+    if (exponent >> bit & 1) result = times(result, base);
+  }
+  return result;
+}
+
+// power_of
+template <class T> __device__ T power_of(T base, u64 exponent) {
+  return by_squaring(base, exponent, T(1), [](T a, T b) { if constexpr (T(0.5) == 0) return wrapping_mul(a, b); else return a * b; });
+}
+
+// power_of_f16
+__device__ inline f16 power_of_f16(f16 base, u64 exponent) {
+  return by_squaring(base, exponent, to_f16(1), [](f16 a, f16 b) { return to_f16(from_f16(a) * from_f16(b)); });
+}
+
+// power_of_bf16
+__device__ inline bf16 power_of_bf16(bf16 base, u64 exponent) {
+  return by_squaring(base, exponent, to_bf16(1), [](bf16 a, bf16 b) { return to_bf16(from_bf16(a) * from_bf16(b)); });
+}
+
 // odd_one
 // Given a value rounded down and rounded up, this picks the one whose last bit is set, or the exact one.
 // An f32 that is rounded to odd in this way then rounds to f16 or bf16 as the exact value would.

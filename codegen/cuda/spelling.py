@@ -106,6 +106,11 @@ def _extremum(op: Op) -> str:
     return f"{prefix}{op.name}({{0}}, {{1}})"
 
 
+def _power(op: Op) -> str:
+    dtype = op.a.type.dtype
+    return f"power_of_{NAMES[dtype]}({{0}}, {{1}})" if dtype in HALVES else "power_of({0}, {1})"
+
+
 def _fma(op: Op) -> str:
     if _dtype(op) not in HALVES:
         return "fma({0}, {1}, {2})"
@@ -168,6 +173,7 @@ SPELLINGS: dict[str, Spelling] = {
     "rem_trunc": _division("%"),
     "min": _extremum,
     "max": _extremum,
+    "power": _power,
     "fma": _fma,
     "sqrt": "sqrt({0})",
     "floor": "floor({0})",

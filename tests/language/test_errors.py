@@ -36,7 +36,7 @@ def mistakes(*cases):
     ("takes floats, not Simd", lambda x: x.cast(i32).mul_add(1, 1)),
     (r"reduce_or\(\) takes integers", lambda x: x.reduce_or()),
     ("wrapping_neg", lambda x: -x.cast(ws.u8)),
-    ("constant int exponent", lambda x: x**0.5),
+    ("negative power -1", lambda x: x.cast(i32) ** -1),
     (r"neither true nor false.*select.*any\(\).*all\(\)", lambda x: x if x > 0 else -x),
     ("neither true nor false", lambda x: 0 < x < 1),
     ("no arithmetic and no order", lambda x: (x > 0) < (x > 1)),

@@ -55,6 +55,12 @@ def test_operators(backend, kinds):
         (op.mul, (-(2**32), 2**31), (2**32, 2**31)),
         (op.mul, (3037000499, 3037000499), (2**62, 2**62)),
         (op.floordiv, (-(2**63), 1), (-(2**63), -1)),
+        (op.pow, (-2, 63), (2, 63)),
+        (op.pow, (3, 39), (3, 40)),
+        (op.pow, (-1, 2**63 - 1), (-3, 2**63 - 1)),
+        (lambda a, b: 2**b, (0, 62), (0, 64)),
+        (lambda a, b: a**3, (-(2**21), 0), (2**21, 0)),
+        (op.pow, (2.0, 62), (2.0, 1024)),
         (op.lshift, (-1, 63), (1, 63)),
         (op.lshift, (0, 1000), (1, 64)),
         (lambda a, b: -a, (2**63 - 1, 0), (-(2**63), 0)),
@@ -75,11 +81,29 @@ def test_overflow_is_a_fault(cpu_backend, operator, fits, overflows):
         (op.mod, 0.0, "by zero"),
         (op.truediv, 0, "by zero"),
         (op.rshift, -1, "negative"),
+        (op.pow, -1, "make the base a float"),
     ],
 )
 def test_what_python_raises_is_a_fault(cpu_backend, operator, b, message):
     with raises_at(ws.KernelFault, message, "operator(a, b)"):
         ws.jit(lambda a, b: operator(a, b))(1, b)
+
+
+@pytest.mark.parametrize(("a", "b", "message"), [(0, -1.0, "zero cannot be raised"), (-8.0, 0.5, "complex")])
+def test_a_power_that_is_no_float_is_a_fault(cpu_backend, a, b, message):
+    with raises_at(ws.KernelFault, message, "a**b"):
+        ws.jit(lambda a, b: a**b)(a, b)
+
+
+def test_powers(backend):
+    def powers(a, b):
+        return a**b, a**3, a**0, (a > 0) ** 2, 2 ** abs(b), 0.25**b, pow(abs(a) + 1, -2), (a * a) ** 0.5
+
+    function = ws.jit(powers)
+    for a, b in (3, 4), (-7, 5), (0, 0), (-1.5, 3), (4.0, -3), (9, 1.5), (0.0, np.inf), (1.0, np.nan):
+        for result, expected in zip(function(a, b), powers(a, b), strict=True):
+            assert np.asarray(result).dtype == np.asarray(expected).dtype
+            np.testing.assert_allclose(np.asarray(result), expected, rtol=2**-52)
 
 
 def test_an_int_must_fit_the_type_that_it_meets(cpu_backend):

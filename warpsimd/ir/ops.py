@@ -134,6 +134,8 @@ OPS: dict[str, Definition] = {
     "rem_trunc": _arithmetic("a b", NUMBERS, through_f32(np.fmod), narrows=True, is_costly=True),
     "min": _arithmetic("a b", NUMBERS, values.minimum, narrows=True),
     "max": _arithmetic("a b", NUMBERS, values.maximum, narrows=True),
+    # For each bit of the unsigned `b`, from the top, this squares and then multiplies by `a` if it is set.
+    "power": _lanewise("a b", rules.power, values.power, takes_halves=True, is_costly=True),
     "fma": _arithmetic("a b c", FLOATS, rounding.fma, takes_halves=True),
     "sqrt": _arithmetic("a", FLOATS, through_f32(np.sqrt), is_costly=True),
     "floor": _arithmetic("a", FLOATS, through_f32(np.floor)),

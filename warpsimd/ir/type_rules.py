@@ -79,6 +79,12 @@ def lanewise(domain: frozenset[DType], result: DType | None = None) -> Callable[
     return rule
 
 
+def power(base: Type, exponent: Type) -> Type:
+    _require(base.dtype in NUMBERS, f"`**` takes numbers, not {base}")
+    _require(exponent.dtype.kind == "u", f"the exponent must be unsigned, not {exponent}")
+    return Type.of(base.dtype, _common_shape(base, exponent))
+
+
 def select(condition: Type, if_true: Type, if_false: Type) -> Type:
     _require(condition.dtype == BOOL, "a condition is a mask or a bool")
     return Type.of(common_type(if_true, if_false).dtype, _common_shape(condition, if_true, if_false))

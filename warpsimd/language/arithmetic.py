@@ -30,12 +30,12 @@ from warpsimd.language.operands import (
     fault_if,
     fits,
     is_operand,
-    is_plain_int,
     lanewise,
     natural_dtype,
     unify,
     wrap,
 )
+from warpsimd.language.powers import power, refuse_modulus
 from warpsimd.language.static_types import PlainNumber, T_co, Truth_co
 from warpsimd.language.tracing import apply
 from warpsimd.language.type_names import dtype_named
@@ -291,14 +291,17 @@ class Arithmetic(Operand, Generic[T_co, Truth_co]):
         """Flips every bit of an integer."""
         return lanewise("not", self)
 
-    def __pow__(self, exponent: int) -> Self:
-        """Raises to a constant int exponent of 1 or more, by repeated squaring. Integers wrap."""
-        if not is_plain_int(exponent) or exponent < 1:
-            raise CompileError("`**` takes a constant int exponent of 1 or more: see also sqrt() and exp()")
-        if exponent == 1:
-            return self
-        root = self ** (exponent // 2)
-        return root * root * self if exponent % 2 else root * root
+    def __pow__(self, exponent: Self | T_co | PlainNumber, modulus: None = None) -> Self:
+        """Raises to a power. An int exponent multiplies, by repeated squaring, and a float one is C's `pow`.
+
+        Integers wrap, and for them a negative exponent is a fault.
+        """
+        refuse_modulus(modulus)
+        return power(self, exponent)
+
+    def __rpow__(self, base: T_co | PlainNumber) -> Self:
+        """Returns `base ** self`. A Python number takes this type, and integers wrap."""
+        return power(base, self)
 
     def abs(self) -> Self:
         """Returns the absolute value of signed integers and floats.

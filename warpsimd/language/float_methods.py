@@ -241,8 +241,11 @@ class FloatMethods(Arithmetic[T_co, Truth_co]):
         return self._math("hypot", other)
 
     def powf(self, exponent: Self | T_co | PlainNumber) -> Self:
-        """Raises floats to a power, with the special cases of C's `pow`."""
-        return self._math("powf", exponent)
+        """Returns `self ** exponent` for floats, with the special cases of C's `pow`.
+
+        An int exponent multiplies, so the error grows with it. A float one, even if whole, stays accurate.
+        """
+        return self._as_float("powf") ** exponent
 
     def log(self, base: Self | T_co | PlainNumber | None = None) -> Self:
         """Returns `self.ln() / base.ln()` for floats. f16 and bf16 are computed in f32 and rounded once.

@@ -22,12 +22,14 @@ from warpsimd.language.operands import (
     adapt,
     fault_if,
     is_operand,
+    is_plain_int,
     lanewise,
     natural_dtype,
     typed_value,
     unify,
     wrap,
 )
+from warpsimd.language.powers import by_squaring, power, refuse_modulus, whole_power
 from warpsimd.language.static_types import ScalarLike, ScalarT, SimdT
 from warpsimd.language.tracing import current, refuse
 from warpsimd.reflection.uses import uses_of
@@ -78,15 +80,18 @@ def _promote(*numbers: Any) -> list[Any]:
     return [wrap(adapt(number, dtype)) for number in numbers]
 
 
+def _fault_if_wrapped(result: Any, estimate: Any) -> None:
+    """Wrapping moves an i64 by 2**64 or more, far beyond the error of an estimate in f64."""
+    fault_if(((estimate - result.cast(F64)).abs() > 2.0**62)._value, OVERFLOW)
+
+
 def _with_overflow_check(combine: Operator) -> Operator:
     """Adds a fault for an i64 result that wraps, where a Python int would have grown."""
 
     def checked(a: Any, b: Any) -> Any:
         result = combine(a, b)
         if result.dtype == I64 and (isinstance(result._value, Constant) or not result._value.is_bounded):
-            # Wrapping moves a result by 2**64 or more, far beyond what rounding to f64 can.
-            drift = combine(a.cast(F64), b.cast(F64)) - result.cast(F64)
-            fault_if((drift.abs() > 2.0**62)._value, OVERFLOW)
+            _fault_if_wrapped(result, combine(a.cast(F64), b.cast(F64)))
         return result
 
     return checked
@@ -116,6 +121,34 @@ def _shift_left(a: Any, count: Any) -> Any:
     result = (count < 64).select(a << count, 0)
     fault_if((_shift_right(result, count) != a)._value, OVERFLOW)
     return result
+
+
+def _int_power(a: Any, b: Any) -> Any:
+    message = "an int to the negative power {} is a float, but types are fixed: make the base a float"
+    fault_if((b < 0)._value, message, b._value)
+    result = whole_power(a, b)
+    _fault_if_wrapped(result, whole_power(a.cast(F64), b))
+    return result
+
+
+def _float_power(a: Any, b: Any) -> Any:
+    """Adds faults where Python raises, or gives a complex number."""
+    result, are_finite = a**b, a.is_finite() & b.is_finite()
+    fault_if((are_finite & (a == 0) & (b < 0))._value, "zero cannot be raised to a negative power")
+    fault_if((are_finite & result.is_nan())._value, "a negative number to a fractional power is complex")
+    fault_if((are_finite & result.is_infinite())._value, "overflow: the power is too large for a float")
+    return result
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if typed_value(base) or typed_value(exponent):
+        return power(base, exponent)
+    a, b = _promote(base, exponent)
+    if a.dtype == F64 or (is_plain_int(exponent) and exponent < 0):
+        return untyped(_float_power(a.cast(F64), b.cast(F64)))
+    if is_plain_int(exponent) and exponent > 0:
+        return by_squaring(+base, exponent)  # Products keep their bounds, which matter for an index.
+    return untyped(_int_power(a, b))
 
 
 def _with_reflected(combine: Operator) -> tuple[Operator, Operator]:
@@ -202,10 +235,12 @@ class Number(Uniform):
             raise CompileError("`~` on a Python bool gives -1 or -2: write `flag == False`")
         return untyped(~wrap(self._value))
 
-    def __pow__(self, other: Any) -> Any:
-        raise CompileError("`**` does not take untyped run-time numbers: multiply, shift, or use ws.f32(x)")
+    def __pow__(self, exponent: Any, modulus: None = None) -> Any:
+        refuse_modulus(modulus)
+        return _power(self, exponent)
 
-    __rpow__ = __pow__
+    def __rpow__(self, base: Any) -> Any:
+        return _power(base, self)
 
     def __getattr__(self, name: str) -> Any:
         caller = sys._getframe(1)

@@ -48,6 +48,15 @@ def mul_hi(a: Data, b: Data) -> Data:
     return a_high * b_high + (middle >> 32) + ((a_low * b_high + (middle & 0xFFFFFFFF)) >> 32)
 
 
+def power(base: Data, exponent: Data) -> Data:
+    multiply = through_f32(np.multiply)
+    result = np.ones(np.broadcast_shapes(base.shape, exponent.shape), base.dtype)
+    for bit in reversed(range(int(exponent.max()).bit_length())):
+        result = multiply(result, result)
+        result = np.where((exponent >> bit) & 1, multiply(result, base), result)
+    return result
+
+
 def div_trunc(a: Data, b: Data) -> Data:
     return (a - np.fmod(a, b)) // b  # NumPy gives 0 for x // 0, and MIN for MIN // -1.
 
