@@ -106,6 +106,28 @@ def test_powers(backend):
             np.testing.assert_allclose(np.asarray(result), expected, rtol=2**-52)
 
 
+def test_powers_of_a_counter(backend):
+    def total(rate, n):
+        result = 0.0
+        for k in range(n):
+            result += rate**k + 0.5**k + k**2 + (-1) ** k + 3**k
+        return result
+
+    assert ws.jit(total)(1.5, 9) == total(1.5, 9)
+
+
+def test_a_power_that_plain_python_would_compute_otherwise_is_refused():
+    @ws.jit
+    def total(n):
+        result = 0.0
+        for k in range(n):
+            result += 0.9**k
+        return result
+
+    with ws.backend("emulator"), raises_at(ws.CompileError, "give one side a type", "0.9**k"):
+        total(5)
+
+
 def test_an_int_must_fit_the_type_that_it_meets(cpu_backend):
     with raises_at(ws.KernelFault, "the int 300 does not fit in u8", "x + n"):
         ws.elementwise(lambda x, n: x + n)(np.zeros(3, np.uint8), 300)

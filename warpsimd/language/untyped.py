@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections.abc import Callable
@@ -17,12 +18,15 @@ from warpsimd.language.arithmetic import compare
 from warpsimd.language.equality import holds_numbers, unequal
 from warpsimd.language.hints import no_attribute, spelling
 from warpsimd.language.lanewise import Numeric
+from warpsimd.language.library_calls import has_mark
 from warpsimd.language.operands import (
+    Operand,
     Uniform,
     adapt,
     fault_if,
     is_operand,
     is_plain_int,
+    is_run_time,
     lanewise,
     natural_dtype,
     typed_value,
@@ -140,11 +144,25 @@ def _float_power(a: Any, b: Any) -> Any:
     return result
 
 
+def _require_same_bits_in_python(base: Any, exponent: Any) -> None:
+    """Refuses an inexact float power that the "python" backend would leave to Python. See `origins`."""
+    is_power_of_two = not isinstance(base, Operand) and abs(math.frexp(base)[0]) == 0.5
+    if is_power_of_two and natural_dtype(exponent) != F64:
+        return
+    if (is_run_time(base) or is_run_time(exponent)) and not has_mark([base, exponent]):
+        raise refuse(
+            "a float `**` cannot take only a loop's counter, or values that are constants on some path, "
+            "since plain Python would compute that with other bits: give one side a type, as in "
+            "ws.f32(x) ** y, or write x * x or math.sqrt(x)"
+        )
+
+
 def _power(base: Any, exponent: Any) -> Any:
     if typed_value(base) or typed_value(exponent):
         return power(base, exponent)
     a, b = _promote(base, exponent)
     if a.dtype == F64 or (is_plain_int(exponent) and exponent < 0):
+        _require_same_bits_in_python(base, exponent)
         return untyped(_float_power(a.cast(F64), b.cast(F64)))
     if is_plain_int(exponent) and exponent > 0:
         return by_squaring(+base, exponent)  # Products keep their bounds, which matter for an index.
