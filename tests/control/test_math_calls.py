@@ -38,6 +38,7 @@ def on_scalars(function):
     return ws.jit(each)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mapped", [on_scalars, ws.elementwise])
 def test_doubles_are_within_a_few_ulp_with_the_same_bits_everywhere(backend, mapped):
     x = X[::6]

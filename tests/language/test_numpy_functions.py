@@ -99,6 +99,7 @@ def test_ufuncs_on_masks(backend):
     check_exact(np.logical_or, [flags[:, None], X])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_approximate_ufuncs_are_within_a_few_ulp(backend, dtype):
     info = ml_dtypes.finfo(dtype)
@@ -160,6 +161,15 @@ def test_a_numpy_formula_runs_unchanged_and_means_our_ops(backend):
         np.testing.assert_allclose(actual, formula(X, 0.3), 1e-6)
     with ws.backend("emulator"):
         assert_same(actual, ws.elementwise(methods)(X, 0.3))
+
+
+def test_power_is_the_operator(backend):
+    def powers(power, x, n):
+        return power(x, n), power(x, -3), power(2, x), power(x, 0.3), power(x.cast(i32), n), power(n, n)
+
+    ours, operators = (ws.elementwise(powers)(power, X, 5) for power in (np.power, pow))
+    for actual, expected in zip(ours, operators, strict=True):
+        assert_same(actual, expected)
 
 
 def test_scipys_special_functions(backend):

@@ -107,7 +107,7 @@ def _ufunc(name: str, *arguments: Any, call: str = "") -> Any:
         raise CompileError(
             f"{call} takes numbers, not masks or bools: .cast(T) gives 0 or 1, and & | ~ combine masks"
         )
-    if name == "power" and type(arguments[1]) in (int, float):  # `**` has shortcuts for constants.
+    if name == "power" and not typed_value(arguments[1]):  # `**` multiplies if the exponent is an int.
         operands[1] = arguments[1]
     return _like(arguments, formula(*operands))
 
