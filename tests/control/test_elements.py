@@ -1,5 +1,7 @@
 """In an elementwise function each element takes its own path. The reference calls it on NumPy's scalars."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -221,6 +223,27 @@ def test_a_table_under_a_branch(backend):
     following = np.arange(4, 34, dtype=np.int32)
     expected = each_alone(lambda i: hops(i, following), WHOLE, dtype=np.int32)
     assert_same_bits(ws.elementwise(hops)(WHOLE, following), expected)
+
+
+def _through_math(x):
+    total = 0.0
+    while abs(x) > 0.3:
+        x /= 2
+        total += x * x
+    fraction = x * 9 - math.floor(x * 9)
+    return math.sqrt(total) + math.exp(max(x, 0)) + math.sin(float(x)) + fraction**2
+
+
+def _powers(x):
+    return float(abs(x)) ** 0.3
+
+
+@pytest.mark.parametrize("function", [_through_math, _powers])
+def test_math_has_the_same_bits_whichever_path_a_number_took(backend, function):
+    found = ws.elementwise(function)(REAL)
+    np.testing.assert_allclose(found, each_alone(function, REAL, dtype=float), rtol=1e-6)
+    with ws.backend("emulator"):
+        assert_same_bits(found, ws.elementwise(function)(REAL))
 
 
 def newton(a):

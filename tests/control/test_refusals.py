@@ -476,11 +476,6 @@ def test_refusals(function, match):
         ws.kernel(function)[1, 1](np.ones(4, np.float32), 2)
 
 
-def test_any_outside_a_loop_would_let_an_element_see_its_neighbours():
-    with raises_at(ws.CompileError, "can only end a loop", "any()"):
-        ws.elementwise(lambda x: x if (x > 0).any() else -x)(np.ones(3))
-
-
 def test_views_of_two_arrays_cannot_be_swapped():
     @ws.kernel
     def ping_pong(a, b, n):

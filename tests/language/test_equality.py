@@ -60,15 +60,14 @@ def test_a_tensor_is_refused(backend, torch):
             ws.jit(compare)(np.zeros(4, np.int64))
 
 
-def test_a_vote_of_an_elementwise_function_is_refused(backend):
+def test_a_vote_of_an_elementwise_function_compares_as_a_bool(backend):
     @ws.elementwise
     def halve(x):
         while (x > 1).any() == True:  # noqa: E712
             x = (x > 1).select(x / 2, x)
         return x
 
-    with raises_at(ws.CompileError, "test them as they are", "while "):
-        halve(np.arange(4, dtype=np.float32))
+    assert halve(np.arange(4, dtype=np.float32)).tolist() == [0, 1, 1, 0.75]
 
 
 def test_none_and_mode_strings_are_unequal(backend):

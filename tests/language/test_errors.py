@@ -36,7 +36,7 @@ def mistakes(*cases):
     ("takes floats, not Simd", lambda x: x.cast(i32).mul_add(1, 1)),
     (r"reduce_or\(\) takes integers", lambda x: x.reduce_or()),
     ("wrapping_neg", lambda x: -x.cast(ws.u8)),
-    ("constant int exponent", lambda x: x**0.5),
+    ("negative power -1", lambda x: x.cast(i32) ** -1),
     (r"neither true nor false.*select.*any\(\).*all\(\)", lambda x: x if x > 0 else -x),
     ("neither true nor false", lambda x: 0 < x < 1),
     ("no arithmetic and no order", lambda x: (x > 0) < (x > 1)),
@@ -109,7 +109,7 @@ def test_mistakes_in_a_kernel_name_their_line(backend, match, mistake):
     [
         lambda x: x.reduce_sum(),
         lambda x: x.reverse(),
-        lambda x: (x > 0).any(),
+        lambda x: (x > 0).count(),
         lambda x: x + type(x).iota(),
         lambda x: x + type(x).from_array(range(256)),
         lambda x: x / len(x),
@@ -126,7 +126,7 @@ def test_elementwise_refuses_cross_lane_operations(backend, mistake):
     [
         lambda x, n: sum(x for i in range(3) if n > i),
         lambda x, n: sum(x for _ in range(n)),
-        lambda x, n: x * math.sqrt(n),
+        lambda x, n: x * math.factorial(n),
         lambda x, n: np.asarray(x),
         lambda x, n: np.sum(x),
     ],

@@ -76,7 +76,7 @@ class Expressions:
             return replace(self, width=self.program.width).one_of(grammar.SCALARS)
         if self.width and (crossing := self.crossing_lanes()):
             return crossing
-        if self.dtype in FLOATS and self.dtype != "f64" and self.affords(0.2, 1):
+        if self.dtype in FLOATS and self.affords(0.2, 1):
             return self.one_of(grammar.MATH)
         if self.dtype in FLOATS and self.affords(0.05, 2):
             return self.one_of(grammar.LONG_FLOAT_LANEWISE)

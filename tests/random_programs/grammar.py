@@ -36,7 +36,8 @@ FLOAT_LANEWISE = forms("""
 LONG_FLOAT_LANEWISE = forms("({value} // {operand}) ; ({value} % {operand}) ; {value}.rem_trunc({operand})")
 MATH = forms("""
     {value}.exp() ; {value}.exp2() ; abs({value}).ln() ; {value}.log2() ; {value}.tanh() ; {value}.erf()
-    abs({value}).rsqrt() ; {value}.sin() ; {value}.cos()
+    abs({value}).rsqrt() ; {value}.sin() ; {value}.cos() ; {value}.{function}() ; {value}.{function}()
+    {value}.{of_two}({operand})
 """)
 
 # These serve vectors and masks alike.
@@ -209,8 +210,10 @@ WORDS = {
     "comparison": "< <= > >= < > == !=",
     "extreme": "min max",
     "float_test": "is_nan is_finite is_normal is_subnormal is_infinite",
+    "function": "tan asin acos atan sinh cosh ln_1p exp_m1 erfc cbrt sigmoid",
     "mask_query": "any all count first_set last_set",
     "nonzero": "2 3 4 7 -2 -3",
+    "of_two": "atan2 hypot powf",
     "rounding": "floor ceil trunc round round_ties_even fract",
     "scan": "sum sum min max",
     "truth": "True False",

@@ -19,7 +19,9 @@ from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.type_rules import Shape
 from warpsimd.language.broadcasting import broadcast_to, broadcasts_to
 from warpsimd.language.elements import Elements, Run, run_each_path
+from warpsimd.language.library_calls import with_mark
 from warpsimd.language.operands import Operand, adapt, typed_value, unify, wrap
+from warpsimd.language.origins import marked
 from warpsimd.language.tracing import Context, apply, current, refuse
 from warpsimd.user_code import user_frame
 
@@ -81,8 +83,12 @@ def _traced(context: Context, call: Callable[[], Any], elements: Elements) -> An
 def _as_vector(shape: Shape, number: Any) -> Any:
     (value,) = unify(number)
     if not value.type.width:
-        return wrap(apply("splat", value, shape=shape))
-    return wrap(broadcast_to(apply, value, shape) if broadcasts_to(value.type, shape) else value)
+        value = apply("splat", value, shape=shape)
+    return (
+        with_mark(wrap(broadcast_to(apply, value, shape)))
+        if broadcasts_to(value.type, shape)
+        else wrap(value)
+    )
 
 
 def _joined(column: Sequence[Any], runs: Sequence[Run], shape: Shape, traced: DType | None) -> Any:
@@ -96,7 +102,7 @@ def _joined(column: Sequence[Any], runs: Sequence[Run], shape: Shape, traced: DT
     data = spread[0].copy()
     for run, elements in zip(runs[1:], spread[1:], strict=True):
         np.copyto(data, elements, where=run.active.reshape(shape))
-    joined, context = Constant.vector(data), current()
+    joined, context = marked(Constant.vector(data)), current()
     if context and context.lanewise_only:
         context.values.add(joined)
     return wrap(joined)
@@ -142,7 +148,7 @@ def inline(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
             elements.is_alone = was_alone
 
     def traced_dtypes() -> list[DType]:
-        unknown = {id(x): x._of(Value(x._value.type)) for x in given if isinstance(x, Operand)}
+        unknown = {id(x): x._of(marked(Value(x._value.type))) for x in given if isinstance(x, Operand)}
         scratch = Context(Builder(Where.of(user_frame())), context.grid, context.options)
         scratch.values.update(x._value for x in unknown.values())
         new_args, new_kwargs = (
@@ -150,7 +156,12 @@ def inline(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
             {k: unknown.get(id(x), x) for k, x in kwargs.items()},
         )
         with scratch.entered():
-            result = trace(function, (), lambda _: inline(function, new_args, new_kwargs, is_alone))
+            result = trace(
+                function,
+                (),
+                lambda _: inline(function, new_args, new_kwargs, is_alone),
+                context.may_call_math,
+            )
             return [unify(x)[0].type.dtype for x in _numbers_in(result)]
 
     types = [x._value.type for x in given if isinstance(x, Operand)]

@@ -26,7 +26,7 @@ from warpsimd.control.checks.accesses import (
 from warpsimd.control.checks.introspection import identical, with_locals
 from warpsimd.control.checks.text import check_padded, check_percent_values, modulo, require_known
 from warpsimd.control.flow import Jump, PathEnded, RunBody, current_flow, require_flow
-from warpsimd.control.mixed import Mixed, on_both_forms
+from warpsimd.control.mixed import Mixed, typed_form
 from warpsimd.control.ranges import RunTimeRange
 from warpsimd.control.read_hooks import (
     attributes_of,
@@ -76,7 +76,7 @@ Flag = Any
 def truth(x: Any) -> Flag:
     """Stands for `bool(x)` in a condition."""
     if type(x) is Mixed:
-        x = on_both_forms(truth, x)
+        x = typed_form(x if x.dtype == BOOL else operator.ne(x, 0))
     if is_vector(x) and (elements := current_elements()):
         flag = elements.truth(x)
         return flag if _varies(flag) else _constant_truth(flag)
@@ -341,7 +341,11 @@ def or_(first: Any, *rest: Callable[[], Any]) -> Any:
 
 
 def not_(flag: Flag) -> Flag:
-    return Number._of((~wrap(flag._value))._value) if _varies(flag) else not flag
+    if not _varies(flag):
+        return not flag
+    negated = (~wrap(flag._value))._value
+    negated.is_marked = False  # On the "python" backend, `not` gives a plain bool.
+    return Number._of(negated)
 
 
 builtin_dict = dict  # Dict comprehensions use this, since the user's module may have rebound the name `dict`.

@@ -30,6 +30,7 @@ from warpsimd.language.broadcasting import broadcasts_to
 from warpsimd.language.elements import current_elements
 from warpsimd.language.indices import is_vector
 from warpsimd.language.operands import Operand, adapt, natural_dtype, typed_value, wrap
+from warpsimd.language.origins import mark_if_all, marked
 from warpsimd.language.untyped import Number
 from warpsimd.language.views import View
 from warpsimd.reflection.objects import members
@@ -228,18 +229,20 @@ class Merge:
         self.signature.append((name, is_untyped))
         return Number._of(phi) if is_untyped else wrap(phi)
 
-    def _phi(self, name: str, values: list[Value], dtype: DType) -> Value:
+    def _phi(self, name: str, values: list[Value], dtype: DType, seen: Sequence[Value] = ()) -> Value:
+        """If Python never has some of the values, `seen` lists the others."""
         widest = max((x.type for x in values), key=lambda x: (x.width or 0, len(x.shape)))
         shape = self._shape or widest.shape
         for x in values:
             if not broadcasts_to(x.type, shape):
                 raise Mismatch(f"`{name}` is {x.type} on one path, but the elements have the shape {shape}")
-        self.signature.append((name, dtype, shape))
-        return self._make_phi(values, Type.of(dtype, shape))
+        mark_if_all(phi := self._make_phi(values, Type.of(dtype, shape)), seen or values)
+        self.signature.append((name, phi.type, phi.is_marked))
+        return phi
 
     def _merge_mixed(self, name: str, numbers: Sequence[Any]) -> Mixed:
-        typed = next(x for x in numbers if typed_value(x))
-        dtype = typed_value(typed).type.dtype  # type: ignore[union-attr]
+        seen = [*filter(None, map(typed_value, numbers))]
+        typed, dtype = wrap(seen[0]), seen[0].type.dtype
         values, flags, forms = [], [], []
         for x in numbers:
             value = typed_value(x)
@@ -250,10 +253,13 @@ class Merge:
             forms.append(x._number if type(x) is Mixed else None if value else x)
         # Where the value is typed any number will do, and a constant that is there anyway needs no phi.
         some = next(x for x in forms if x is not None)
-        spare = some.__class__() if isinstance(some, Operand) else some
+        spare = some
+        if isinstance(some, Operand):
+            zero = Constant.scalar(0, some._value.type.dtype)
+            spare = Number._of(marked(zero) if some._value.is_marked else zero)
         number = self._merge_numbers(name, [spare if x is None else x for x in forms])
         self.signature.append((name, None if isinstance(number, Operand) else repr(number)))
-        return Mixed(self._phi(name, values, dtype), self._phi(name, flags, BOOL), number)
+        return Mixed(self._phi(name, values, dtype, seen), self._phi(name, flags, BOOL), number)
 
 
 def _values_in(number: Any) -> list[Value]:

@@ -9,12 +9,21 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from warpsimd.errors import Error
+from warpsimd.errors import Error, fault_message
 from warpsimd.ir.builder import value_key
 from warpsimd.ir.nodes import Value
-from warpsimd.language.operands import Operand, adapt, is_operand, lanewise, typed_value, unify, wrap
+from warpsimd.language.operands import (
+    Operand,
+    adapt,
+    fault_if,
+    is_operand,
+    lanewise,
+    typed_value,
+    unify,
+    wrap,
+)
+from warpsimd.language.printing import as_template
 from warpsimd.language.tracing import current
-from warpsimd.language.untyped import Number
 
 
 class Mixed(Operand):
@@ -49,7 +58,7 @@ def typed_form(x: Any) -> Any:
     return wrap(x._value) if type(x) is Mixed else x
 
 
-def on_both_forms(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+def on_both_forms(function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
     """Applies a function of numbers to what the operands are on each path."""
     mixed, typed = [x for x in operands if type(x) is Mixed], [*map(typed_form, operands)]
     if not mixed or any(typed_value(x) if is_operand(x) else True for x in operands if type(x) is not Mixed):
@@ -60,14 +69,13 @@ def on_both_forms(function: Callable[..., Any], *operands: Any, **options: Any) 
     numbers = [x._number if type(x) is Mixed else x for x in operands]
     if not any(isinstance(x, Operand) for x in numbers):
         try:
-            number, agrees = contextvars.Context().run(_try_both, function, numbers, operands, options)
-        except (ArithmeticError, ValueError):  # On the paths where it happens, that is a fault.
-            numbers = [Number._of(unify(x)[0]) for x in numbers]
-        else:
-            if agrees:
-                result = function(*typed, **options)
-                is_mixed = typed_value(result) and not typed_value(number)
-                return Mixed(result._value, are_numbers._value, number) if is_mixed else result
+            number = function(*numbers, **options)
+        except (ArithmeticError, ValueError) as error:
+            fault_if(are_numbers._value, as_template(fault_message(error))[0])
+            return function(*typed, **options)
+        is_operator = getattr(function, "__module__", None) == operator.add.__module__
+        if is_operator and contextvars.Context().run(_agrees, function, number, numbers, operands):
+            return Mixed(function(*typed)._value, are_numbers._value, number)
     context = current()
     assert context
     return context.flow.choose(
@@ -75,18 +83,17 @@ def on_both_forms(function: Callable[..., Any], *operands: Any, **options: Any) 
     )
 
 
-def _try_both(
-    function: Callable[..., Any], numbers: Sequence[Any], operands: Sequence[Any], options: dict[str, Any]
-) -> tuple[Any, bool]:
-    """Returns what constants give, and whether that is what they would give if they were converted first."""
-    number = function(*numbers, **options)
+def _agrees(
+    function: Callable[..., Any], number: Any, numbers: Sequence[Any], operands: Sequence[Any]
+) -> bool:
+    """Whether an operator gives this number too if the constants are converted first."""
     try:
         pairs = zip(numbers, operands, strict=True)
         converted = [wrap(adapt(n, x._value.type.dtype)) if type(x) is Mixed else n for n, x in pairs]
-        (typed,) = unify(function(*converted, **options))
-        return number, value_key(adapt(number, typed.type.dtype)) == value_key(typed)
+        (typed,) = unify(function(*converted))
+        return value_key(adapt(number, typed.type.dtype)) == value_key(typed)
     except Error:
-        return number, False
+        return False
 
 
 def _method(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:

@@ -20,6 +20,7 @@ from warpsimd.ir.ops import OPS
 from warpsimd.ir.type_rules import Shape
 from warpsimd.language.broadcasting import broadcast_to, broadcast_type, broadcasts_to
 from warpsimd.language.operands import Operand, wrap
+from warpsimd.language.origins import marked
 from warpsimd.language.printing import placeholder
 from warpsimd.language.tracing import apply, current, refuse, require_in_scope
 from warpsimd.language.untyped import Number
@@ -64,11 +65,12 @@ class Elements:
         mask = self.spread(value if value.type.dtype == BOOL else (wrap(value) != 0)._value)
         return mask.is_always(1) if mask.is_always(0) or mask.is_always(1) else Number._of(mask)
 
-    def item(self, vector: Operand, use: str) -> Any:
-        """Returns the element as a Python number. `use` goes into the error if it is not known."""
+    def scalar(self, vector: Operand) -> Any:
+        """Returns each element as a scalar of its own. In a trace, a vector stands for those."""
         value = self.spread(vector._value)
-        is_known = isinstance(value, Constant) and value.is_splat
-        return wrap(value if is_known else Value(value.type))._concrete(use).flat[0].item()
+        if isinstance(value, Constant) and value.is_splat:
+            return _marked_like(value.element, value)
+        return wrap(value)
 
     def text(self, vector: Operand, spec: str) -> str:
         return placeholder(vector, spec)
@@ -87,6 +89,10 @@ class Elements:
                 "and let the kernel store them, or pass `mask=` instead of branching",
                 self._first_effect,
             )
+
+
+def _marked_like(element: Value, vector: Value) -> Any:
+    return wrap(marked(element) if vector.is_marked else element)
 
 
 def current_elements() -> Elements | None:
@@ -128,14 +134,14 @@ class Run(Elements):
         bits = spread.data.view(unsigned(vector.type.dtype))
         bits = np.arange(bits.size)[None] if alone else bits
         self.active = self.active & (bits == bits[0, self.leader])
-        return wrap(Constant.scalar(spread.data[0, self.leader], vector.type.dtype))
+        return _marked_like(Constant.scalar(spread.data[0, self.leader], vector.type.dtype), vector)
 
     def truth(self, vector: Operand) -> bool:
         value = vector._value
         return bool(self._follow(value if value.type.dtype == BOOL else (wrap(value) != 0)._value))
 
-    def item(self, vector: Operand, use: str) -> Any:
-        return self._follow(vector._value).item()
+    def scalar(self, vector: Operand) -> Any:
+        return self._follow(vector._value)
 
     def text(self, vector: Operand, spec: str) -> str:
         return format(self._follow(vector._value, alone=True), spec)
@@ -164,7 +170,8 @@ class Run(Elements):
         meeting.arrived = meeting.arrived | self.active
         if not meeting.arrived.all():
             raise _Suspended(Where.of(user_frame()))
-        return tuple(Constant(x.type, data) for x, data in zip(operands, meeting.operands, strict=True))
+        joined = (Constant(x.type, data) for x, data in zip(operands, meeting.operands, strict=True))
+        return tuple(marked(new) if x.is_marked else new for x, new in zip(operands, joined, strict=True))
 
 
 def run_each_path(

@@ -35,6 +35,7 @@ class Operand(Handle):
     _adapts: ClassVar[bool] = False  # It is true of untyped scalars, which take the other operand's type.
     _leads: ClassVar[bool] = False  # If it is true, an untyped scalar on the left defers to its operators.
     __array_priority__ = 1000  # This makes a NumPy scalar on the left defer to our reflected operator.
+    # `numpy_functions` adds `__array_ufunc__` and `__array_function__`.
 
     def _concrete(self, use: str) -> Data:
         """Returns the data, or raises for a run-time value. `use` goes into the error message."""
@@ -48,7 +49,7 @@ class Operand(Handle):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
         """Copies the elements into a NumPy array. While tracing, a run-time value is an error."""
-        use = "turned into a NumPy array (for NumPy's functions, use methods such as x.exp() or select())"
+        use = "turned into a NumPy array or scalar (x.cast(T) changes its type)"
         return np.array(self._concrete(use), dtype)
 
     def __reduce__(self) -> str | tuple[Any, ...]:

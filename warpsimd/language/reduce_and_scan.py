@@ -8,16 +8,22 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from warpsimd.errors import CompileError
 from warpsimd.language.folding import Lines, reduce_fields, scan_fields
 from warpsimd.language.indices import is_vector
+from warpsimd.language.library_calls import with_mark
 from warpsimd.language.operands import wrap
 from warpsimd.language.scalars import Bool
 from warpsimd.language.static_types import BoolLike, ElementT, MaskT, N, ScalarLike, VectorT
-from warpsimd.language.tracing import with_control_flow
+from warpsimd.language.tracing import current, with_control_flow
 from warpsimd.language.user_folds import Combine, Fields
 
 if TYPE_CHECKING:
     from warpsimd.language.simd import Mask, Simd
 
 TupleT = TypeVar("TupleT", bound=tuple[Any, ...])
+
+
+def _with_marks(fields: Fields) -> Fields:
+    """A trace gives the function placeholders even for constants, so those count as run-time values here."""
+    return [*map(with_mark, fields)] if current() else fields
 
 
 def _as_fields(
@@ -39,6 +45,7 @@ def _as_fields(
 
     def combine(a: Fields, b: Fields) -> Fields:
         call = with_control_flow(function)
+        a, b = _with_marks(a), _with_marks(b)
         result = call(tuple(a), tuple(b)) if is_tuple else [call(*a, *b)]
         if not isinstance(result, tuple | list) or [*map(type, result)] != [*map(type, a)]:
             wanted = ", ".join(type(x).__name__ for x in a)
@@ -48,7 +55,7 @@ def _as_fields(
         return result
 
     typed_identities = [wrap(x._as_element(number)) for x, number in zip(fields, identities, strict=True)]
-    return combine, fields, typed_identities
+    return combine, _with_marks(fields), typed_identities
 
 
 def _shaped_like(values: Any, fields: Fields) -> Any:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any, ClassVar, Self, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
 
 import numpy as np
 
 from warpsimd.errors import CompileError
-from warpsimd.ir.dtypes import Data
+from warpsimd.ir.dtypes import INTEGERS, Data
 from warpsimd.ir.hardware import MAX_WIDTH
 from warpsimd.ir.nodes import Constant, Type
 from warpsimd.ir.type_rules import require_fits_a_warp
 from warpsimd.language import access, windows
 from warpsimd.language.elements import current_elements
+from warpsimd.language.library_calls import marked_like, with_mark
 from warpsimd.language.operands import Operand, adapt, wrap
 from warpsimd.language.printing import placeholder, vector_text
 from warpsimd.language.static_types import (
@@ -75,12 +76,13 @@ class Vector(Swizzles[T_co, Resized_co]):
     def splat(cls, scalar: T_co | PlainNumber) -> Self:
         """Makes a vector with `scalar` in every lane. A typed scalar must already have the element type."""
         shape = cls._type_and_width()[0].shape
-        is_per_element = (
-            current_elements() and isinstance(scalar, Operand) and scalar._value.type.shape == shape
-        )
-        if is_per_element and (value := adapt(scalar, cls._type.dtype)).type == cls._type:
-            return cls._of(value)
-        return cls._of(apply("splat", cls._as_element(scalar), shape=shape))
+        if current_elements() and isinstance(scalar, Operand) and scalar._value.type.shape == shape:
+            value = adapt(scalar, cls._type.dtype)  # Each element has a scalar of its own.
+            if value.type == cls._type:
+                return with_mark(cls._of(value))
+        splat = cls._of(apply("splat", cls._as_element(scalar), shape=shape))
+        # An accumulator starts as a splat, and must count as a run-time value even if its loop is empty.
+        return with_mark(splat) if current() else splat
 
     @classmethod
     def default(cls) -> Self:
@@ -117,7 +119,7 @@ class Vector(Swizzles[T_co, Resized_co]):
         for lane, scalar in enumerate(scalars):
             if not isinstance(scalar, Constant):
                 result = (result._lane_ids() == lane).select(wrap(scalar), result)
-        return result
+        return marked_like(result, [wrap(x) for x in scalars if x.is_marked])
 
     def to_array(self) -> Data:
         """Copies the elements into a new NumPy array. While tracing, a run-time vector is an error."""
@@ -136,22 +138,31 @@ class Vector(Swizzles[T_co, Resized_co]):
             "For `if` and `while` on each element, call a function that has @ws.elementwise"
         )
 
-    def _element_as(self, use: str) -> Any:
-        if elements := current_elements():
-            return elements.item(self, use)
-        raise TypeError(f"{self._type} holds one value per lane, so it cannot be {use}")
+    def _as_number(self) -> Any:
+        """The element as a Python number. If code may call `math`, that would compute with other bits."""
+        context, elements = current(), current_elements()
+        if not (context and elements) or context.builder or context.may_call_math():
+            raise TypeError(
+                f"{self._type} is not one number: use its methods, such as x.exp() and x.cast(T). math's "
+                "functions take it only in a call, in a plain function whose source can be found"
+            )
+        return elements.scalar(self).item()
 
     def __int__(self) -> int:
-        """In an elementwise function, gives an untyped int for each element. Anywhere else it raises."""
-        return int(self._element_as("turned into a Python number"))
+        """In an elementwise function, `int(x)` is an untyped int for each. Anywhere else it raises."""
+        return int(self._as_number())
 
     def __float__(self) -> float:
-        """In an elementwise function, gives an untyped float for each element. Anywhere else it raises."""
-        return float(self._element_as("turned into a Python number"))
+        """In an elementwise function, `float(x)` is an untyped float for each. Anywhere else it raises."""
+        return float(self._as_number())
 
-    def __index__(self) -> int:
-        """In an elementwise function, lets each element be a bound of its own `range`."""
-        return operator.index(self._element_as("a Python index or range"))
+    if not TYPE_CHECKING:  # A checker that saw this would take a vector for a scalar index.
+
+        def __index__(self) -> int:
+            """In an elementwise function, lets each element be a bound of its own `range`."""
+            if (elements := current_elements()) and self._type.dtype in INTEGERS:
+                return operator.index(elements.scalar(self))
+            raise TypeError(f"{self._type} cannot be interpreted as an integer")
 
     def __format__(self, spec: str) -> str:
         """Once an elementwise function has had a mask as a condition, it formats each element as a scalar."""

@@ -81,7 +81,7 @@ class Axes(NamedTuple):
                 nest = [*outer, axis, last]
                 sizes, groups = [self.sizes[i] for i in nest], [self.groups[i] for i in nest]
                 return self._replace(sizes=sizes, groups=groups, piece=tile)
-        chunk = CHUNK if crowding < CROWDED_BYTES else CROWDED_CHUNK
+        chunk = CROWDED_CHUNK if is_costly or crowding >= CROWDED_BYTES else CHUNK
         return self.in_chunks(chunk)
 
     def in_chunks(self, most: int) -> "Axes":

@@ -14,7 +14,7 @@ from warpsimd.control.elementwise import call_elementwise
 from warpsimd.control.flow import PathEnded
 from warpsimd.errors import CompileError, KernelFault
 from warpsimd.ir.builder import Builder
-from warpsimd.ir.dtypes import I64, NAMES, DType
+from warpsimd.ir.dtypes import F64, I64, NAMES, DType
 from warpsimd.ir.function import Function
 from warpsimd.ir.hardware import MAX_WARPS, WARP_SIZE
 from warpsimd.ir.nodes import Bounds, Constant, Type, Value
@@ -237,7 +237,9 @@ class MappedCall:
         if traced.elements_loop and self.is_elementwise:
             self._cut(elements_loop=True)
             return self._trace_piece()
-        if len(self.axes.piece) == 2 and any(op.definition.is_costly for op in traced.function.body.walk()):
+        costly = [op for op in traced.function.body.walk() if op.definition.is_costly]
+        needs_many_registers = any(op.name == "math" and op.results[0].type.dtype == F64 for op in costly)
+        if (costly and len(self.axes.piece) == 2) or (needs_many_registers and self.is_elementwise):
             self._cut(is_costly=True)
             return self._trace_piece()
         return traced
