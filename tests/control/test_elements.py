@@ -225,6 +225,24 @@ def test_a_table_under_a_branch(backend):
     assert_same_bits(ws.elementwise(hops)(WHOLE, following), expected)
 
 
+def test_a_run_of_a_table_under_a_branch(backend):
+    @ws.elementwise
+    def difference(i, table: ws.View):
+        if i < 30:
+            low, high = type(i).gather(table, i, run=2)
+            return high - low
+        return 0
+
+    @ws.jit
+    def in_rows(row, table: ws.View):
+        return difference(row, table)
+
+    squares = np.arange(32, dtype=np.int32) ** 2
+    expected = np.where(WHOLE < 30, 2 * WHOLE + 1, 0)
+    assert_same_bits(difference(WHOLE, squares), expected)
+    assert_same_bits(in_rows(WHOLE, squares), expected)
+
+
 def _through_math(x):
     total = 0.0
     while abs(x) > 0.3:

@@ -17,4 +17,4 @@ def ufuncs(x: Floats) -> None:
 def scalars(s: f32, x: Floats) -> None:
     assert_type(math.floor(s), int)
     assert_type(x * math.exp(s), Floats)
-    math.exp(x)  # type: ignore[arg-type]
+    assert_type(x * math.exp(x), Floats)  # An elementwise function may do this.

@@ -13,6 +13,7 @@ from warpsimd.ir.nodes import Type, Value
 from warpsimd.ir.packing import Packing
 from warpsimd.ir.type_rules import common_type
 from warpsimd.language.broadcasting import broadcast_to, broadcasts_to
+from warpsimd.language.elements import current_elements
 from warpsimd.language.indices import as_indices, is_vector
 from warpsimd.language.operands import Operand, adapt, constant_int, unify, wrap
 from warpsimd.language.static_types import Indices, Predicate, ViewLike
@@ -117,6 +118,9 @@ class IndexedElements:
             first_is_inside, last_is_inside = self.at(start)[0], self.at(start + widest - 1)[0]
             needs_fallback |= may_straddle & (first_is_inside != last_is_inside)
         flags = needs_fallback._value
+        elements = current_elements()
+        if is_vector(needs_fallback) and elements and (elements.is_alone or elements.shape):
+            return access(widest if flags.is_always(0) else 1)  # The elements cannot vote.
         any_needs_fallback = apply("any", flags) if is_vector(needs_fallback) else flags
         return branch(any_needs_fallback, partial(access, 1), partial(access, widest))
 
