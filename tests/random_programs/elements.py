@@ -61,11 +61,11 @@ class OwnPathWriter(ElementwiseWriter):
         self.helper_cost = 1
 
     def weights(self, context):
-        faults = {self.look_up: 1.5, self.fault: 6 * (self.may_fault and context.depth > 0)}
+        own = {self.look_up: 1.5, self.mix_forms: 1, self.fault: 6 * (self.may_fault and context.depth > 0)}
         return (
             Writer.weights(self, context)
             | dict.fromkeys([self.load, self.store, self.atomic, self.reduce], 0)
-            | faults
+            | own
         )
 
     def look_up(self, context):
@@ -74,6 +74,12 @@ class OwnPathWriter(ElementwiseWriter):
         self.write(f"index = {index}")
         with self.under("if 0 <= index < 7:"):
             self.write("digest = mix(digest, table[index])")
+
+    def mix_forms(self, context):
+        """On one path this is a Python float, which must not be rounded until it meets a typed value."""
+        dtype, number = self.random.choice(["f16", "bf16", "f32"]), self.random.randrange(1, 50) / 10
+        self.write(f"either = {number} if {{mask}} else v0.cast({dtype})")
+        self.write(f"digest = mix(digest, (v1 > 1).cast({dtype}) + (either * 7 - {{few}}) / 3)")
 
     def fault(self, context):
         """Only one element can fault, and only here, so that all backends report the same."""

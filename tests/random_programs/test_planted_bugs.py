@@ -244,7 +244,7 @@ def a_descending_range_includes_its_stop(patch):
 # In the paths of elements
 
 
-@bug("emulator", "own_paths", first_seed=0)
+@bug("emulator", "own_paths", first_seed=70)
 def an_element_that_has_left_a_block_gets_the_values_of_later_ones(patch):
     def assign(original, self, receivers, operands, active):
         original(self, receivers, operands, active | True)
@@ -252,7 +252,7 @@ def an_element_that_has_left_a_block_gets_the_values_of_later_ones(patch):
     wrap(patch, MaskedRun, "_assign", assign)
 
 
-@bug("emulator", "own_paths", first_seed=0)
+@bug("emulator", "own_paths", first_seed=202)
 def a_python_number_is_converted_too_early(patch):
     wrap(patch, mixed, "on_both_forms", lambda _, function, *given: function(*map(mixed.typed_form, given)))
 
