@@ -182,7 +182,7 @@ def only_the_first_path_writes_a_stash(patch):
 # In the rewrite of control flow, and the tracing of it
 
 
-@bug("emulator", "vectors", first_seed=78)
+@bug("emulator", "vectors", first_seed=385)
 def lists_are_not_restored_before_the_else_side(patch):
     def restore(original, self, state):
         lists = [(x, x.copy()) for x, _ in state.objects.values() if type(x) is list]
