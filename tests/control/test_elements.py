@@ -129,7 +129,94 @@ def conversions(x):
     return float(x) / 3 + whole // 2 if whole else 0.25
 
 
+def long_range(real):
+    x, count = real, 0
+    for step in range(1, 10**6):
+        if abs(x) > 4 or step > 60:
+            break
+        x, count = x * x + real, count + step
+    return count
+
+
+def long_range_with_else(n):
+    for divisor in range(99, 25, -2):
+        if n > divisor:
+            return n % divisor
+    else:
+        n += divisor
+    return n
+
+
+WEIGHTS = [*range(50, 0, -1)]
+
+
+def long_range_that_indexes_a_list(n):
+    total = 0
+    for i in range(50):
+        if n <= i:
+            break
+        total += WEIGHTS[i]
+    return total
+
+
+def long_range_with_huge_ints(x):
+    total, factorial = x, 1
+    for k in range(1, 40):
+        if total > k / 20:
+            break
+        factorial *= k if k < 30 else 1
+        total += abs(x) * (2**k / factorial)
+    return total
+
+
+def saturated(n):
+    tripled = int(n) * 9
+    return min(tripled if tripled < 256 else n, 1000 - int(n))
+
+
+def rounded(x):
+    return round(x * 2) + round(float(x)) + round(int(x))
+
+
+def roots_of_ints(n):
+    return int(math.sqrt(n)) + math.floor(n)
+
+
+def distance(x):
+    best = math.inf
+    for centre in (-1, 1.5):
+        if abs(x - centre) < min(best, 1):
+            best = abs(x - centre)
+    return np.minimum(np.sqrt(best), 7) * x
+
+
+def where_of_numbers(x):
+    y = x if x > 0 else 0.3
+    return np.where(y > 1, y, 0.1) * 7 + np.where(x > 1, 1.0, max(x, 0.1)) * 3
+
+
+def ints_and_floats(x):
+    y = 0 if x < -1 else 0.5 if x < 0 else x
+    return min(max(-y, -1), -0.25) * x + (-y if x < -1.5 else 3 / (y + 1))
+
+
+def harmonic(n):
+    total = 0
+    for k in range(1, n % 7):
+        total += 1 / k
+    return -total if n % 2 else total // 2 + math.sqrt(total)
+
+
 CASES = [
+    (ints_and_floats, [REAL], np.float32),
+    (harmonic, [WHOLE], np.float64),
+    (long_range, [REAL], np.int64),
+    (long_range_with_else, [WHOLE], np.int32),
+    (long_range_that_indexes_a_list, [WHOLE], np.int64),
+    (long_range_with_huge_ints, [REAL], np.float32),
+    (saturated, [WHOLE.astype(np.uint8)], np.uint8),
+    (rounded, [REAL.round(2)], np.int64),
+    (roots_of_ints, [WHOLE], np.int64),
     (collatz, [WHOLE], np.int64),
     (euclid, [WHOLE, OTHER - 1], np.int32),
     (least_factor, [WHOLE], np.int32),
@@ -254,6 +341,60 @@ def _through_math(x):
 
 def _powers(x):
     return float(abs(x)) ** 0.3
+
+
+def _numpy_of_a_number(x):
+    return np.log1p(np.exp(x if x > 0 else 0.3)) ** 3
+
+
+def _selects_numbers(x):
+    return (x < -1).select(0.2, x if x > 0 else 0.1) * 7
+
+
+@pytest.mark.parametrize("x", [REAL[:50], -abs(REAL[:50]), REAL[:50].astype(float)])
+@pytest.mark.parametrize("function", [distance, where_of_numbers, _numpy_of_a_number, _selects_numbers])
+def test_numpy_keeps_the_type_of_a_value_that_may_be_a_number(backend, function, x):
+    found = ws.elementwise(function)(x)
+    if function is _selects_numbers:
+        expected = np.where(x < -1, 0.2, np.where(x > 0, x, 0.1)) * 7
+    else:
+        expected = each_alone(function, x, dtype=float)
+    assert found.dtype == x.dtype
+    np.testing.assert_allclose(found, expected, rtol=2e-6)
+    with ws.backend("emulator"):
+        assert_same_bits(found, ws.elementwise(function)(x))
+
+
+def test_an_int_exponent_multiplies_on_its_path(backend):
+    cubes = REAL * REAL * REAL
+    assert_same_bits(ws.elementwise(lambda x: x ** (x if x > 9 else 3))(REAL), cubes)
+    assert_same_bits(ws.elementwise(lambda x: np.power(x, x if x > 9 else 3))(REAL), cubes)
+
+
+def test_math_keeps_the_type_of_an_element_that_a_counter_has_read(backend):
+    @ws.elementwise
+    def sums(start, table: ws.View):
+        total = 0.0
+        for i in range(start, start + 3):
+            total += math.exp(table[i])
+        return total
+
+    powers = ws.elementwise(lambda x: x.exp())(REAL)
+    assert_same_bits(sums(WHOLE, REAL), powers[WHOLE] + powers[WHOLE + 1] + powers[WHOLE + 2])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda n: (1.5, 2.5)[n % 2], r"ws\.View"),
+        (lambda n: REAL[n], r"ws\.View"),
+        (lambda n: (np.sqrt(2) if n > 9 else np.sqrt(3)) ** 7, "only NumPy's scalars"),
+        (lambda n: (np.int32(2) if n > 9 else np.int32(3)) << 33, "only NumPy's scalars"),
+    ],
+)
+def test_what_a_trace_cannot_repeat_is_refused(function, message):
+    with ws.backend("emulator"), pytest.raises(CompileError, match=message):
+        ws.elementwise(function)(WHOLE)
 
 
 @pytest.mark.parametrize("function", [_through_math, _powers])

@@ -36,7 +36,7 @@ def test_a_number_has_the_attributes_of_its_class(function):
     assert_as_in_python(function)
 
 
-@each(lambda n: n.to_bytes(1, "big")[0], lambda n: (n / 2).as_integer_ratio()[1], lambda n: round(n / 2))
+@each(lambda n: n.to_bytes(1, "big")[0], lambda n: (n / 2).as_integer_ratio()[1], lambda n: round(n / 2, 1))
 def test_what_a_number_cannot_tell(function):
     with raises_at(ws.CompileError, "known only when the kernel runs", "lambda n"):
         run(function)

@@ -55,7 +55,7 @@ def test_a_vector_keeps_its_type_and_gets_special_values(backend):
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
     with pytest.raises(ws.CompileError, match=r"math.sqrt\(\) takes floats.*cast"):
-        ws.elementwise(lambda n: math.sqrt(n))(np.arange(3))
+        ws.jit(lambda n: math.sqrt(n))(np.arange(3))
 
 
 @pytest.mark.parametrize("mapped", [on_scalars, ws.elementwise])

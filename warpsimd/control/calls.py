@@ -21,7 +21,7 @@ from typing import Any
 from warpsimd.control import call_reads, math_calls, read_hooks
 from warpsimd.control.checks import introspection, text
 from warpsimd.control.flow import Flow, current_flow, require_flow
-from warpsimd.control.mixed import on_both_forms
+from warpsimd.control.mixed import numpy_on_forms, on_both_forms
 from warpsimd.control.ranges import traced_range
 from warpsimd.control.rewriting.rewrite import rewritten_code
 from warpsimd.errors import Where
@@ -76,11 +76,17 @@ def callee(f: Any) -> Any:
     if id(f) not in _REPLACEMENTS and flow.is_conditional:
         _require_pure(f, flow)
     call = call_reads.with_reads_logged(f, _REPLACEMENTS.get(id(f), f))
-    if current_elements() and (math_calls.is_numeric(f) or kind is ElementType):
+    if current_elements() and (math_calls.is_numpy(f) or (kind is MethodType and _is_select(f))):
+        call = functools.partial(numpy_on_forms, f)
+    elif current_elements() and (id(f) in math_calls.REPLACEMENTS or kind is ElementType):
         call = functools.partial(on_both_forms, call)
     if is_ours(f.__func__ if kind is MethodType else f) or id(f) in _NEED_CALLERS_FRAME or not callable(f):
         return call
     return functools.partial(_call_library, flow, f, call)
+
+
+def _is_select(method: Any) -> bool:
+    return isinstance(method.__self__, Operand) and method.__name__ == "select"
 
 
 # Functions that are rewritten

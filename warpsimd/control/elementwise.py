@@ -14,7 +14,7 @@ from warpsimd.control.regions import settle_regions
 from warpsimd.control.tracer import trace
 from warpsimd.errors import CompileError, Where
 from warpsimd.ir.builder import Builder
-from warpsimd.ir.dtypes import DType
+from warpsimd.ir.dtypes import F64, I64, DType
 from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.type_rules import Shape
 from warpsimd.language.broadcasting import broadcast_to, broadcasts_to
@@ -23,6 +23,7 @@ from warpsimd.language.library_calls import with_mark
 from warpsimd.language.operands import Operand, adapt, typed_value, unify, wrap
 from warpsimd.language.origins import marked
 from warpsimd.language.tracing import Context, apply, current, refuse
+from warpsimd.language.untyped import Number
 from warpsimd.user_code import user_frame
 
 _Result = TypeVar("_Result")
@@ -44,13 +45,40 @@ def call_elementwise(
     assert context
     if context.builder:
         return _traced(context, call, Elements(arguments, is_alone))
-    runs = run_each_path(call, arguments, is_alone, only)
+    in_python = partial(_in_python, context, call, arguments, is_alone, traced_dtypes, only)
+    try:
+        return in_python(keeps_numbers=False)
+    except CompileError as error:
+        # `np.exp(0.0)` is an f64. Only a trace can tell that the 0.0 is a typed value on other paths.
+        if not (context.may_call_math() and _can_be_traced(traced_dtypes)):
+            raise
+        context.refusal = None if context.refusal is error else context.refusal
+    return in_python(keeps_numbers=True)
+
+
+def _can_be_traced(traced_dtypes: Callable[[], Sequence[DType]]) -> bool:
+    with suppress(CompileError):
+        traced_dtypes()
+        return True
+    return False
+
+
+def _in_python(
+    context: Context,
+    call: Callable[[], Any],
+    arguments: Sequence[Type],
+    is_alone: bool,
+    traced_dtypes: Callable[[], Sequence[DType]],
+    only: int | None,
+    keeps_numbers: bool,
+) -> Any:
+    runs = run_each_path(call, arguments, is_alone, only, keeps_numbers)
     results, shape = [result for _, result in runs], runs[0][0].shape
     if not (shape or (context.lanewise_only and context.has_branched)):
         return results[0]
     columns = [*zip(*map(_numbers_in, results), strict=False)]
     dtypes: Iterator[DType | None] = repeat(None)
-    if not all(any(map(typed_value, column)) for column in columns):
+    if not all(_has_a_sure_type(column, bool(shape)) for column in columns):
         with suppress(CompileError):  # This backend also runs what cannot be traced.
             dtypes = iter(traced_dtypes())
     shape = shape or arguments[0].shape
@@ -91,9 +119,22 @@ def _as_vector(shape: Shape, number: Any) -> Any:
     )
 
 
+def _has_a_sure_type(column: Sequence[Any], elements_branch: bool) -> bool:
+    """NumPy and `select` give 64 bits for Python numbers, which a trace may have merged with another type."""
+    typed = [(x, value.type.dtype) for x in column if (value := typed_value(x))]
+    return bool(typed) and not any(
+        dtype in (F64, I64) and (elements_branch or isinstance(x, np.generic)) for x, dtype in typed
+    )
+
+
+def _narrowed(x: Any, dtype: DType) -> Value:
+    value = typed_value(x)
+    return adapt(Number._of(value) if value and value.type.dtype in (F64, I64) else x, dtype)
+
+
 def _joined(column: Sequence[Any], runs: Sequence[Run], shape: Shape, traced: DType | None) -> Any:
     """Puts one result together from what each run gave for it."""
-    values: Any = unify(*column) if traced is None else [adapt(x, traced) for x in column]
+    values: Any = unify(*column) if traced is None else [_narrowed(x, traced) for x in column]
     if other := next((x for x in values if x.type.dtype != values[0].type.dtype), None):
         raise refuse(f"the result is {values[0].type} on one path and {other.type} on another: cast one")
     if not all(broadcasts_to(x.type, shape) for x in values):

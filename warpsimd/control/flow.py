@@ -30,7 +30,7 @@ from warpsimd.ir.divergence import splits_at
 from warpsimd.ir.dtypes import I64, INTEGERS
 from warpsimd.ir.function import Body, Op
 from warpsimd.ir.hardware import WARP_SIZE
-from warpsimd.ir.nodes import Label, Type, Value
+from warpsimd.ir.nodes import ALWAYS, Label, Type, Value
 from warpsimd.ir.type_rules import Shape
 from warpsimd.language.broadcasting import broadcast_to
 from warpsimd.language.elements import current_elements
@@ -132,6 +132,11 @@ class Flow:
     def is_inside(self, *kinds: str) -> bool:
         return any(region.kind in kinds for region in self.regions)
 
+    def has_split_since(self, start: int) -> bool:
+        """Returns whether the ops from `start` on let only some elements leave the current statement."""
+        added = Body(self.builder.body.ops[start:])
+        return any(region.paths and splits_at(region.label, added) for region in self.regions)
+
     @contextmanager
     def region(self, kind: str) -> Iterator[Region]:
         """Enters a region. An exception that leaves a conditional one becomes a refusal.
@@ -187,14 +192,16 @@ class Flow:
         self._emit_exit(jump)
         return []
 
-    def _converted(self, value: Value, type: Type, at_end_of: Body | None = None) -> Value:
+    def _converted(
+        self, value: Value, type: Type, at_end_of: Body | None = None, is_taken: Value = ALWAYS
+    ) -> Value:
         """Gives a path's value the type of its phi. Only in an elementwise function can the two differ."""
         if value.type == type:
             return value
         emit = self.builder.emit
         with self.builder.reopened(at_end_of) if at_end_of else nullcontext():
             if value.type.dtype == I64 and type.dtype in INTEGERS:
-                require_fit(self.builder.emit_all, value, type.dtype)
+                require_fit(self.builder.emit_all, value, type.dtype, is_taken)
             value = value if value.type.dtype == type.dtype else emit("cast", value, dtype=type.dtype)
             if type.width and not value.type.width:
                 return emit("splat", value, shape=type.shape)
@@ -255,7 +262,8 @@ class Flow:
     ) -> None:
         """Computes both sides unconditionally. Each fault is predicated on its side's being taken."""
         emit = self.builder.emit
-        for body, is_taken in zip(bodies, (condition, emit("not", condition)), strict=True):
+        sides = condition, emit("not", condition)
+        for body, is_taken in zip(bodies, sides, strict=True):
             self.builder.splice(replace(body, ops=[op for op in body.ops if op.name != "fault"]))
             for fault in (op for op in body.ops if op.name == "fault"):
                 self.builder.where = fault.where
@@ -264,7 +272,7 @@ class Flow:
         self.builder.where = where
 
         def select(values: list[Value], type: Type) -> Value:
-            values = [self._converted(x, type) for x in values]
+            values = [self._converted(x, type, None, side) for x, side in zip(values, sides, strict=True)]
             self.context.values.add(selected := emit("select", condition, *values))
             return selected
 

@@ -7,6 +7,7 @@ Rewritten code reaches this module through a closure variable and names its memb
 that log reads and make checks are imported here too, and listed in `__all__`.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -27,7 +28,7 @@ from warpsimd.control.checks.introspection import identical, with_locals
 from warpsimd.control.checks.text import check_padded, check_percent_values, modulo, require_known
 from warpsimd.control.flow import Jump, PathEnded, RunBody, current_flow, require_flow
 from warpsimd.control.mixed import Mixed, typed_form
-from warpsimd.control.ranges import RunTimeRange
+from warpsimd.control.ranges import RunTimeRange, may_outgrow_i64
 from warpsimd.control.read_hooks import (
     attributes_of,
     current_monitor,
@@ -43,7 +44,7 @@ from warpsimd.control.read_hooks import (
 from warpsimd.control.snapshots import closure_cells, values_in_cell
 from warpsimd.control.unroll_estimate import UnrollEstimate
 from warpsimd.control.variables import Frame
-from warpsimd.errors import Where, fault_message
+from warpsimd.errors import CompileError, Where, fault_message
 from warpsimd.ir.dtypes import BOOL
 from warpsimd.ir.function import Body
 from warpsimd.ir.nodes import ALWAYS, Value
@@ -75,8 +76,8 @@ Flag = Any
 
 def truth(x: Any) -> Flag:
     """Stands for `bool(x)` in a condition."""
-    if type(x) is Mixed:
-        x = typed_form(x if x.dtype == BOOL else operator.ne(x, 0))
+    if issubclass(type(x), Mixed):
+        x = typed_form(x if x._value.type.dtype == BOOL else operator.ne(x, 0))
     if is_vector(x) and (elements := current_elements()):
         flag = elements.truth(x)
         return flag if _varies(flag) else _constant_truth(flag)
@@ -162,6 +163,10 @@ def _require_unrollable(iterations: int) -> None:
         )
 
 
+def _fits_i32(items: range) -> bool:
+    return max(map(abs, (items.start, items.stop, items.step))) < 2**31
+
+
 def _count_run_time_jumps() -> int:
     """Counts the run-time jumps so far that leave the current statement."""
     return sum(len(region.paths) for region in require_flow().regions)
@@ -178,29 +183,47 @@ def _warn_of_skipped_cleanup(generator: Any) -> None:
 def for_(
     items: Any, body: Callable[[Any], Jump | None], otherwise: RunBody | None, is_rectangular: bool
 ) -> Jump | None:
-    """Emits a loop if `items` is a run-time range, and otherwise unrolls it.
+    """Emits a loop if `items` is a run-time range, or a long one that each element leaves in its own time.
 
     `is_rectangular` says that no inner loop's iterable depends on a variable that this loop assigns.
     """
     flow = require_flow()
 
     def unrolled(finish: RunBody) -> Jump | None:
-        if isinstance(items, range):
-            _require_unrollable(len(items[: MAX_UNROLLED_ITERATIONS + 1]))  # A huge range has no `len`.
+        may_roll = type(items) is range and bool(current_elements()) and _fits_i32(items)
+        # A huge range has no `len`.
+        length = len(items[: MAX_UNROLLED_ITERATIONS + 1]) if isinstance(items, range) else 0
         flow.regions[-1].iterable = items
         jumps_before = _count_run_time_jumps()
         estimate = UnrollEstimate(flow, len(items)) if is_rectangular and type(items) is range else None
         for iterations, item in enumerate(items, 1):
-            _require_unrollable(iterations)
+            may_roll = may_roll and iterations <= MAX_UNROLLED_WITH_EXITS < length - iterations
+            _require_unrollable(iterations if may_roll else max(iterations, length))
+            start = len(flow.builder.body.ops)
             if jump := flow.block("continue", lambda: body(item)):  # noqa: B023
                 return jump
+            if may_roll and flow.has_split_since(start):
+                may_roll = False
+                flow.attempt(functools.partial(rolled_if_exact, items[iterations:], finish))
             if type(items) is GeneratorType and _count_run_time_jumps() > jumps_before:
                 _warn_of_skipped_cleanup(items)
             if estimate:
                 estimate.after_iteration()
         return None
 
-    def rolled(finish: RunBody) -> Jump | None:
+    def rolled_if_exact(rest: range, finish: RunBody) -> Jump | None:
+        """Gives up if the body needs a constant counter, or Python's ints of any size."""
+        refusal = flow.context.refusal
+        try:
+            rolled(finish, RunTimeRange(rest.start, rest.stop, rest.step))
+        except CompileError:
+            flow.context.refusal = refusal
+        except PathEnded:
+            if not may_outgrow_i64(flow.builder.body):
+                raise
+        return Jump("retry")
+
+    def rolled(finish: RunBody, items: RunTimeRange = items) -> Jump | None:
         """The range is tested once before the loop, and then at the end of each iteration."""
         if jump := if_(truth(items.has_items()), None, finish):
             return jump

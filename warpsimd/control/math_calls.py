@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from warpsimd.control.mixed import Mixed
-from warpsimd.ir.dtypes import F64
+from warpsimd.ir.dtypes import F64, FLOATS
 from warpsimd.language import math_functions
 from warpsimd.language.elements import current_elements
 from warpsimd.language.indices import is_vector
@@ -29,12 +29,9 @@ from warpsimd.reflection.uses import uses_of
 _Function = Callable[..., Any]
 
 # NumPy's functions count too, since they must see that `float(x)` or `max(n, 1)` is a run-time value.
-_WATCHED = [
-    *math_functions.FUNCTIONS,
-    *(f for f in vars(np).values() if isinstance(f, np.ufunc)),
-    *(np.around, np.clip, np.round, np.where),
-]
-_WATCHED_IDS = {*map(id, _WATCHED)}
+_NUMPY = [*(f for f in vars(np).values() if isinstance(f, np.ufunc)), np.around, np.clip, np.round, np.where]
+_NUMPY_IDS = {*map(id, _NUMPY)}
+_WATCHED_IDS = {*map(id, math_functions.FUNCTIONS), *_NUMPY_IDS}
 _WATCHED_NAMES = {
     id(module): {"getattr", *(name for name, x in vars(module).items() if id(x) in _WATCHED_IDS)}
     for module in (math, np)
@@ -52,7 +49,7 @@ def reaches_math(roots: Iterable[object]) -> bool:
     reachable = Reachable(roots)
     names = {name for function in reachable.functions for name in uses_of(function.__code__).names}
     # The "python" backend must see where these make a number, or Python would compute its powers.
-    makes_numbers = not names.isdisjoint(("float", "int", "max", "min"))
+    makes_numbers = not names.isdisjoint(("float", "int", "max", "min", "round"))
     if makes_numbers and ("pow" in names or any(_has_power(x.__code__) for x in reachable.functions)):
         return True
     return any(
@@ -61,9 +58,9 @@ def reaches_math(roots: Iterable[object]) -> bool:
     )
 
 
-def is_numeric(f: object) -> bool:
-    """Returns whether it is a function of `math` or NumPy that takes run-time values, `int` or `float`."""
-    return id(f) in _WATCHED_IDS or f is int or f is float
+def is_numpy(f: object) -> bool:
+    """Returns whether it is one of NumPy's functions that may take run-time values."""
+    return id(f) in _NUMPY_IDS
 
 
 def _on_run_time_values(function: _Function) -> _Function:
@@ -82,7 +79,7 @@ def _on_run_time_values(function: _Function) -> _Function:
     return call
 
 
-def _int_or_float(builtin: _Function) -> _Function:
+def _conversion(builtin: _Function) -> _Function:
     """Returns a conversion that turns a run-time scalar into an untyped run-time number."""
 
     def convert(*args: Any, **kwargs: Any) -> Any:
@@ -93,9 +90,18 @@ def _int_or_float(builtin: _Function) -> _Function:
         if not (is_scalar and context and (is_run_time(args[0]) if context.builder else has_mark(args))):
             return builtin(*args, **kwargs)
         x = wrap(args[0]._value)
-        return untyped(math_functions.as_int(x) if builtin is int else x.cast(F64))
+        if builtin is round and x.dtype in FLOATS:
+            x = x.round_ties_even()
+        return untyped(x.cast(F64) if builtin is float else math_functions.as_int(x))
 
     return convert
+
+
+def _with_marks(x: Any, on_every_form: bool) -> Any:
+    if not isinstance(x, Mixed):
+        return with_mark(untyped(wrap(*unify(x))))
+    number = _with_marks(x._number, True) if on_every_form else x._number
+    return type(x)(marked(x._value), x._is_number, number)
 
 
 def keeping_marks(min_or_max: _Function) -> _Function:
@@ -106,13 +112,8 @@ def keeping_marks(min_or_max: _Function) -> _Function:
         if kwargs or not (context and has_mark(args)):
             return result
         if context.builder:
-            if type(result) is Mixed:
-                number = (
-                    with_mark(untyped(wrap(*unify(result._number))))
-                    if context.may_call_math()
-                    else result._number
-                )
-                return Mixed(marked(result._value), result._is_number, number)
+            if isinstance(result, Mixed):
+                return _with_marks(result, context.may_call_math())
             return with_mark(result) if is_run_time(result) else result
         if type(result) in (bool, int, float):
             return with_mark(untyped(wrap(*unify(result))))
@@ -124,5 +125,5 @@ def keeping_marks(min_or_max: _Function) -> _Function:
 # These are keyed by the ids of what they replace.
 REPLACEMENTS: dict[int, _Function] = {
     **{id(f): _on_run_time_values(f) for f in math_functions.FUNCTIONS},
-    **{id(f): _int_or_float(f) for f in (int, float)},
+    **{id(f): _conversion(f) for f in (int, float, round)},
 }

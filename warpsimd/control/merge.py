@@ -19,11 +19,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpsimd.control.aliases import Aliases, ObjectSet
-from warpsimd.control.mixed import Mixed
+from warpsimd.control.mixed import IntOrFloat, Mixed
 from warpsimd.control.snapshots import Attribute, Contents, Snapshot, contents, overwrite
 from warpsimd.errors import CompileError
 from warpsimd.ir.builder import value_key
-from warpsimd.ir.dtypes import BOOL, I64, NAMES, DType, limits
+from warpsimd.ir.dtypes import BOOL, F64, I64, NAMES, DType, limits
 from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.type_rules import Shape
 from warpsimd.language.broadcasting import broadcasts_to
@@ -210,14 +210,20 @@ class Merge:
         first = numbers[0]
         if all(x is first for x in numbers) and self._out_of_scope.isdisjoint(_values_in(first)):
             return first
+        if self._shape and (elements := current_elements()):
+            elements.merges_numpy |= any(issubclass(type(x), np.number) for x in numbers)
         kinds = [kind for kind in map(_number_type, numbers) if kind]
         has_mixed = any(type(x) is Mixed for x in numbers)
-        is_lenient = len(kinds) == len(numbers) and (self._is_in_elementwise or has_mixed)
+        has_two_forms = any(isinstance(x, Mixed) for x in numbers)
+        is_lenient = len(kinds) == len(numbers) and (self._is_in_elementwise or has_two_forms)
         if not is_lenient and (others := [x for x in numbers if _number_type(x) != kinds[0]]):
             raise _mismatch(name, first, others[0])
         is_untyped = any(typed_value(x) is None for x in numbers)
         if has_mixed or (is_untyped and not all(kind.is_untyped for kind in kinds)):
-            return self._merge_mixed(name, numbers)
+            return self._merge_forms(name, numbers, Mixed, typed_value)
+        is_int_or_float = is_untyped and {kind.type.dtype for kind in kinds} == {I64, F64}
+        if has_two_forms or (is_lenient and is_int_or_float):
+            return self._merge_forms(name, numbers, IntOrFloat, _float_value)
         dtype = kinds[0].type.dtype
         if others := [x for x, kind in zip(numbers, kinds, strict=True) if kind.type.dtype != dtype]:
             raise _mismatch(name, first, others[0])
@@ -240,17 +246,20 @@ class Merge:
         self.signature.append((name, phi.type, phi.is_marked))
         return phi
 
-    def _merge_mixed(self, name: str, numbers: Sequence[Any]) -> Mixed:
-        seen = [*filter(None, map(typed_value, numbers))]
+    def _merge_forms(
+        self, name: str, numbers: Sequence[Any], kind: type[Mixed], value_of: Callable[[Any], Value | None]
+    ) -> Mixed:
+        """`value_of` gives the value of those that have the form to which the others convert."""
+        seen = [*filter(None, map(value_of, numbers))]
         typed, dtype = wrap(seen[0]), seen[0].type.dtype
         values, flags, forms = [], [], []
         for x in numbers:
-            value = typed_value(x)
+            value = value_of(x)
             if not (value.type.dtype == dtype if value else _adapts(x, dtype)):
                 raise _mismatch(name, typed, x)
             values.append(value or (x._value if isinstance(x, Operand) else adapt(x, dtype)))
-            flags.append(x._is_number if type(x) is Mixed else Constant.scalar(not value, BOOL))
-            forms.append(x._number if type(x) is Mixed else None if value else x)
+            flags.append(x._is_number if type(x) is kind else Constant.scalar(not value, BOOL))
+            forms.append(x._number if type(x) is kind else None if value else x)
         # Where the value is typed any number will do, and a constant that is there anyway needs no phi.
         some = next(x for x in forms if x is not None)
         spare = some
@@ -259,11 +268,15 @@ class Merge:
             spare = Number._of(marked(zero) if some._value.is_marked else zero)
         number = self._merge_numbers(name, [spare if x is None else x for x in forms])
         self.signature.append((name, None if isinstance(number, Operand) else repr(number)))
-        return Mixed(self._phi(name, values, dtype, seen), self._phi(name, flags, BOOL), number)
+        return kind(self._phi(name, values, dtype, seen), self._phi(name, flags, BOOL), number)
+
+
+def _float_value(number: Any) -> Value | None:
+    return adapt(number, F64) if natural_dtype(number) == F64 else None
 
 
 def _values_in(number: Any) -> list[Value]:
-    if type(number) is Mixed:
+    if isinstance(number, Mixed):
         return [number._value, number._is_number, *_values_in(number._number)]
     return [number._value] if isinstance(number, Operand) else []
 

@@ -7,10 +7,15 @@ value keeps both forms. The two mostly agree, and the number's form then costs n
 import contextvars
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from warpsimd.errors import Error, fault_message
 from warpsimd.ir.builder import value_key
+from warpsimd.ir.dtypes import BOOL, FLOATS
 from warpsimd.ir.nodes import Value
 from warpsimd.language.operands import (
     Operand,
@@ -18,12 +23,14 @@ from warpsimd.language.operands import (
     fault_if,
     is_operand,
     lanewise,
+    natural_dtype,
     typed_value,
     unify,
     wrap,
 )
 from warpsimd.language.printing import as_template
 from warpsimd.language.tracing import current
+from warpsimd.language.untyped import Number, untyped
 
 
 class Mixed(Operand):
@@ -36,7 +43,7 @@ class Mixed(Operand):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(typed_form(self))
+        return typed_form(self).__class__
 
     def __getattr__(self, name: str) -> Any:
         return getattr(typed_form(self), name)
@@ -54,33 +61,95 @@ class Mixed(Operand):
         return format(typed_form(self), spec)
 
 
+class IntOrFloat(Mixed):
+    """Likewise an untyped float that is an int on some paths, as `0.5 if x > 0 else 0` is."""
+
+    _adapts = True
+
+
 def typed_form(x: Any) -> Any:
-    return wrap(x._value) if type(x) is Mixed else x
+    return wrap(x._value) if type(x) is Mixed else Number._of(x._value) if type(x) is IntOrFloat else x
+
+
+def _gives_type(x: Any) -> bool:
+    value = not isinstance(x, Mixed) and is_operand(x) and typed_value(x)
+    return bool(value and value.type.dtype != BOOL)
+
+
+def keeping_numbers(function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
+    """Calls NumPy or `select`. On numbers alone they give 64 bits, which here become a number again."""
+    with np.errstate(all="ignore"):  # No element may take the path on which these numbers are.
+        result = function(*operands, **options)
+    if any(map(_gives_type, operands[function is np.where :])) or not _gives_type(result):
+        return result
+    return untyped(result) if isinstance(result, Operand) else result.item()
+
+
+def numpy_on_forms(function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
+    """Calls one of NumPy's functions, or `select`, on what the operands are on each path."""
+    converts = any(map(_gives_type, operands[function is np.where :]))
+    if function is np.power and _may_be_an_int_exponent(operands[-1]):
+        converts = False
+    if converts or not any(isinstance(x, Mixed) for x in operands):
+        return function(*map(typed_form, operands), **options)
+    return _split(partial(keeping_numbers, function, **options), operands)
 
 
 def on_both_forms(function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
-    """Applies a function of numbers to what the operands are on each path."""
+    """Applies an operator, a conversion or a function of `math` to what the operands are on each path."""
     mixed, typed = [x for x in operands if type(x) is Mixed], [*map(typed_form, operands)]
-    if not mixed or any(typed_value(x) if is_operand(x) else True for x in operands if type(x) is not Mixed):
+    if function is operator.pow and _may_be_an_int_exponent(operands[1]):
+        return _split(function, operands)
+    if any(typed_value(x) if is_operand(x) else True for x in operands if not isinstance(x, Mixed)):
         return function(*typed, **options)  # Python would convert the numbers too.
+    is_operator = getattr(function, "__module__", None) == operator.add.__module__
+    if not mixed or not is_operator or function is operator.pow:
+        return _split(partial(function, **options), operands)
     are_numbers = wrap(mixed[0]._is_number)
     for x in mixed[1:]:
         are_numbers = lanewise("and", are_numbers, wrap(x._is_number))
     numbers = [x._number if type(x) is Mixed else x for x in operands]
     if not any(isinstance(x, Operand) for x in numbers):
+        with suppress(ArithmeticError, ValueError):
+            if contextvars.Context().run(_agrees, function, number := function(*numbers), numbers, operands):
+                return Mixed(function(*typed)._value, are_numbers._value, number)
+    return _choose(are_numbers._value, lambda: function(*numbers), lambda: function(*typed))
+
+
+def _may_be_an_int_exponent(x: Any) -> bool:
+    """An int exponent multiplies, where a float of the same value takes a logarithm."""
+    if not isinstance(x, Mixed) or natural_dtype(x) not in FLOATS:
+        return False
+    return isinstance(x._number, Mixed) or natural_dtype(x._number) not in FLOATS
+
+
+def _split(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """Branches on the form of each mixed operand in turn, and calls the function on every side."""
+    if (mixed := next((x for x in operands if isinstance(x, Mixed)), None)) is None:
+        return function(*operands)
+
+    def side(form: Callable[[Mixed], Any]) -> Any:
+        return _split(
+            function,
+            [form(x) if isinstance(x, Mixed) and x._is_number is mixed._is_number else x for x in operands],
+        )
+
+    return _choose(mixed._is_number, lambda: side(lambda x: x._number), lambda: side(typed_form))
+
+
+def _choose(is_number: Value, on_numbers: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """What Python raises for constant numbers is a fault, since no element may take their path."""
+
+    def or_fault() -> Any:
         try:
-            number = function(*numbers, **options)
+            return on_numbers()
         except (ArithmeticError, ValueError) as error:
-            fault_if(are_numbers._value, as_template(fault_message(error))[0])
-            return function(*typed, **options)
-        is_operator = getattr(function, "__module__", None) == operator.add.__module__
-        if is_operator and contextvars.Context().run(_agrees, function, number, numbers, operands):
-            return Mixed(function(*typed)._value, are_numbers._value, number)
+            fault_if(is_number, as_template(fault_message(error))[0])
+            return otherwise()
+
     context = current()
     assert context
-    return context.flow.choose(
-        are_numbers._value, lambda: function(*numbers, **options), lambda: function(*typed, **options)
-    )
+    return context.flow.choose(is_number, or_fault, otherwise)
 
 
 def _agrees(

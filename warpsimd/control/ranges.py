@@ -7,12 +7,14 @@ In traced code, the builtin `range` gives one if a bound is a run-time value, an
 from collections.abc import Iterator
 from typing import Any, SupportsIndex, cast, overload
 
-from warpsimd.ir.dtypes import I64, limits
+from warpsimd.ir.dtypes import I32, I64, limits
+from warpsimd.ir.function import Body
 from warpsimd.ir.nodes import Bounds, Value
 from warpsimd.language.elements import current_elements
 from warpsimd.language.indices import as_index, as_indices, is_vector
 from warpsimd.language.operands import Operand, fault_if, is_run_time, wrap
 from warpsimd.language.tracing import current, refuse, why_not_rewritten
+from warpsimd.language.untyped import OVERFLOW
 
 
 def _as_bound(x: Any) -> Any:
@@ -87,6 +89,17 @@ class RunTimeRange:
         multiple = min(start.multiple, step.multiple)
         type = (self.start if is_vector(self.start) else self.step)._value.type
         return Value(type, bounds=Bounds(max(low, limits(I64)[0]), high, multiple))
+
+
+def may_outgrow_i64(body: Body) -> bool:
+    """Returns whether an untyped int may overflow in this code. A count of small steps cannot."""
+    ops = [*body.walk()]
+    return any(op.name == "fault" and op.attrs["message"] == OVERFLOW for op in ops) and any(
+        op.name in ("mul", "shl", "power") or not any(x.bounds.fit(I32) for x in op.operands)
+        for op in ops
+        if op.name in ("add", "sub", "mul", "shl", "power")
+        if op.results[0].type.dtype == I64 and not op.results[0].is_bounded
+    )
 
 
 def traced_range(*bounds: Any) -> range | RunTimeRange:

@@ -14,7 +14,9 @@ from types import MethodType
 from typing import Any
 
 from warpsimd.control import calls, math_calls
+from warpsimd.control.mixed import keeping_numbers
 from warpsimd.control.rewriting.rewrite import code_with_watched_calls
+from warpsimd.language.elements import current_elements
 from warpsimd.language.tracing import current
 from warpsimd.reflection.source import HOOKS_VARIABLE
 
@@ -42,6 +44,8 @@ def callee(f: Any) -> Any:
         return MethodType(callee(method), f)
     if any(f is x for x in calls.TAKE_A_CALLBACK):
         return lambda function, *args, **kwargs: f(callee(function), *args, **kwargs)
+    if math_calls.is_numpy(f) and (elements := current_elements()) and elements.keeps_numbers:
+        return functools.partial(keeping_numbers, f)
     call = _REPLACEMENTS.get(id(f), f)
     return functools.partial(_with_key, call) if getattr(f, "__name__", None) in calls.TAKE_A_KEY else call
 

@@ -37,7 +37,7 @@ from warpsimd.language.operands import (
 )
 from warpsimd.language.powers import power, refuse_modulus
 from warpsimd.language.static_types import PlainNumber, T_co, Truth_co
-from warpsimd.language.tracing import apply
+from warpsimd.language.tracing import apply, current
 from warpsimd.language.type_names import dtype_named
 
 
@@ -51,21 +51,29 @@ def element_dtype(T: Any) -> DType:
     raise CompileError(f"{T!r} is not an element type: use i8 to i64, u8 to u64, f16, bf16, f32 or f64")
 
 
+def _may_be_run_time_int(x: Any) -> bool:
+    """In plain Python, an element's own int cannot be told from a constant."""
+    if isinstance(x, Operand):
+        return x._adapts and natural_dtype(x) == I64
+    context = current() if type(x) is int and abs(x) < 2**63 else None
+    return bool(context and not context.builder and context.elements and context.elements.shape)
+
+
 def compare(name: str, a: Any, b: Any) -> Any:
     """Applies the comparison op `name`.
 
     As in NumPy, an untyped int compares by its value, even if the other operand's type cannot hold it.
     """
     for position, (number, other) in enumerate(((a, b), (b, a))):
-        if isinstance(number, Operand) and number._adapts and natural_dtype(number) == I64:
+        if _may_be_run_time_int(number):
             dtype = unify(other)[0].type.dtype
             if dtype in INTEGERS:
                 order = 1 if position == 0 else -1
-                exact = wrap(number._value)
+                exact = wrap(adapt(number, I64))
                 if_in_range = lanewise(name, *(exact.cast(dtype), other)[::order])
                 # An int outside the type's range compares with all of its values as it does with 0.
                 if_out_of_range = lanewise(name, *(exact, 0)[::order])
-                return wrap(fits(number._value, dtype)).select(if_in_range, if_out_of_range)
+                return wrap(fits(exact._value, dtype)).select(if_in_range, if_out_of_range)
     return lanewise(name, a, b)
 
 
@@ -78,6 +86,15 @@ def _true_divide(a: Any, b: Any) -> Any:
 def _with_shape(operand: Any, shape: tuple[int, ...]) -> Any:
     """Broadcasts an operand before it is tested, so that a fault names a lane of the result."""
     return wrap(broadcast_to(apply, operand._value, shape))
+
+
+def _shift(name: str, a: Any, count: Any) -> Any:
+    a, count = map(wrap, unify(a, count))
+    if (context := current()) and context.elements:
+        low, high, _ = count._value.bounds
+        if low < 0 or high >= bit_width(a._dtype):  # NumPy does not wrap such a count.
+            context.elements.require_our_operator("<<" if name == "shl" else ">>", a, count)
+    return lanewise(name, a, count)
 
 
 def _truncating_division(name: str, a: Any, b: Any) -> Any:
@@ -185,11 +202,11 @@ class Arithmetic(Operand, Generic[T_co, Truth_co]):
 
     def __lshift__(self, other: Self | T_co | PlainNumber) -> Self:
         """Shifts integers left. The count is taken modulo the bit width."""
-        return lanewise("shl", self, other)
+        return _shift("shl", self, other)
 
     def __rshift__(self, other: Self | T_co | PlainNumber) -> Self:
         """Shifts integers right, keeping the sign of signed types. The count is modulo the bit width."""
-        return lanewise("shr", self, other)
+        return _shift("shr", self, other)
 
     def __radd__(self, other: T_co | PlainNumber) -> Self:
         """Returns `other + self`. A Python number takes this type, and integers wrap."""
@@ -297,7 +314,7 @@ class Arithmetic(Operand, Generic[T_co, Truth_co]):
         Integers wrap, and for them a negative exponent is a fault.
         """
         refuse_modulus(modulus)
-        return power(self, exponent)
+        return NotImplemented if getattr(type(exponent), "_leads", False) else power(self, exponent)
 
     def __rpow__(self, base: T_co | PlainNumber) -> Self:
         """Returns `base ** self`. A Python number takes this type, and integers wrap."""

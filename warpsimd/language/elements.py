@@ -19,6 +19,8 @@ from warpsimd.ir.nodes import Constant, Type, Value
 from warpsimd.ir.ops import OPS
 from warpsimd.ir.type_rules import Shape
 from warpsimd.language.broadcasting import broadcast_to, broadcast_type, broadcasts_to
+from warpsimd.language.indices import is_vector
+from warpsimd.language.library_calls import has_mark
 from warpsimd.language.operands import Operand, wrap
 from warpsimd.language.origins import marked
 from warpsimd.language.printing import placeholder
@@ -34,6 +36,9 @@ ACROSS_LANES = (
 
 class Elements:
     """`shape` is empty until a mask has been a condition. It is then the shape of every such mask."""
+
+    keeps_numbers = False  # In plain Python, NumPy's result for Python numbers is to be one too.
+    merges_numpy = False  # In a trace, some elements' value is one of NumPy's scalars.
 
     def __init__(self, arguments: Sequence[Type], is_alone: bool) -> None:
         """With `is_alone`, even `any()` and `all()` see only one element."""
@@ -81,6 +86,14 @@ class Elements:
             self._first_effect = self._first_effect or Where.of(user_frame())
             self._refuse_effects()
         return operands
+
+    def require_our_operator(self, symbol: str, *operands: Any) -> None:
+        """Refuses an operator that NumPy computes in its own way, if Python may see only NumPy's scalars."""
+        if self.merges_numpy and any(map(is_vector, operands)) and not has_mark(operands):
+            raise refuse(
+                f"on some path this `{symbol}` may have only NumPy's scalars, and NumPy would give other "
+                "bits: write that constant as a Python number, or as in ws.f32(0)"
+            )
 
     def _refuse_effects(self) -> None:
         if self.shape and self._first_effect:
@@ -175,7 +188,7 @@ class Run(Elements):
 
 
 def run_each_path(
-    call: Callable[[], Any], arguments: Sequence[Type], is_alone: bool, only: int | None
+    call: Callable[[], Any], arguments: Sequence[Type], is_alone: bool, only: int | None, keeps_numbers: bool
 ) -> list[tuple[Run, Any]]:
     """Calls a function until every element, or `only` one, has had a run. Returns each with its result."""
     context, meetings, leader, waits_at = current(), _Meetings(), only or 0, None
@@ -183,6 +196,7 @@ def run_each_path(
     finished, outer = list[tuple[Run, Any]](), context.elements
     while True:
         context.elements = run = Run(arguments, is_alone, leader, meetings)
+        run.keeps_numbers = keeps_numbers
         try:
             finished.append((run, call()))
         except _Suspended as suspended:

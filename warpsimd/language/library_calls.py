@@ -64,7 +64,8 @@ def cannot_be_told(call: str, name: str, method_of: type) -> CompileError:
     equivalent = spelling(name, method_of) or "it with methods and operators"
     return rejection(
         f"{call} cannot take a loop's counter, or a value that is a constant on some path, since plain "
-        f"Python would compute that with other bits: write {equivalent}, with a type as in x = ws.f32(i)"
+        f"Python would compute that with other bits or another type: write {equivalent}, with a type as in "
+        "x = ws.f32(i)"
     )
 
 

@@ -2,6 +2,9 @@
 
 A scalar is converted to a double, as Python does. The result is untyped, and an error of Python's is a fault.
 A vector stands for each of its elements. It keeps its type, and gets C's special values, as in Numba.
+
+In an elementwise function, what is a vector in a trace may be a scalar in plain Python. So there the type
+decides instead: a typed float is treated as a vector, and anything else as a scalar.
 """
 
 import math
@@ -53,6 +56,10 @@ def _is_vector(x: Any) -> bool:
     return bool((value := typed_value(x)) and value.type.width)
 
 
+def _is_typed_float(x: Any) -> bool:
+    return bool((value := typed_value(x)) and value.type.dtype in FLOATS)
+
+
 def _on_doubles(name: str, *operands: Any) -> Any:
     result = _FORMULAS[name](*operands)
     if name not in _NEVER_RAISE:
@@ -81,8 +88,6 @@ def _on_vectors(name: str, arguments: tuple[Any, ...]) -> Any:
         return operands[0].log(operands[1])
     if name in _ROUNDING:
         (x,) = operands
-        if elements := current_elements():
-            return _on_scalars(name, (elements.scalar(x),))
         return as_int(_FORMULAS[name](x)) if x._value.type.dtype in FLOATS else x
     return _FORMULAS[name](*operands)
 
@@ -95,7 +100,11 @@ def compute(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: 
         raise unsupported(f"math.{name}({', '.join(f'{x}=' for x in keywords)})", name, Simd)
     with suppress(ValueError):  # This raises Python's own TypeError for a wrong number of arguments.
         function(*(0.5 for _ in arguments))
-    has_vector = any(map(_is_vector, arguments))
-    if not has_mark(arguments) and (has_vector or name not in _EXACT):
+    keeps_type = any(map(_is_vector, arguments))
+    if elements := current_elements():
+        keeps_type = name not in _ROUNDING and any(map(_is_typed_float, arguments))
+        if not keeps_type:
+            arguments = tuple(elements.scalar(x) if _is_vector(x) else x for x in arguments)
+    if not has_mark(arguments) and (keeps_type or name not in _EXACT):
         raise cannot_be_told(call, name, Simd)
-    return (_on_vectors if has_vector else _on_scalars)(name, arguments)
+    return (_on_vectors if keeps_type else _on_scalars)(name, arguments)

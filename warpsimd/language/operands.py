@@ -16,7 +16,7 @@ from warpsimd.errors import CompileError
 from warpsimd.ir.builder import integer_constant
 from warpsimd.ir.dtypes import BOOL, F64, FLOATS, I64, INTEGERS, NAMES, U64, Data, DType, limits
 from warpsimd.ir.hardware import MAX_ROW, MAX_WIDTH
-from warpsimd.ir.nodes import Constant, Type, Value
+from warpsimd.ir.nodes import ALWAYS, Constant, Type, Value
 from warpsimd.ir.ops import evaluate
 from warpsimd.language.hints import no_attribute, spelling
 from warpsimd.language.printing import placeholder
@@ -50,6 +50,10 @@ class Operand(Handle):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
         """Copies the elements into a NumPy array. While tracing, a run-time value is an error."""
         use = "turned into a NumPy array or scalar (x.cast(T) changes its type)"
+        if (context := current()) and context.elements and is_run_time(self):
+            use = (
+                "an index into a captured array (pass that as an argument, annotated with ws.View), or " + use
+            )
         return np.array(self._concrete(use), dtype)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -219,9 +223,13 @@ def fits(number: Value, dtype: DType, emit: Callable[..., Value] = apply) -> Val
     return emit("and", emit("le", low, number), emit("le", number, high))
 
 
-def require_fit(emit_all: Callable[..., tuple[Value, ...]], number: Value, dtype: DType) -> None:
+def require_fit(
+    emit_all: Callable[..., tuple[Value, ...]], number: Value, dtype: DType, enabled: Value = ALWAYS
+) -> None:
     """Adds the fault for an untyped int that is out of the range of the type that it takes."""
     (outside,) = emit_all("not", fits(number, dtype, lambda *op: emit_all(*op)[0]))
+    if enabled is not ALWAYS:
+        (outside,) = emit_all("and", outside, enabled)
     emit_all("fault", outside, number, message=f"overflow: the int {{}} does not fit in {NAMES[dtype]}")
 
 

@@ -19,7 +19,7 @@ from warpsimd.language.operands import (
     unify,
     wrap,
 )
-from warpsimd.language.tracing import apply, options
+from warpsimd.language.tracing import apply, current, options
 
 _NEGATIVE = "an integer cannot be raised to the negative power {}: convert it with .cast(f32)"
 
@@ -72,8 +72,14 @@ def _to_integer(base: Any, exponent: Any) -> Any:
     return result
 
 
+def _is_float(*operands: Any) -> bool:
+    return any(value.type.dtype in FLOATS for value in filter(None, map(typed_value, operands)))
+
+
 def power(base: Any, exponent: Any) -> Any:
     """Returns `base ** exponent`, where at least one of them is typed."""
+    if (context := current()) and context.elements and _is_float(base, exponent):
+        context.elements.require_our_operator("**", base, exponent)
     if not typed_value(exponent) and natural_dtype(exponent) != F64:
         count = wrap(adapt(exponent, I64)) if isinstance(exponent, Operand) else int(exponent)
         return _to_integer(wrap(*unify(base)), count)

@@ -30,7 +30,7 @@ from warpsimd.language.static_types import (
     ViewLike,
 )
 from warpsimd.language.swizzles import Swizzles
-from warpsimd.language.tracing import apply, current, refuse_in_elementwise, refuse_wide_in_kernel
+from warpsimd.language.tracing import apply, current, refuse, refuse_in_elementwise, refuse_wide_in_kernel
 from warpsimd.language.views import as_view
 
 
@@ -156,12 +156,24 @@ class Vector(Swizzles[T_co, Resized_co]):
         """In an elementwise function, `float(x)` is an untyped float for each. Anywhere else it raises."""
         return float(self._as_number())
 
+    def __round__(self, digits: None = None) -> int:
+        """In an elementwise function, `round(x)` is an untyped int for each. Anywhere else it raises."""
+        if digits is not None:
+            raise TypeError(f"round() takes no digits for {self._type}: write np.round(x, digits)")
+        number: float = self._as_number()
+        return round(number)
+
     if not TYPE_CHECKING:  # A checker that saw this would take a vector for a scalar index.
 
         def __index__(self) -> int:
             """In an elementwise function, lets each element be a bound of its own `range`."""
             if (elements := current_elements()) and self._type.dtype in INTEGERS:
-                return operator.index(elements.scalar(self))
+                if (element := elements.scalar(self))._value.type.width:
+                    raise refuse(
+                        "each element has its own value here, so it cannot index a tuple, a list or a "
+                        "captured array: pass the table as an argument, annotated with ws.View"
+                    )
+                return operator.index(element)
             raise TypeError(f"{self._type} cannot be interpreted as an integer")
 
     def __format__(self, spec: str) -> str:
