@@ -26,36 +26,36 @@ REDUCED = 0.35  # A correction can take the reduced argument of exp a little bey
 LARGEST_S = 0.3432  # of s = 2 * f / (2 + f), for 1 + f up to sqrt(2)
 ERFC_START = 0.75
 ERFC_END = {"F32": 10.125, "F64": 27.25}  # erfc rounds to 0 here.
+ERFC_POLE, ERFC_CENTRE = 2, 0.25  # Sums and products with these must be exact.
 
 
 class Fit(NamedTuple):
     formula: str
     degrees: dict[str, int]  # for each type that uses the formula
     low: float
-    high: float | dict[str, float]
+    high: float
     target: Callable[[Any], Any]
     weight: Callable[[Any], Any]  # turns an error of P into a relative error of the formula
 
-    def points(self, type: str) -> Points:
+    def points(self) -> Points:
         """Gives the sample points. They are denser toward the ends, where the error swings fastest."""
         angles = (np.arange(POINTS) + 0.5) * np.pi / POINTS
-        high = self.high[type] if isinstance(self.high, dict) else self.high
-        return self.low + (high - self.low) * (1 - np.cos(angles)) / 2
+        return self.low + (self.high - self.low) * (1 - np.cos(angles)) / 2
 
-    def weights(self, type: str) -> Points:
-        return np.array([float(self.weight(mp.mpf(x))) for x in self.points(type)])
+    def weights(self) -> Points:
+        return np.array([float(self.weight(mp.mpf(x))) for x in self.points()])
 
     def error(self, type: str, coefficients: Sequence[float]) -> float:
-        x = self.points(type)
+        x = self.points()
         targets = [self.target(mp.mpf(point)) for point in x]
-        return float(np.abs(residuals(x, targets, coefficients) * self.weights(type)).max())
+        return float(np.abs(residuals(x, targets, coefficients) * self.weights()).max())
 
     def coefficients(self, type: str) -> list[float]:
         """Fits and rounds from the lowest power up, so that higher powers absorb each rounding.
 
         Each step fits only what the last one left, so f64 arithmetic is enough even for f64 coefficients.
         """
-        x, weights, count = self.points(type), self.weights(type), self.degrees[type] + 1
+        x, weights, count = self.points(), self.weights(), self.degrees[type] + 1
         targets = [self.target(mp.mpf(point)) for point in x]
         terms, found = np.vander(x, count, increasing=True) * weights[:, None], np.zeros(count)
 
@@ -121,6 +121,10 @@ def ln_of_ratio(r: Any) -> Any:
 def erfc_exponent(q: Any) -> Any:
     x = 2 * (1 + q) / (1 - q)
     return mp.ln(mp.erfc(x) * (1 + 1.75 * x)) + x**2
+
+
+def erfc_argument(q: Any) -> Any:
+    return 1 / (q + ERFC_CENTRE) - ERFC_POLE
 
 
 FITS = {
@@ -192,7 +196,7 @@ FITS = {
     ),
     "ERF_NEAR_ZERO": Fit(
         "erfc(x) = 1 - x - x * P(x**2)",
-        {"F32": 5, "F64": 10},
+        {"F64": 10},
         low=0,
         high=ERFC_START**2,
         target=lambda s: mp.erf(mp.sqrt(s)) / mp.sqrt(s) - 1,
@@ -200,10 +204,18 @@ FITS = {
     ),
     "ERFC": Fit(
         "erfc(x) = exp(P((x - 2) / (x + 2)) - x**2) / (1 + 1.75 * x)",
-        {"F32": 8, "F64": 21},
+        {"F64": 21},
         low=(ERFC_START - 2) / (ERFC_START + 2),
-        high={type: (end - 2) / (end + 2) for type, end in ERFC_END.items()},
+        high=(ERFC_END["F64"] - 2) / (ERFC_END["F64"] + 2),
         target=erfc_exponent,
+        weight=lambda q: 1,
+    ),
+    "ERFC_EXPONENT": Fit(
+        "erfc(x) = t * exp(P(t - ERFC_CENTRE) - x**2), where t = 1 / (x + ERFC_POLE)",
+        {"F32": 10},
+        low=1 / (ERFC_END["F32"] + ERFC_POLE) - ERFC_CENTRE,
+        high=1 / ERFC_POLE - ERFC_CENTRE,
+        target=lambda q: mp.ln(mp.erfc(erfc_argument(q)) / (q + ERFC_CENTRE)) + erfc_argument(q) ** 2,
         weight=lambda q: 1,
     ),
     "LN": Fit(
@@ -214,10 +226,18 @@ FITS = {
         target=lambda f: (mp.log1p(f) - f) / f**2,
         weight=lambda f: f**2 / mp.log1p(f),
     ),
-    "LN_ODD": odd("ln((2 + r) / (2 - r))", ln_of_ratio, {"F64": 6}, LARGEST_S),
+    "LN_ODD": odd("ln((2 + r) / (2 - r))", ln_of_ratio, {"F32": 3, "F64": 6}, LARGEST_S),
+    "LN_GUESS": Fit(
+        "2 / (2 + f) = P(f), before a step that squares the error",
+        {"F32": 4},
+        low=0.5**0.5 - 1,
+        high=2**0.5 - 1,
+        target=lambda f: 2 / (2 + f),
+        weight=lambda f: (2 + f) / 2,
+    ),
     "LN_PRECISE": Fit(
         "ln((2 + r) / (2 - r)) = r + r**3 / 12 + r**5 * P(r**2)",
-        {"F32": 2, "F64": 6},
+        {"F64": 6},
         low=0,
         high=LARGEST_S**2,
         target=lambda s: (ln_of_ratio(mp.sqrt(s)) / mp.sqrt(s) - 1 - s / 12) / s**2,
@@ -265,6 +285,7 @@ def main() -> None:
             )
         print("}")
     print(f"\nERFC_START, ERFC_END = {ERFC_START}, {{F32: {ERFC_END['F32']}, F64: {ERFC_END['F64']}}}")
+    print(f"ERFC_POLE, ERFC_CENTRE = {ERFC_POLE}, {ERFC_CENTRE}")
     print(f"CBRT_GUESS_AT_ONE = {cbrt_guess_at_one()}")
     print(f'LN_2 = "{mp.ln(2)}"\nLN_10 = "{mp.ln(10)}"')
     print(f"PI_BITS = {PI_BITS}\nINVERSE_PI = (  # 2**PI_BITS / pi, in hexadecimal")

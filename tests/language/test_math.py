@@ -285,6 +285,26 @@ def test_bounded_functions_reach_1_and_never_pass_it(backend, name, dtype, low, 
     assert EXACT[name](np.linspace(low, high, 4000, dtype=dtype)).max() == 1
 
 
+def test_erfc_stays_on_each_side_of_1(backend):
+    x = np.geomspace(1e-12, 1e-3, 2000, dtype=F32)
+    assert EXACT["erfc"](x).max() == 1 == EXACT["erfc"](-x).min()
+
+
+@each_dtype([F32, F64])
+def test_a_special_base_changes_no_other_power(backend, dtype):
+    x, y = np.random.default_rng(4).uniform(0.1, 9, (2, 64)).astype(dtype)
+    alone, x[0] = EXACT["powf"](x, y), 0
+    assert_same_bits(EXACT["powf"](x, y)[1:], alone[1:])
+
+
+@pytest.mark.parametrize("y", [0.0, -0.0, 2.5, -3.0, 1e30, INF, -INF, NAN])
+@np.errstate(all="ignore")
+def test_special_powers_need_no_special_neighbour(backend, y):
+    for x in 0.0, 0.25, 1, 4, INF, NAN:
+        xs, ys = np.full(256, x, F32), np.full(256, y, F32)
+        assert_same_bits(EXACT["powf"](xs, ys), np.float_power(xs, ys).astype(F32))
+
+
 @each_function_of_two
 def test_a_scalar_or_a_number_serves_every_lane(backend, name):
     @ws.jit
@@ -403,10 +423,8 @@ def test_the_coefficients_are_those_of_the_fit():
         for type, dtype in fit_coefficients.TYPES.items():
             if type in fit.degrees:
                 committed = np.array(getattr(coefficients, name)[np.dtype(dtype)], dtype)
-                difference = np.polyval(
-                    (committed - np.array(fit.coefficients(type)))[::-1], fit.points(type)
-                )
-                assert np.abs(difference * fit.weights(type)).max() < np.finfo(dtype).eps / 16, (name, type)
+                difference = np.polyval((committed - np.array(fit.coefficients(type)))[::-1], fit.points())
+                assert np.abs(difference * fit.weights()).max() < np.finfo(dtype).eps / 16, (name, type)
     assert fit_coefficients.cbrt_guess_at_one() == coefficients.CBRT_GUESS_AT_ONE
 
 

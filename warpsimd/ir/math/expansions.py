@@ -22,7 +22,7 @@ _EXACT: dict[str, Formula] = {
     "tanh": exponentials.tanh_f32,
     "sigmoid": exponentials.sigmoid,
     "erf": exponentials.erf_f32,
-    "erfc": exponentials.erfc,
+    "erfc": exponentials.erfc_f32,
     "ln": logarithms.ln,
     "log2": logarithms.log2,
     "log10": logarithms.log10,
@@ -39,7 +39,11 @@ _EXACT: dict[str, Formula] = {
     "cbrt": powers.cbrt,
     "hypot": powers.hypot,
 }
-_EXACT_F64 = _EXACT | {"tanh": exponentials.tanh_f64, "erf": exponentials.erf_f64}
+_EXACT_F64 = _EXACT | {
+    "tanh": exponentials.tanh_f64,
+    "erf": exponentials.erf_f64,
+    "erfc": exponentials.erfc_f64,
+}
 
 
 def _hardware(function: str) -> Formula:

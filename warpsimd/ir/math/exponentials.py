@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 from warpsimd.ir.dtypes import F32, F64, DType
 from warpsimd.ir.math import coefficients
-from warpsimd.ir.math.constants import LN_2, bits_of, exponent_bias, fraction_bits, rounding_magic, split
+from warpsimd.ir.math.constants import (
+    LN_2,
+    bits_of,
+    exponent_bias,
+    fraction_bits,
+    rounding_magic,
+    split,
+    split_short,
+)
 from warpsimd.ir.math.pairs import Pair, divide, exact_mul_add, exact_product, exact_sum
 from warpsimd.ir.math.terms import Term
 
@@ -14,6 +22,7 @@ from warpsimd.ir.math.terms import Term
 _LOWEST, _HIGHEST = {F32: -104, F64: -746}, {F32: 89, F64: 710}
 _NEGLIGIBLE = -40  # exp of this is lost next to 1.
 _TINY = 2.0**-60  # The square of this is lost next to 1.
+_HEADROOM = 64  # Raising the exponent by this keeps a subnormal f32 normal until its last step.
 _EXP_TERMS = {F32: [1, 1, *coefficients.EXP[F32]], F64: [1 / math.factorial(power) for power in range(14)]}
 
 
@@ -186,13 +195,42 @@ def erf_f64(x: Term) -> Term:
     return _reduce(*minus_v).exp_m1().rounded().copysign(x)
 
 
-def erfc(x: Term) -> Term:
+def _rough_inverse(x: Term, offset: float) -> Term:
+    """Returns 1 / (x + offset) to 13 bits, as a multiple of 2**-23, so that small sums with it are exact."""
+    # Subtracting the bits of d gives a guess whose product with d is between `low` and `high`. A step of
+    # Newton's method takes that product to within 13 bits of `gain`, so d is multiplied by `gain` first.
+    low, high = math.sqrt(2), (1 + math.sqrt(2)) ** 2 / 4
+    gain = (low * high + (low + high) ** 2 / 4) / 2
+    d = x.mul_add(gain, gain * offset)
+    guess = x.with_bits(bits_of(1, F32) + bits_of(low, F32) - d.to_bits())
+    return guess.mul_add(d.mul_add(-guess, low + high), 1) - 1
+
+
+def erfc_f32(x: Term) -> Term:
+    """Computes t * exp(g - x**2), where t = 1 / (|x| + pole) and g is a small polynomial in t."""
+    magnitude, pole = x.abs().at_most(coefficients.ERFC_END[F32]), coefficients.ERFC_POLE
+    t = _rough_inverse(magnitude, pole)
+    # The true inverse is about t * exp(error), so adding the error to g saves refining t.
+    error = t.mul_add(-magnitude, t.mul_add(-pole, 1))
+    q = t.mul_add(error, t - coefficients.ERFC_CENTRE)
+    constant, *others = coefficients.ERFC_EXPONENT[F32]
+    g = q.polynomial(others).mul_add(q, error + constant)
+    # The square is rounded only after n * ln(2) has cancelled most of it.
+    magic, (high, low) = rounding_magic(F32) + _HEADROOM, split_short(LN_2, 16)
+    rounded = magnitude.mul_add(-magnitude, g).mul_add(float(1 / LN_2), magic)
+    n = rounded - magic
+    r = n.mul_add(-low, magnitude.mul_add(-magnitude, n * -high) + g)
+    scale = x.with_bits(t.to_bits() + (rounded.to_bits() << 23))  # scale = t * 2**(n + _HEADROOM)
+    tail = (scale * r).mul_add(r.polynomial(_EXP_TERMS[F32][1:]), scale) * 2.0**-_HEADROOM
+    return (x < 0).select(2 - tail, tail)
+
+
+def erfc_f64(x: Term) -> Term:
     """Computes 1 - erf(x) near 0, and elsewhere exp(g - x**2) / (1 + 1.75 * |x|) for a small, flat g."""
-    dtype = x.dtype
-    magnitude = x.abs().at_most(coefficients.ERFC_END[dtype])
+    magnitude = x.abs().at_most(coefficients.ERFC_END[F64])
     square = exact_product(magnitude, magnitude)
-    near_zero = exact_sum(1, -x).plus_product(-x, square.high.polynomial(coefficients.ERF_NEAR_ZERO[dtype]))
-    g = ((magnitude - 2) / (magnitude + 2)).polynomial(coefficients.ERFC[dtype])
+    near_zero = exact_sum(1, -x).plus_product(-x, square.high.polynomial(coefficients.ERF_NEAR_ZERO[F64]))
+    g = ((magnitude - 2) / (magnitude + 2)).polynomial(coefficients.ERFC[F64])
     reduced = _reduce(*exact_sum(-square.high, g).plus(-square.low))
     quotient = divide(reduced.exp_r(), exact_mul_add(magnitude, 1.75, 1))
     tail = _times_power_of_two(quotient.rounded(), reduced.rounded)

@@ -3,10 +3,10 @@
 import math
 from fractions import Fraction
 
-from warpsimd.ir.dtypes import F32, I32, U32, bit_width
+from warpsimd.ir.dtypes import F32, F64, I32, U32, bit_width
 from warpsimd.ir.math import coefficients
 from warpsimd.ir.math.constants import LN_2, LN_10, bits_of, exponent_bias, fraction_bits, split, split_short
-from warpsimd.ir.math.pairs import Pair, divide, exact_product, exact_sum
+from warpsimd.ir.math.pairs import Pair, divide, exact_mul_add, exact_product, exact_sum
 from warpsimd.ir.math.terms import Term
 
 
@@ -30,13 +30,19 @@ def _unless_special(x: Term, usual: Term) -> Term:
     return (x > 0).select((x < math.inf).select(usual, x), not_positive)
 
 
-def _parts(x: Term) -> tuple[Term, Term]:
-    """Returns n and f. If ln(x) is infinite or NaN, n is that value."""
+def _finite_parts(x: Term) -> tuple[Term, Term]:
+    """Returns n and f for a positive, finite x."""
     is_subnormal, shift = x < 2.0 ** (1 - exponent_bias(x.dtype)), fraction_bits(x.dtype)
     normal = is_subnormal.select(x * 2.0**shift, x)
     field = _exponent_field(normal)
     n = _exponent(field, is_subnormal.select(x.constant(-shift), 0))
-    return _unless_special(x, n), x.with_bits(normal.to_bits() - field) - 1
+    return n, x.with_bits(normal.to_bits() - field) - 1
+
+
+def _parts(x: Term) -> tuple[Term, Term]:
+    """Returns n and f. If ln(x) is infinite or NaN, n is that value."""
+    n, f = _finite_parts(x)
+    return _unless_special(x, n), f
 
 
 def _tail_factors(f: Term) -> tuple[Term, Term]:
@@ -90,19 +96,34 @@ def ln_1p(x: Term) -> Term:
     return _unless_special(x + 1, _ln_of_parts(_exponent(field, x.constant(0)), f).copysign(x))
 
 
-def ln_as_pair(x: Term) -> Pair:
-    """Returns ln(x) with about ten more bits than its type has, which a power needs.
+def _ratio(f: Term) -> Pair:
+    """Returns s = 2 * f / (2 + f), in which ln(1 + f) is odd."""
+    if f.dtype == F64:
+        return divide(f + f, exact_sum(2, f))
+    inverse = f.polynomial(coefficients.LN_GUESS[F32])
+    s = f * inverse
+    return Pair(s, s.mul_add(f * -0.5, f - s) * inverse)
 
-    ln(1 + f) = s + s**3 * (1 / 12 + s**2 * P(s**2)), where s = 2 * f / (2 + f).
+
+def ln_as_pair(x: Term) -> Pair:
+    """Returns ln(x) for a positive, finite x, with the extra bits that a power needs.
+
+    ln(1 + f) = s + s**3 * P(s**2), where P starts with 1 / 12.
     """
-    dtype, (n, f) = x.dtype, _parts(x)
-    s, s_low = divide(f + f, exact_sum(2, f))
+    n, f = _finite_parts(x)
+    s, s_low = _ratio(f)
     square = exact_product(s, s)
     cube = exact_product(square.high, s).plus_product(square.low, s)
-    twelfth, twelfth_low = split(Fraction(1, 12), 2, dtype)
-    rest = square.high.mul_add(square.high.polynomial(coefficients.LN_PRECISE[dtype]), twelfth_low)
-    tail = cube.times(exact_sum(twelfth, rest))
     slope = square.high.polynomial([1, 1 / 4, 1 / 16])
-    near_one = exact_sum(s, tail.high).plus(s_low.mul_add(slope, tail.low))
-    high, low = split_short(LN_2, 16 if dtype == F32 else 40)
+    if x.dtype == F32:
+        factor = square.high.polynomial(coefficients.LN_ODD[F32])
+        series = exact_mul_add(cube.high, factor, s).plus_product(cube.low, factor)
+        near_one = series.plus_product(s_low, slope)
+    else:
+        # The logarithm of an f64 power can be eight times as large, so P needs to be a pair too.
+        twelfth, twelfth_low = split(Fraction(1, 12), 2, F64)
+        rest = square.high.mul_add(square.high.polynomial(coefficients.LN_PRECISE[F64]), twelfth_low)
+        tail = cube.times(exact_sum(twelfth, rest))
+        near_one = exact_sum(s, tail.high).plus(s_low.mul_add(slope, tail.low))
+    high, low = split_short(LN_2, 16 if x.dtype == F32 else 40)
     return exact_sum(n * high, near_one.high).plus(n.mul_add(low, near_one.low))

@@ -18,13 +18,26 @@ def _power_of_magnitude(magnitude: Term, y: Term) -> Term:
 
 
 def powf(x: Term, y: Term, of_magnitude: Callable[[Term, Term], Term] = _power_of_magnitude) -> Term:
-    """Computes |x|**y with `of_magnitude`, and adds the sign and the special cases of C's `pow`."""
-    is_whole, half = y.trunc().equals(y), y * 0.5
-    result = of_magnitude(x.abs(), y)
-    result = (is_whole & ~half.trunc().equals(half)).select(result.copysign(x), result)
-    result = (~is_whole & (x < 0) & (x > -math.inf)).select(math.nan, result)
-    is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & y.abs().equals(math.inf))
-    result = is_one.select(1, result)
+    """Computes |x|**y with `of_magnitude`, and adds the sign and the special cases of C's `pow`.
+
+    `of_magnitude` may give anything if x is zero, infinite or NaN.
+    """
+    magnitude = x.abs()
+    usual = of_magnitude(magnitude, y)
+
+    def special() -> Term:
+        growth = (magnitude - 1) * y  # This has the sign of the result's logarithm.
+        limit = (growth > 0).select(math.inf, (growth < 0).select(0, growth))
+        result = ((magnitude > 0) & (magnitude < math.inf)).select(usual, limit)
+        is_whole, half = y.trunc().equals(y), y * 0.5
+        result = (is_whole & ~half.trunc().equals(half)).select(result.copysign(x), result)
+        result = (~is_whole & (x < 0) & (x > -math.inf)).select(math.nan, result)
+        is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & y.abs().equals(math.inf))
+        return is_one.select(1, result)
+
+    # An infinite or NaN y needs no test of its own, since `usual` is then either right or NaN.
+    is_usual = (x > 0) & (x < math.inf) & usual.equals(usual)
+    result = (~is_usual).if_any(special, usual)
 
     # These exponents take one correctly rounded op, and nothing else is left if one of them is a constant.
     def simple() -> Term:

@@ -111,9 +111,11 @@ class Term:
         assert isinstance(typed, Term)
         return typed.apply("select", self, if_true, if_false)
 
+    def if_any(self, compute: Callable[[], Term], usual: Term) -> Term:
+        """Returns `compute()`, which must equal `usual` where this mask is false, and so may be skipped."""
+        chosen = self.emitter.if_any(self.value, lambda: compute().value, lambda: usual.value)
+        return Term(chosen, self.emitter)
+
     def select_lazily(self, compute: Callable[[], Term], usual: Term) -> Term:
         """Returns `self.select(compute(), usual)`, but may skip `compute` if no element needs it."""
-        chosen = self.emitter.if_any(
-            self.value, lambda: self.select(compute(), usual).value, lambda: usual.value
-        )
-        return Term(chosen, self.emitter)
+        return self.if_any(lambda: self.select(compute(), usual), usual)
