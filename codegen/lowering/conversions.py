@@ -94,7 +94,7 @@ class LaidOut:
             return wanted, by_name["accumulator"]
         if op.definition.rearranges:
             return self._sources_for(op, choice[op.results[0]]), None
-        layout = _working_layout(op, choice[op])
+        layout = choice.for_drawing(op) if op.name == "random" else _working_layout(op, choice[op])
         made = layout if keeps_layout(op) else layout.reduced(op.attrs.get("axis", 1))
         return [layout if x.type.width else None for x in op.operands], made
 

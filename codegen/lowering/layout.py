@@ -58,6 +58,15 @@ class Layout:
         return Layout(shape, starts, tuple((0, x * run) if x < across else (x // across, 0) for x in bits))
 
     @staticmethod
+    def in_columns(shape: Point, lanes: int, run: int) -> Layout:
+        """Each lane takes `run` consecutive elements of a column. All the numbers are powers of two."""
+        across = min(shape[1], lanes)
+        corners = product(range(0, shape[0], lanes // across * run), range(run), range(0, shape[1], across))
+        starts = tuple((row + step, column) for row, step, column in corners)
+        bits = [2**bit for bit in range(lanes.bit_length() - 1)]
+        return Layout(shape, starts, tuple((0, x) if x < across else (x // across * run, 0) for x in bits))
+
+    @staticmethod
     def fragments(rows: int, columns: int) -> Layout:
         """The layout of a tensor core's accumulator or left operand. A 16x8 part takes four registers.
 

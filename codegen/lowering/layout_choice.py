@@ -26,6 +26,10 @@ from warpsimd.ir.nodes import Constant, Type, Value, is_private, power_of_two_di
 from warpsimd.ir.ops import compute
 from warpsimd.ir.semantics.values import next_power_of_two
 
+# A lane that draws for n neighbours computes n / 4 blocks, and one more if the first starts inside a block.
+LONGEST_RUN_OF_DRAWS = 16
+WIDEST_CONVERTED_DRAW = 1024  # Its width must divide this. A wider one would take too much shared memory.
+
 
 @dataclass(eq=False)
 class Family:
@@ -48,15 +52,25 @@ class PositionalValues:
 
     def __init__(self, ops: list[Op]) -> None:
         self.definitions: dict[Value, Op] = {}
+        # This says how far apart the elements are that seem to hold consecutive numbers, or 0 if none do.
+        self.counts_every: dict[Value, int] = {}
         for op in ops:
             definition = op.definition
             is_pure = definition.kind is Kind.LANEWISE or definition.rearranges or op.name == "iota"
             is_pure &= op.name != "random"  # It costs too much to repeat, and wants a layout of its own.
             if is_pure and op.results[0].type.width and all(x in self for x in vectors_in(op.operands)):
                 self.definitions[op.results[0]] = op
+                self.counts_every[op.results[0]] = self._counts_every(op)
 
     def __contains__(self, vector: object) -> bool:
         return isinstance(vector, Constant) or vector in self.definitions
+
+    def _counts_every(self, op: Op) -> int:
+        if op.name in ("add", "sub", "cast", "bitcast", "reshape"):
+            return max(self.counts_every.get(x, 0) for x in op.operands)
+        if op.name == "broadcast" and (apart := self.counts_every.get(op.source)):
+            return int(np.argmax(source_indices(op) == apart))
+        return int(op.name == "iota")
 
 
 def vectors_in(values: tuple[Value, ...]) -> list[Value]:
@@ -137,6 +151,7 @@ class LayoutChoice:
         self.accesses = Accesses(function, self.positional)
         ops = [op for op in ops if not (op.results and op.results[0] in self.positional)]
         self.lanes = packing.lanes_per_row(function, self.accesses, has_many_rows)
+        self._maps_rows = function.maps_rows
         self._families: dict[Op | Value, Family] = {}
         self._find_families(function, ops)
         # The accumulator of a wgmma comes first, since it cannot be moved while the tensor cores work on it.
@@ -160,6 +175,25 @@ class LayoutChoice:
     def plain(self, type: Type) -> Layout:
         """Returns a layout for a vector that nothing has a claim on."""
         return Layout.tiled(_matrix(type) or (1, type.width or 1), self.lanes)
+
+    def for_drawing(self, draw: Op) -> Layout:
+        """Returns a layout in which a lane holds consecutive counters, or else that of the draw's family.
+
+        Converting the results takes about two instructions each, and a block that is not shared takes forty.
+        """
+        own, size = self[draw], draws_per_block(draw.attrs["dtype"])
+        apart = self.positional.counts_every.get(draw.counter)
+        if not apart or not all(x in self.positional for x in vectors_in(draw.operands)):
+            return own
+        # A conversion takes shared memory, which in a `ws.kernel` is for its author to spend.
+        if not self._maps_rows or WIDEST_CONVERTED_DRAW % own.width:
+            return own
+        # A run that fills an access leaves time for its own block, even if it is short.
+        widest = max((own.run * x.element_size for x in self._families[draw].accesses), default=0)
+        if apart == 1 and (own.run >= size or widest >= WIDEST_ACCESS):
+            return own
+        run = min(own.width // max(apart, own.lanes), LONGEST_RUN_OF_DRAWS)
+        return Layout.in_columns((own.width // apart, apart), own.lanes, run) if run >= size else own
 
     # Families
 

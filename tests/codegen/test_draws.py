@@ -9,6 +9,7 @@ import warpsimd as ws
 from tests.support import assert_same_bits, philox, placed
 from warpsimd import Simd, f32, f64, i32, i64
 from warpsimd.emulator.batches import Observer
+from warpsimd.launch.mapped_call import MappedCall
 from warpsimd.random import bits, normal, uniform
 from warpsimd.runtime.backends import Watcher, watching
 
@@ -70,6 +71,101 @@ def test_other_plain_ways_share_too():
     assert work_done(plain, 1, f64, out=placed(out.astype(f64)), draws_per_block=2)[0] == one
     greatest = ws.jit(lambda seed: by_rows(seed).reduce_max())
     assert work_done(greatest, 1, out=out[0, :4])[0] / 512 == one
+
+
+@ws.elementwise
+def dropout(x, seed, offset=0):
+    return (uniform(seed, ws.element_id() + offset) < 0.5).select(0, x)
+
+
+def array(T, *shape, offset=0):
+    return placed((np.arange(np.prod(shape)) % 251 + 1).reshape(shape).astype(T), offset)
+
+
+def channels_last(T, *shape):
+    return array(T, *shape).transpose(0, 3, 1, 2)
+
+
+# Each layout has the blocks that four draws take, with those of its padding.
+LAYOUTS = {
+    "misaligned": (lambda T: array(T, 1023, offset=1), 1),
+    "half aligned": (lambda T: array(T, 1021, offset=2), 1),
+    "strided": (lambda T: array(T, 2046)[::2], 1),
+    "cut rows": (lambda T: array(T, 4, 1024)[:, :1001], (1 + 3 * 1.5) / 4 * 1024 / 1001),
+    "short cut rows": (lambda T: array(T, 64, 32)[:, :15], 2 * 16 / 15),
+    "transposed": (lambda T: array(T, 48, 64).T, 1),
+    "transposed and odd": (lambda T: array(T, 47, 63).T, 1.25 * 48 * 64 / (47 * 63)),
+    "transposed and low": (lambda T: array(T, 4, 250).T, 256 / 250),
+    "channels-last": (lambda T: channels_last(T, 2, 4, 8, 64), 1),
+    "3 channels": (lambda T: channels_last(T, 2, 12, 21, 3), 4 * 256 / (3 * 252)),
+    "7x7": (lambda T: channels_last(T, 2, 7, 7, 32), 1.25 * 64 / 49),
+    "7x7 with 3 channels": (lambda T: channels_last(T, 5, 7, 7, 3), 1.5 * 256 / 147),
+    "too low for a tile": (lambda T: array(T, 3, 256).T, 4),
+}
+
+
+def ids_of(x):
+    return np.arange(x.size).reshape(x.shape)
+
+
+@pytest.mark.parametrize("T", [f32, ws.bf16])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_no_layout_changes_a_bit(backend, name, T):
+    x = LAYOUTS[name][0](T)
+    for offset in 0, 2**32 * 4 - 7:
+        dropped = philox.uniform(9, ids_of(x) + offset) < 0.5
+        assert_same_bits(dropout(x, 9, offset), np.where(dropped, np.zeros_like(x), x))
+
+
+@pytest.mark.parametrize("T", [f32, ws.bf16])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_other_layouts_share_blocks(name, T):
+    make, blocks = LAYOUTS[name]
+    with watching(tool := Counting()):
+        dropout(x := make(T), 9)
+    assert tool.blocks * 4 / x.size == pytest.approx(blocks, rel=0.1)
+
+
+@pytest.mark.parametrize("T", [f32, f64])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_draws_share_the_tile_of_a_transposed_operand(backend, order, T):
+    add = ws.elementwise(lambda x, y: x + y + uniform(3, ws.element_id(), T))
+    x, out = array(T, 63, 47), np.empty((63, 47), T, order)
+    expected = x + x + philox.uniform(3, ids_of(x), np.dtype(T))
+    assert_same_bits(add(x, np.asfortranarray(x), out=out), expected)
+    x, out = array(T, 32, 32), np.empty((32, 32), T, order)
+    found, _ = work_done(add, x, x.T, out=out, draws_per_block=16 // x.itemsize)
+    assert found == pytest.approx(1, rel=0.1)
+
+
+def test_misaligned_rows_share_blocks_on_paths_of_their_own(backend):
+    @ws.jit
+    def noisy(x):
+        if ws.row_id() % 3:
+            x += uniform(3, ws.row_id() * 64 + Simd[i64, 64].iota())
+        return x
+
+    x = array(f32, 12, 64, offset=1)
+    assert_same_bits(noisy(x), np.where(np.arange(12)[:, None] % 3, x + philox.uniform(3, ids_of(x)), x))
+    assert work_done(noisy, x, out=x.copy())[0] <= 1  # The rows that skip the draw are counted too.
+
+
+def test_only_draws_that_can_share_blocks_get_a_tile():
+    def piece(function):
+        call = MappedCall(ws.elementwise(function), True, (array(f32, 256, 256).T,), {})
+        call.trace()
+        return call.axes.piece
+
+    def on_some_paths(x):
+        if x > 0:
+            x += normal(1, ws.element_id())
+        return x
+
+    assert piece(lambda x: x + uniform(1, ws.element_id().cast(i32) - 4)) == (16, 32)
+    assert piece(lambda x: x + ws.element_id().cast(f32)) == (256,)
+    assert piece(lambda x: x + uniform(1, ws.element_id() * 4)) == (256,)
+    assert piece(lambda x: uniform(x.cast(i32), ws.element_id())) == (256,)
+    assert piece(on_some_paths) == (256,)
 
 
 def path(seed, steps, make_range, stride=1, T=i64):

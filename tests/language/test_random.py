@@ -207,3 +207,13 @@ def test_new_seeds_and_lengths_are_replayed(cupy, full_calls):
         found = fill(seed, out=cupy.empty(count, np.float32))
         assert_same_bits(found.get(), philox.uniform(seed, np.arange(count)))
     assert len(full_calls) == 1
+
+
+@pytest.mark.gpu
+def test_tiles_of_draws_are_replayed_for_new_sizes(cupy, full_calls):
+    fill = ws.elementwise(lambda: uniform(3, ws.element_id()))
+    for rows, columns in (132, 68), (140, 76), (148, 92):
+        memory = cupy.empty((columns, rows), np.float32)
+        fill(out=memory.T)
+        assert_same_bits(memory.get().T, philox.uniform(3, np.arange(rows * columns).reshape(rows, columns)))
+    assert len(full_calls) == 1

@@ -25,6 +25,9 @@ TILE, CROWDED_TILE, CROWDED_TILE_BYTES = (32, 32), (16, 16), 16
 SMALLEST_TILE = 256
 # Tiles do not pay if they have more than this many lanes for each element.
 MOST_PADDING = 2
+# Four draws share a block if one lane makes them. If their ids run across memory, they need a tile too.
+# No array is transposed in it, so it is wider than it is high.
+DRAWING_TILE, CROWDED_DRAWING_TILE, FEWEST_DRAWING_ROWS = (16, 32), (8, 32), 4
 
 
 class Axes(NamedTuple):
@@ -70,13 +73,20 @@ class Axes(NamedTuple):
             shape=(*self.sizes, *array.shape[rank:]), strides=(*strides, *array.strides[rank:])
         )
 
-    def cut(self, inputs: Sequence[Array], outs: Sequence[Array], is_costly: bool) -> "Axes":
-        """Chooses the piece of an elementwise call. The axis of a tile's rows moves next to the last."""
+    def cut(self, inputs: Sequence[Array], outs: Sequence[Array], is_costly: bool, draws: bool) -> "Axes":
+        """Chooses the piece of an elementwise call. The axis of a tile's rows moves next to the last.
+
+        `draws` says that the function draws random numbers whose counters follow the elements' ids.
+        """
         crowding = sum(x.dtype.itemsize for x in inputs)
-        for axis in self._transposed_axes([*outs, *inputs]):
-            if tile := _tile_for(
-                self.sizes[axis], self.sizes[-1], is_costly or crowding >= CROWDED_TILE_BYTES
-            ):
+        is_crowded = is_costly or crowding >= CROWDED_TILE_BYTES
+        tiles = [CROWDED_TILE] if is_crowded else [TILE, CROWDED_TILE]
+        choices = [(axis, tiles) for axis in self._transposed_axes([*outs, *inputs])]
+        if draws and self._ids_cross_memory:
+            tiles = [CROWDED_DRAWING_TILE] if is_crowded else [DRAWING_TILE, CROWDED_DRAWING_TILE]
+            choices.append((self.numbering[-1], tiles))
+        for axis, tiles in choices:
+            if tile := _tile_for(self.sizes[axis], self.sizes[-1], tiles):
                 *outer, last = (i for i in range(len(self.sizes)) if i != axis)
                 nest = [*outer, axis, last]
                 sizes, groups = [self.sizes[i] for i in nest], [self.groups[i] for i in nest]
@@ -100,6 +110,12 @@ class Axes(NamedTuple):
                 if last > 1 and 1 in outer:
                     weights[outer.index(1)] += x.dtype.itemsize
         return [axis for axis, _ in weights.most_common()]
+
+    @property
+    def _ids_cross_memory(self) -> bool:
+        """Whether enough consecutive ids to share a block lie along an axis other than the last."""
+        axis = self.numbering[-1]
+        return axis != len(self.sizes) - 1 and 0 not in self.sizes and self.sizes[axis] >= FEWEST_DRAWING_ROWS
 
     @property
     def numbering(self) -> tuple[int, ...]:
@@ -130,10 +146,10 @@ def _are_neighbours(outer: int, inner: int, shape: tuple[int, ...]) -> bool:
     return outer < inner and all(size == 1 for size in shape[outer + 1 : inner])
 
 
-def _tile_for(height: int, width: int, is_crowded: bool) -> tuple[int, int] | None:
-    """The shape of the tiles for a matrix of this size, or None if tiles would not pay."""
+def _tile_for(height: int, width: int, tiles: list[tuple[int, int]]) -> tuple[int, int] | None:
+    """The first of these shapes that pays for a matrix of this size, once it is fitted to that, or None."""
     most_rows, most_columns = (next_power_of_two(min(x, math.prod(TILE))) for x in (height, width))
-    for rows, columns in [CROWDED_TILE] if is_crowded else [TILE, CROWDED_TILE]:
+    for rows, columns in tiles:
         area = rows * columns  # What a short side gives up goes to the other.
         if most_rows < rows:
             rows, columns = most_rows, min(area // most_rows, most_columns)

@@ -97,13 +97,13 @@ class MappedCall:
         self._whole_axes = Axes.of(self.shape, arrays, self._axis_order(arrays), is_numbered)
         self._cut()
 
-    def _cut(self, is_costly: bool = False, elements_loop: bool = False) -> None:
+    def _cut(self, is_costly: bool = False, elements_loop: bool = False, draws: bool = False) -> None:
         """Chooses the piece that each warp takes, which gives the parameters their types."""
         self.axes = self._whole_axes
         if self.is_elementwise and elements_loop:  # The elements of a lane would only take turns.
             self.axes = self.axes.in_chunks(WARP_SIZE)
         elif self.is_elementwise:
-            self.axes = self.axes.cut([*self.inputs.values()], self.outs, is_costly)
+            self.axes = self.axes.cut([*self.inputs.values()], self.outs, is_costly, draws)
         self.chunk = math.prod(self.axes.piece) if self.is_elementwise else None  # A tile is traced flat too.
         flat = (self.chunk,) if self.chunk else ()
         self.types = {i: Type.of(x.dtype, x.shape[len(self.shape) :] or flat) for i, x in self.inputs.items()}
@@ -240,9 +240,12 @@ class MappedCall:
         costly = [op for op in traced.function.body.walk() if op.definition.is_costly]
         needs_many_registers = any(op.name == "math" and op.results[0].type.dtype == F64 for op in costly)
         if (costly and len(self.axes.piece) == 2) or (needs_many_registers and self.is_elementwise):
-            self._cut(is_costly=True)
-            return self._trace_piece()
-        return traced
+            self._cut(is_costly=True, draws=traced.draws_by_id)
+        elif traced.draws_by_id:
+            self._cut(draws=True)
+        else:
+            return traced
+        return self._trace_piece()
 
     def _trace_piece(self) -> RowFunction:
         """The trace depends on the size of a piece, but not on the layouts of the inputs."""

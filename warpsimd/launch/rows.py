@@ -41,7 +41,10 @@ class RowFunction:
         self.returns_tuple = returns_tuple
         self.chunk = chunk  # for `elementwise`, the width of its vectors, which hold a chunk or a tile
         self.is_numbered = _uses(function.body, function.params[-1])
-        self.elements_loop = vary_in_length({*Body([*divergent_ops(function.body)]).walk()})
+        in_regions = {*Body([*divergent_ops(function.body)]).walk()}
+        self.elements_loop = vary_in_length(in_regions)
+        in_step = [op for op in function.body.walk() if op not in in_regions]  # Only these can share blocks.
+        self.draws_by_id = bool(chunk) and _draws_by_id(in_step, function.params[-1])
         self._programs: dict[Any, Program] = {}
 
     @property
@@ -84,7 +87,8 @@ class RowFunction:
                 arguments.append(_reshaped(loaded, param.type.shape))
             else:
                 arguments.append(handle._value)
-        arguments.append((_positions(index, nest, axes) if piece and self.is_numbered else warp)._value)
+        place = _positions(index, nest, axes, self.draws_by_id) if piece and self.is_numbered else warp
+        arguments.append(place._value)
         results = _inline(self.function, arguments, _live_lanes(piece, remaining))
         for view, result in zip(outputs, results, strict=True):
             if result.type.width:
@@ -106,7 +110,7 @@ def _locate(warp: Any, sizes: Sequence[Any], axes: Axes) -> tuple[list[Any], lis
     return index, [(size - start).simd_max(0) for size, start in zip(cut, index[rank:], strict=True)]
 
 
-def _positions(index: list[Any], sizes: Sequence[Any], axes: Axes) -> Any:
+def _positions(index: list[Any], sizes: Sequence[Any], axes: Axes, draws: bool) -> Any:
     """The row-major position in the call's result of each element of the piece that starts at `index`."""
     strides, stride = {}, i64(1)
     for axis in reversed(axes.numbering):
@@ -115,9 +119,24 @@ def _positions(index: list[Any], sizes: Sequence[Any], axes: Axes) -> Any:
     lanes, last = class_of(Type(I32, math.prod(axes.piece))).iota(), len(index) - 1
     if len(axes.piece) == 1:
         return first + lanes.cast(I64) * strides[last]
-    columns = axes.piece[1]  # This is a power of two.
+    rows, columns = axes.piece  # These are powers of two.
+    if draws:  # Lowering can tell which ids are consecutive from broadcasts, but not from shifts and masks.
+        down, across = (class_of(Type(I32, x)).iota().cast(I64) for x in axes.piece)
+        ids = (first + down * strides[last - 1])[:, None] + across * strides[last]
+        return ids.reshape(rows * columns)
     down, across = lanes >> (columns.bit_length() - 1), lanes & (columns - 1)
     return first + down.cast(I64) * strides[last - 1] + across.cast(I64) * strides[last]
+
+
+def _draws_by_id(ops: Sequence[Op], element_ids: Value) -> bool:
+    """Whether the counter of some draw is the element's id plus a number that all the elements share."""
+    ids = {element_ids}
+    for op in ops:
+        if op.name in ("add", "sub", "cast", "bitcast"):
+            vectors = [x for x in op.operands if x.type.width]
+            if len(vectors) == 1 and vectors[0] in ids:
+                ids.update(op.results)
+    return any(op.name == "random" and op.counter in ids and not op.seed.type.width for op in ops)
 
 
 def _uses(body: Body, value: Value) -> bool:
