@@ -41,10 +41,18 @@ def _against_torch(
     return table_row(name, 1.0, time_in_turn(contenders), moved)
 
 
-def _dropout(name: str, p: float = 0.1) -> dict[str, str]:
-    x = torch.ones(ELEMENTS, device="cuda")
+def _dropout(name: str, view: Callable[[Any], Any] = lambda x: x, p: float = 0.1) -> dict[str, str]:
+    x = view(torch.ones(ELEMENTS, device="cuda"))
     sides = lambda: dropout(x, SEED, p), lambda: torch.nn.functional.dropout(x, p)
     return _against_torch(name, *sides, 1, math.sqrt(p / (1 - p)), 2 * x.nbytes)
+
+
+def _channels_last_dropout(name: str) -> dict[str, str]:
+    return _dropout(name, lambda x: x.view(-1, 64, 128, 128).permute(0, 3, 1, 2))
+
+
+def _misaligned_dropout(name: str) -> dict[str, str]:
+    return _dropout(name, lambda x: x[1:])
 
 
 def _uniform(name: str) -> dict[str, str]:
@@ -77,6 +85,8 @@ def _option_price(name: str, paths: int = 2**22, steps: int = 252) -> dict[str, 
 
 WORKLOADS: dict[str, Callable[[str], dict[str, str]]] = {
     "random: dropout, 2**27 f32": _dropout,
+    "random: dropout, 2**27 f32, channels-last": _channels_last_dropout,
+    "random: dropout, 2**27 f32, misaligned": _misaligned_dropout,
     "random: uniform, 2**27 f32": _uniform,
     "random: normal, 2**27 f32": _normal,
     "random: option price, 2**22 paths of 252 steps": _option_price,
