@@ -76,7 +76,7 @@ def _on_conversions(traced: Function, lowered: Lowered) -> Iterator[tuple[Where,
     for op, shuffles in ({} if lowered.blocks_per_row else lowered.moved).items():
         if op.name == "swizzle" and not shuffles:
             yield op.where, _STAGED_SWIZZLE
-        elif remedy := _REMEDIES.get(op.name):
+        elif (remedy := _REMEDIES.get(op.name)) and op.attrs.get("user") != "random":  # That one saves work.
             user, value = f"`{op.attrs.get('user', op.name)}`", f"a {op.source.type}"
             if op.name == "transpose" and op.where not in transposes:
                 user, remedy = "a transposed array", "only the same memory order in all arrays avoids that"
