@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.divergence import divergent_ops, inputs_of, used_by
-from warpsimd.ir.dtypes import BOOL
+from warpsimd.ir.dtypes import BOOL, I64
 from warpsimd.ir.function import Body, Function, Op
 from warpsimd.ir.nodes import ALWAYS, Constant, Label, Type, Value
 from warpsimd.ir.rebuild import Rebuilder
@@ -18,7 +18,7 @@ from warpsimd.ir.rebuild import Rebuilder
 def outline(function: Function) -> Function:
     if not (divergent := divergent_ops(function.body)):
         return function
-    outliner = _Outliner(Builder(function.where), divergent)
+    outliner = _Outliner(function, divergent)
     outliner.rebuild(function.body.ops)
     return replace(function, body=outliner.builder.finish())
 
@@ -28,17 +28,35 @@ def ops_of_elements(ops: Iterable[Op]) -> Iterator[Op]:
     return (inner for op in ops if op.name == "each" for inner in op.attrs["body"].walk())
 
 
+def _is_relative(op: Op) -> bool:
+    is_step = op.name in ("add", "sub") and op.a.type == Type(I64) and isinstance(op.b, Constant)
+    return is_step or op.name == "splat"
+
+
 class _Outliner(Rebuilder):
-    def __init__(self, builder: Builder, divergent: set[Op]) -> None:
-        super().__init__(builder)
+    def __init__(self, function: Function, divergent: set[Op]) -> None:
+        super().__init__(Builder(function.where))
         self.divergent = divergent
+        self.relatives = {op.results[0]: op for op in function.body.walk() if _is_relative(op)}
+
+    def _with_relatives(self, region: Op) -> Op:
+        """Returns a block that repeats the ops behind inputs such as `splat(n - 1)`, and then the region.
+
+        Range analysis can then relate those inputs to `n`.
+        """
+        block = Op("block", (), {}, (), region.where, (body := Body([region]),))
+        for _ in range(2):
+            wanted = {*inputs_of(block), *(x for op in body.ops for x in op.results)}
+            body.ops = [*(op for x, op in self.relatives.items() if x in wanted), region]
+        return block
 
     def rebuild_control_flow(self, op: Op) -> None:
         if op not in self.divergent:
             return super().rebuild_control_flow(op)
         tables = {x: None for x in used_by(op) if isinstance(x, Constant) and not x.is_splat}
-        inputs, builder = [*inputs_of(op), *tables], self.builder
-        body = _Scalarizer(op).body_for(inputs)
+        block, builder = self._with_relatives(op), self.builder
+        inputs = [*inputs_of(block), *tables]
+        body = _Scalarizer(op).body_for(inputs, block.bodies[0].ops)
         shape = next(x.type.shape for x in used_by(op) if x.type.width)
         everyone = builder.emit("splat", ALWAYS, shape=shape)
         *results, has_raised = builder.emit_all("each", everyone, *self.flat(inputs), body=body)
@@ -59,11 +77,11 @@ class _Scalarizer(Rebuilder):
         super().__init__(Builder(region.where))
         self.region, self.end = region, Label()
 
-    def body_for(self, inputs: Sequence[Value]) -> Body:
+    def body_for(self, inputs: Sequence[Value], ops: Sequence[Op]) -> Body:
         """Its results are those of the region, and then whether the element has raised an exception."""
         builder, params = self.builder, self._declare(tuple(inputs))
         with builder.nested() as inner:
-            self.rebuild([self.region])
+            self.rebuild(ops)
             if inner.falls_through:
                 inner.results = (*self.flat(self.region.results), Constant.scalar(False, BOOL))
         results = [*(Value(Type(x.type.dtype)) for x in self.region.results), Value(Type(BOOL))]

@@ -72,7 +72,8 @@ template <class T> __device__ T div_trunc(T a, T b) {
 }
 
 // rem_trunc
-template <class T> __device__ T rem_trunc(T a, T b) { return b == 0 || (T(-1) < 0 && b == T(-1)) ? T(0) : T(a % b); }
+// A remainder by 1 is 0 too, and choosing that divisor needs no branch.
+template <class T> __device__ T rem_trunc(T a, T b) { return a % (b == 0 || (T(-1) < 0 && b == T(-1)) ? T(1) : b); }
 
 // div_shared
 // Gives exactly a / b, with one reciprocal for all dividends and no slow path for tiny ones, where f64 is fast.

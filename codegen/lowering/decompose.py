@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from warpsimd.codegen.lowering.bit_fields import BitFields
+from warpsimd.codegen.lowering.versions import is_any_large, versions_of
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.combiners import Combiner
+from warpsimd.ir.dtypes import F32, F64
 from warpsimd.ir.function import Body, Function, Op
 from warpsimd.ir.math.terms import Emitter, Term
 from warpsimd.ir.nodes import Value
@@ -22,16 +24,21 @@ class _Decomposer(Rebuilder):
     def __init__(self, builder: Builder, may_branch: bool) -> None:
         super().__init__(builder)
         self.bit_fields = BitFields()
+        self.magnitudes: dict[Value, Value] = {}  # the operand of each `abs` in the code of one element
         self.emitter = Emitter(builder.emit, self._if_any) if may_branch else Emitter(builder.emit)
 
+    def _any(self, mask: Value) -> Value:
+        return self.builder.emit("any", mask) if mask.type.width else mask
+
     def _if_any(self, mask: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
-        is_needed = self.builder.emit("any", mask) if mask.type.width else mask
-        return self.builder.branch(is_needed, lambda: [then()], lambda: [otherwise()])[0]
+        return self.builder.branch(self._any(mask), lambda: [then()], lambda: [otherwise()])[0]
 
     def rebuild_op(self, op: Op) -> Sequence[Sequence[Value]]:
         if expansion := op.definition.expansion:
             terms = [Term(operand, self.emitter) for operand in self.flat(op.operands)]
             return [[expansion(*terms, **op.attrs).value]]
+        if op.definition.is_comparison and any(x in self.magnitudes for x in op.operands):
+            return [[self.builder.emit(op.name, *map(self._compared, op.operands))]]
         if op.name in ("shr", "and", "cast", "sub") and op.a.type.width:
             a, b, *_ = *self.flat(op.operands), None
             if rewritten := self.bit_fields.rewrite(op, Term(a, self.emitter), b):
@@ -41,8 +48,27 @@ class _Decomposer(Rebuilder):
         if isinstance(combiner := op.attrs.get("fold"), Combiner):
             op = replace(op, attrs={**op.attrs, "fold": Combiner(_decomposed(combiner.body, op, False))})
         if op.name == "each":
-            op = replace(op, attrs={**op.attrs, "body": _decomposed(op.attrs["body"], op, True)})
+            return [[result] for result in self._each(op)]
         return super().rebuild_op(op)
+
+    def _compared(self, x: Value) -> Value:
+        """A comparison ignores a NaN's bits, so it can take the hardware's `abs`, which is free."""
+        source = self.magnitudes.get(x)
+        return self.builder.emit("magnitude", *self.parts(source)) if source else self.parts(x)[0]
+
+    def _each(self, op: Op) -> Sequence[Value]:
+        general, special, small = versions_of(op.attrs["body"], op.where)
+        enabled, *inputs = self.flat(op.operands)
+
+        def run(body: Body) -> Sequence[Value]:
+            attrs = {**op.attrs, "body": _decomposed(body, op, True)}
+            return self.builder.emit_all("each", enabled, *inputs, **attrs)
+
+        if not small:
+            return run(general)
+        # A warp whose elements chose for themselves could have to run both versions.
+        is_general = self._any(is_any_large(self.builder, [inputs[i] for i in small]))
+        return self.builder.branch(is_general, lambda: run(general), lambda: run(special))
 
     def _transposed(self, x: Value) -> Value:
         return self.builder.emit("transpose", x, shape=x.type.shape[::-1]) if x.type.width else x
@@ -61,6 +87,10 @@ class _Decomposer(Rebuilder):
 def _decomposed(body: Body, owner: Op, may_branch: bool) -> Body:
     """Rewrites the function of scalars that an op holds."""
     inner = _Decomposer(Builder(owner.where), may_branch)
+    if owner.name == "each":
+        inner.magnitudes = {
+            x.results[0]: x.a for x in body.walk() if x.name == "abs" and x.a.type.dtype in (F32, F64)
+        }
     inner.rebuild(body.ops)
     return replace(inner.builder.finish(inner.flat(body.results)), params=body.params)
 

@@ -62,11 +62,6 @@ class Lanes:
             self._narrow[result] = value
         return result
 
-    def zero_extended(self, value: Value) -> Value:
-        """Rewrites a small i64 so that its upper half is plainly 0, which a loop then need not compute."""
-        is_small = value in self._narrow and value.bounds.low >= 0
-        return self.cast(self.cast(self._narrow[value], U32), I64) if is_small else value
-
     def broadcast(self, value: Value) -> Value:
         """Returns the value as a vector with an element for each lane, even if it is a scalar."""
         return value if value.type.width else self.builder.emit("splat", value, shape=(WARP_SIZE,))

@@ -191,7 +191,7 @@ class _Lowering(Rebuilder):
 
     def passed_on(self, sender: Op | Body, values: tuple[Value, ...]) -> tuple[Value, ...]:
         is_condition = isinstance(sender, Op) and sender.name == "if"
-        parts = tuple(map(self.lanes.zero_extended, self.flat(values))) if self.place else self.flat(values)
+        parts = self.flat(values)
         return tuple(map(self.lanes.broadcast, parts)) if self._scalars_vary and not is_condition else parts
 
     @property

@@ -18,6 +18,8 @@ def bounds_of(name: str, operands: Sequence[Value], attrs: Mapping[str, Any], dt
     least, greatest = limits(dtype)
     if name == "iota":
         return Bounds(0, attrs["width"] - 1)
+    if name == "assume":
+        return intersection(operands[0].bounds, attrs["within"])
     if name == "rank":
         (mask,) = operands
         return Bounds(0, (mask.type.width or 1) - 1)
@@ -30,6 +32,12 @@ def bounds_of(name: str, operands: Sequence[Value], attrs: Mapping[str, Any], dt
 def union(bounds: Sequence[Bounds]) -> Bounds:
     lows, highs, multiples = zip(*bounds, strict=True)
     return Bounds(min(lows), max(highs), min(multiples))
+
+
+def intersection(a: Bounds, b: Bounds) -> Bounds:
+    """Bounds that contradict each other belong to code that never runs, so `a` serves for those."""
+    low, high = max(a.low, b.low), min(a.high, b.high)
+    return Bounds(low, high, max(a.multiple, b.multiple)) if low <= high else a
 
 
 def _exact_bounds(name: str, operands: list[Bounds], dtype: DType) -> Bounds:
@@ -84,6 +92,8 @@ def unchanged_operand(name: str, operands: Sequence[Value], attrs: Mapping[str, 
     """Returns the operand that an op's result always equals, as in `x + 0`, if there is one."""
     match name, operands:
         case "cast" | "bitcast", [a] if a.type.dtype == attrs["dtype"]:
+            return a
+        case "assume", [a] if intersection(a.bounds, attrs["within"]) == a.bounds:
             return a
         case "reshape", [a] if a.type.shape == attrs["shape"]:
             return a

@@ -270,7 +270,10 @@ OPS: dict[str, Definition] = {
     # This runs its `body`, a function of scalars, for each enabled element. See `codegen/outlining.py`.
     "each": _effect("enabled *inputs", rules.each, _undefined, lowered_away=True),
     "div_shared": _arithmetic("a b", frozenset({F32}), np.divide),  # `div` by a divisor that many share
+    # This is its operand, which is `within` some bounds wherever the op runs. So it must not be hoisted.
+    "assume": _arithmetic("a", BITS, lambda a, within: a, keeps_low_bits=True),
     "and_or": _arithmetic("a b c", frozenset({U32}), lambda a, b, c: a & b | c),  # in one instruction
+    "magnitude": _arithmetic("a", FLOATS, np.abs),  # `abs` that may change a NaN's bits
     "mul_wide": _lanewise("a b", rules.lanewise(frozenset({U32}), U64), lambda a, b: a.astype(U64) * b),
     "sqrt_moderate": _arithmetic("a", frozenset({F32}), np.sqrt),  # `sqrt` of 0, or of 2**-100 or more
     "convert": _rearranging("source", rules.convert, values.convert),  # to another layout, for its `user`
