@@ -26,6 +26,38 @@ extern "C" __global__ void collatz(const long long* starts, long long* out) {
   out[i] = steps;
 }
 
+extern "C" __global__ void mandelbrot_up_to(const float* reals, const float* imaginaries, long long* out,
+                                            int width, int limit) {
+  int pixel = blockIdx.x * blockDim.x + threadIdx.x, steps = 0;
+  float real = reals[pixel % width], imaginary = imaginaries[pixel / width], x = 0, y = 0;
+  for (; steps < limit && x * x + y * y <= 4; ++steps) {
+    float next = x * x - y * y + real;
+    y = 2 * x * y + imaginary;
+    x = next;
+  }
+  out[pixel] = steps;
+}
+
+extern "C" __global__ void search(const float* xs, const float* table, long long* out, int size) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x, low = 0, high = size;
+  for (float x = xs[i]; low < high;) {
+    int middle = (low + high) / 2;
+    if (table[middle] < x) low = middle + 1;
+    else high = middle;
+  }
+  out[i] = low;
+}
+
+extern "C" __global__ void gcd(const int* firsts, const int* seconds, int* out) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x, a = firsts[i], b = seconds[i];
+  while (b) {
+    int remainder = a % b;
+    a = b;
+    b = remainder;
+  }
+  out[i] = a;
+}
+
 extern "C" __global__ void compaction(const float* x, float* out, unsigned long long* total, int n) {
   float values[16];
   unsigned kept[16], count = 0;

@@ -63,6 +63,65 @@ def _collatz(rng: Any, count: int = 2**24) -> Workload:
     )
 
 
+@ws.elementwise
+def escape_time_up_to(real: Any, imaginary: Any, limit: int) -> int:
+    x = y = 0.0
+    steps = 0
+    while steps < limit and x * x + y * y <= 4:
+        x, y, steps = x * x - y * y + real, 2 * x * y + imaginary, steps + 1
+    return steps
+
+
+def _mandelbrot_up_to(rng: Any, side: int = 4096, limit: int = 300) -> Workload:
+    real, imaginary = (cp.linspace(*ends, side, dtype=cp.float32) for ends in ((-2.2, 0.8), (-1.2, 1.2)))
+    column = imaginary[:, None]
+    return Workload(
+        lambda out: escape_time_up_to(real, column, limit, out=out),
+        lambda out: _by_hand("mandelbrot_up_to", side * side // 32)(real, imaginary, out, side, limit),
+        cp.zeros((side, side), cp.int64),
+        target=0.9,
+    )
+
+
+@ws.elementwise
+def search(x: Any, table: ws.View) -> int:
+    low, high = 0, table.shape[0]
+    while low < high:
+        middle = (low + high) // 2
+        if table[middle] < x:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def _search(rng: Any, count: int = 2**25, size: int = 100) -> Workload:
+    x, table = rng.random(count, cp.float32), cp.linspace(0, 1, size, dtype=cp.float32)
+    return Workload(
+        lambda out: search(x, table, out=out),
+        lambda out: _by_hand("search", count // 32)(x, table, out, size),
+        cp.zeros(count, cp.int64),
+        target=0.9,
+    )
+
+
+@ws.elementwise
+def gcd(a: Any, b: Any) -> Any:
+    while b:
+        a, b = b, a % b
+    return a
+
+
+def _gcd(rng: Any, count: int = 2**25) -> Workload:
+    a, b = rng.integers(1, 2**30, (2, count)).astype(cp.int32)
+    return Workload(
+        lambda out: gcd(a, b, out=out),
+        lambda out: _by_hand("gcd", count // 32)(a, b, out),
+        cp.zeros_like(a),
+        target=0.9,
+    )
+
+
 def _compaction(rng: Any, n: int = 2**27) -> Workload:
     x = rng.standard_normal(n, cp.float32)
     return Workload(
@@ -122,7 +181,10 @@ def _convolution(rng: Any, side: int = 4096) -> Workload:
 
 WORKLOADS: dict[str, Callable[[Any], Workload]] = {
     "mandelbrot, 4096x4096": _mandelbrot,
+    "mandelbrot, run-time limit": _mandelbrot_up_to,
     "Collatz lengths, 2**24": _collatz,
+    "binary search, 2**25 in 100": _search,
+    "gcd, 2**25 of i32": _gcd,
     "compaction, 2**27, half kept": _compaction,
     "spmv, 2**19 rows of 0 to 255": _spmv,
     "int4_gemv, 28672x8192": _gemv,
