@@ -71,15 +71,15 @@ class Ceilings(Ranges):
         return super().rebuild_op(op)
 
     def _of_result(self, op: Op, size: Value) -> int:
-        match op.name, *op.operands:
-            case "select", test, a, b:
+        match op.name, op.operands:
+            case "select", [test, a, b]:
                 sides = (b, a)[self.bounds(test).low : self.bounds(test).high + 1]
                 return max(self.excess(x, size) for x in sides)
-            case "add", a, b if self._cannot_underflow(op):
+            case "add", [a, b] if self._cannot_underflow(op):
                 return min(self.excess(x, size) + self.bounds(y).high for x, y in ((a, b), (b, a)))
-            case "sub", a, b if self._cannot_underflow(op):
+            case "sub", [a, b] if self._cannot_underflow(op):
                 return self.excess(a, size) - self.bounds(b).low
-            case "shr", a, b if b.is_always(1) and (total := self.producers.get(a)) and total.name == "add":
+            case "shr", [a, b] if b.is_always(1) and (total := self.producers.get(a)) and total.name == "add":
                 if self._cannot_underflow(total):
                     return (self.excess(total.a, size) + self.excess(total.b, size)) // 2
         return UNKNOWN

@@ -107,21 +107,22 @@ class Ranges(Rebuilder):
         if (known := self.bounds(condition)).low == known.high:
             return
         self.assume(condition, Bounds(int(truth), int(truth)))
-        op = self.producers.get(condition)
-        match (op.name, *op.operands) if op else ():
-            case "not", a:
+        if not (op := self.producers.get(condition)):
+            return
+        match op.name, op.operands:
+            case "not", [a]:
                 self.learn(a, not truth)
-            case "and" | "or" as name, a, b if truth == (name == "and"):
+            case "and" | "or" as name, [a, b] if truth == (name == "and"):
                 self.learn(a, truth)
                 self.learn(b, truth)
-            case "select", test, a, b:  # Python's `and` and `or` make these.
+            case "select", [test, a, b]:  # Python's `and` and `or` make these.
                 for side, chosen, other in (True, a, b), (False, b, a):
                     if side == truth if other is test else other.is_always(not truth):
                         self.learn(test, side)
                         self.learn(chosen, truth)
-            case "lt" | "le" as name, a, b if a.type.dtype in INTEGERS:
+            case "lt" | "le" as name, [a, b] if a.type.dtype in INTEGERS:
                 self.order(*((a, b) if truth else (b, a)), gap=int(truth == (name == "lt")))
-            case "eq" | "ne" as name, a, b if a.type.dtype in INTEGERS:
+            case "eq" | "ne" as name, [a, b] if a.type.dtype in INTEGERS:
                 for x, y in (a, b), (b, a):
                     if truth == (name == "eq"):
                         self.order(x, y, gap=0)
