@@ -207,7 +207,13 @@ def harmonic(n):
     return -total if n % 2 else total // 2 + math.sqrt(total)
 
 
+def known_for_every_element(n):
+    zero = (int(n) << 4) & 7
+    return n + (10, 20)[zero] + round(zero / 2, 1).is_integer() if zero in (0, 3) else n
+
+
 CASES = [
+    (known_for_every_element, [WHOLE], np.int32),
     (ints_and_floats, [REAL], np.float32),
     (harmonic, [WHOLE], np.float64),
     (long_range, [REAL], np.int64),

@@ -199,6 +199,12 @@ class Number(Uniform):
             return Number
         return {"b": bool, "i": int, "f": float}[self._value.type.dtype.kind]
 
+    def _concrete(self, use: str) -> Data:
+        """Each element may have its own number, and those may have been folded to one constant."""
+        if (data := super()._concrete(use)).ndim and (data != data.flat[0]).any():
+            raise refuse(f"each element has its own number here, so it cannot be {use}")
+        return data.reshape(-1)[:1].reshape(())
+
     __add__, __radd__ = _operators(operator.add, _with_overflow_check(operator.add))
     __sub__, __rsub__ = _operators(operator.sub, _with_overflow_check(operator.sub))
     __mul__, __rmul__ = _operators(operator.mul, _with_overflow_check(operator.mul))
