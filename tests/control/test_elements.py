@@ -212,7 +212,42 @@ def known_for_every_element(n):
     return n + (10, 20)[zero] + round(zero / 2, 1).is_integer() if zero in (0, 3) else n
 
 
+def asks_for_its_class(x):
+    number, either = 0.5 if x > 0 else 0, x if x > 1 else 2 if x > -1 else 0.5
+    return isinstance(number, int) + 2 * isinstance(either, int)
+
+
+def long_range_beyond_floats(n):
+    for i in range(100):
+        total = (10**17 + i * 7) / 3 - 10**17 / 3
+        if i >= n % 4:
+            break
+    return total
+
+
+def long_range_beyond_ints(n):
+    total = 0
+    for i in range(50):
+        total += int(1e18 * i) % 7
+        if i >= n:
+            break
+    return total
+
+
+def in_a_generator(x):
+    y, z = x if x > 0 else 0.1, 0.5 if x > 1 else 1
+    return (
+        (y in (0.1000000001, 2.5))
+        + 2 * any(y * 3 > limit for limit in (3, 0.3))
+        + all(z < c for c in (2, 0.7))
+    )
+
+
 CASES = [
+    (in_a_generator, [REAL], np.int64),
+    (asks_for_its_class, [REAL], np.int64),
+    (long_range_beyond_floats, [WHOLE], np.float64),
+    (long_range_beyond_ints, [WHOLE], np.int64),
     (known_for_every_element, [WHOLE], np.int32),
     (ints_and_floats, [REAL], np.float32),
     (harmonic, [WHOLE], np.float64),
@@ -371,6 +406,15 @@ def test_numpy_keeps_the_type_of_a_value_that_may_be_a_number(backend, function,
         assert_same_bits(found, ws.elementwise(function)(x))
 
 
+def test_a_choice_of_numbers_has_the_type_of_the_path_not_taken(backend):
+    chosen = ws.elementwise(lambda x, flag: np.where(x > 0, 2, 0.3 if flag else x) % 3)(REAL, 1)
+    assert_same_bits(chosen, np.where(REAL > 0, 2, 0.3).astype(np.float32))
+
+
+def test_a_long_range_stays_a_loop():
+    assert ws.elementwise(long_range).compile(REAL).cuda.count("while (true)") == 1
+
+
 def test_an_int_exponent_multiplies_on_its_path(backend):
     cubes = REAL * REAL * REAL
     assert_same_bits(ws.elementwise(lambda x: x ** (x if x > 9 else 3))(REAL), cubes)
@@ -394,6 +438,10 @@ def test_math_keeps_the_type_of_an_element_that_a_counter_has_read(backend):
     [
         (lambda n: (1.5, 2.5)[n % 2], r"ws\.View"),
         (lambda n: REAL[n], r"ws\.View"),
+        (lambda n: {0: 5}.get(n if n > 9 else 0, 7), "cannot be a key"),
+        (lambda n: (0.5 if n > 9 else 0) in {0, 3}, "cannot be a key"),
+        (lambda n: (0.5 if n > 9 else 0).real, "depends on the path"),
+        (lambda n: type(0.5 if n > 9 else 0) is int, "use isinstance"),
         (lambda n: (np.sqrt(2) if n > 9 else np.sqrt(3)) ** 7, "only NumPy's scalars"),
         (lambda n: (np.int32(2) if n > 9 else np.int32(3)) << 33, "only NumPy's scalars"),
     ],
@@ -525,7 +573,7 @@ def test_each_element_prints_its_own_line(backend, capfd):
             print("odd", n, f"{n * 2:3d}")
         return n
 
-    report(np.int32([1, 2, 3, 3, 4]))
+    report(np.int32([1, 2, 3, 4, 3]))
     ws.synchronize()
     if backend != "cuda":  # C's own buffer holds the GPU's output.
         assert sorted(capfd.readouterr().out.splitlines()) == ["odd 1   2", "odd 3   6", "odd 3   6"]

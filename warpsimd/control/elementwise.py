@@ -45,15 +45,20 @@ def call_elementwise(
     assert context
     if context.builder:
         return _traced(context, call, Elements(arguments, is_alone))
-    in_python = partial(_in_python, context, call, arguments, is_alone, traced_dtypes, only)
-    try:
-        return in_python(keeps_numbers=False)
-    except CompileError as error:
-        # `np.exp(0.0)` is an f64. Only a trace can tell that the 0.0 is a typed value on other paths.
-        if not (context.may_call_math() and _can_be_traced(traced_dtypes)):
-            raise
-        context.refusal = None if context.refusal is error else context.refusal
-    return in_python(keeps_numbers=True)
+    runs = run_each_path(call, arguments, is_alone, only, partial(_can_be_traced, traced_dtypes))
+    results, shape = [result for _, result in runs], runs[0][0].shape
+    if not (shape or (context.lanewise_only and context.has_branched)):
+        return results[0]
+    columns = [*zip(*map(_numbers_in, results), strict=False)]
+    dtypes: Iterator[DType | None] = repeat(None)
+    may_be_wide = bool(shape) or runs[0][0].has_widened
+    if not all(_has_a_sure_type(column, may_be_wide) for column in columns):
+        with suppress(CompileError):  # This backend also runs what cannot be traced.
+            dtypes = iter(traced_dtypes())
+    shape = shape or arguments[0].shape
+    return _map_numbers(
+        lambda *column: _joined(column, [run for run, _ in runs], shape, next(dtypes)), *results
+    )
 
 
 def _can_be_traced(traced_dtypes: Callable[[], Sequence[DType]]) -> bool:
@@ -61,30 +66,6 @@ def _can_be_traced(traced_dtypes: Callable[[], Sequence[DType]]) -> bool:
         traced_dtypes()
         return True
     return False
-
-
-def _in_python(
-    context: Context,
-    call: Callable[[], Any],
-    arguments: Sequence[Type],
-    is_alone: bool,
-    traced_dtypes: Callable[[], Sequence[DType]],
-    only: int | None,
-    keeps_numbers: bool,
-) -> Any:
-    runs = run_each_path(call, arguments, is_alone, only, keeps_numbers)
-    results, shape = [result for _, result in runs], runs[0][0].shape
-    if not (shape or (context.lanewise_only and context.has_branched)):
-        return results[0]
-    columns = [*zip(*map(_numbers_in, results), strict=False)]
-    dtypes: Iterator[DType | None] = repeat(None)
-    if not all(_has_a_sure_type(column, bool(shape)) for column in columns):
-        with suppress(CompileError):  # This backend also runs what cannot be traced.
-            dtypes = iter(traced_dtypes())
-    shape = shape or arguments[0].shape
-    return _map_numbers(
-        lambda *column: _joined(column, [run for run, _ in runs], shape, next(dtypes)), *results
-    )
 
 
 def _traced(context: Context, call: Callable[[], Any], elements: Elements) -> Any:
@@ -119,11 +100,11 @@ def _as_vector(shape: Shape, number: Any) -> Any:
     )
 
 
-def _has_a_sure_type(column: Sequence[Any], elements_branch: bool) -> bool:
+def _has_a_sure_type(column: Sequence[Any], may_be_wide: bool) -> bool:
     """NumPy and `select` give 64 bits for Python numbers, which a trace may have merged with another type."""
     typed = [(x, value.type.dtype) for x in column if (value := typed_value(x))]
     return bool(typed) and not any(
-        dtype in (F64, I64) and (elements_branch or isinstance(x, np.generic)) for x, dtype in typed
+        dtype in (F64, I64) and (may_be_wide or isinstance(x, np.generic)) for x, dtype in typed
     )
 
 

@@ -28,7 +28,7 @@ from warpsimd.control.checks.introspection import identical, with_locals
 from warpsimd.control.checks.text import check_padded, check_percent_values, modulo, require_known
 from warpsimd.control.flow import Jump, PathEnded, RunBody, current_flow, require_flow
 from warpsimd.control.mixed import Mixed, typed_form
-from warpsimd.control.ranges import RunTimeRange, may_outgrow_i64
+from warpsimd.control.ranges import RunTimeRange, may_need_big_ints
 from warpsimd.control.read_hooks import (
     attributes_of,
     current_monitor,
@@ -219,7 +219,7 @@ def for_(
         except CompileError:
             flow.context.refusal = refusal
         except PathEnded:
-            if not may_outgrow_i64(flow.builder.body):
+            if not may_need_big_ints(flow.builder.body):
                 raise
         return Jump("retry")
 

@@ -29,7 +29,7 @@ from warpsimd.language.operands import (
     wrap,
 )
 from warpsimd.language.printing import as_template
-from warpsimd.language.tracing import current
+from warpsimd.language.tracing import current, refuse
 from warpsimd.language.untyped import Number, untyped
 
 
@@ -45,7 +45,14 @@ class Mixed(Operand):
     def __class__(self) -> type:
         return typed_form(self).__class__
 
+    def __hash__(self) -> int:
+        raise refuse("this value is known only when the kernel runs, so it cannot be a key: compare with ==")
+
     def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and (hasattr(int, name) or hasattr(float, name)):
+            raise refuse(
+                f"the class of this value depends on the path: write float(x).{name} or int(x).{name}"
+            )
         return getattr(typed_form(self), name)
 
     def __getitem__(self, key: Any) -> Any:
@@ -92,19 +99,19 @@ def numpy_on_forms(function: Callable[..., Any], /, *operands: Any, **options: A
         converts = False
     if converts or not any(isinstance(x, Mixed) for x in operands):
         return function(*map(typed_form, operands), **options)
-    return _split(partial(keeping_numbers, function, **options), operands)
+    return on_each_form(partial(keeping_numbers, function, **options), operands)
 
 
 def on_both_forms(function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
     """Applies an operator, a conversion or a function of `math` to what the operands are on each path."""
     mixed, typed = [x for x in operands if type(x) is Mixed], [*map(typed_form, operands)]
     if function is operator.pow and _may_be_an_int_exponent(operands[1]):
-        return _split(function, operands)
+        return on_each_form(function, operands)
     if any(typed_value(x) if is_operand(x) else True for x in operands if not isinstance(x, Mixed)):
         return function(*typed, **options)  # Python would convert the numbers too.
     is_operator = getattr(function, "__module__", None) == operator.add.__module__
     if not mixed or not is_operator or function is operator.pow:
-        return _split(partial(function, **options), operands)
+        return on_each_form(partial(function, **options), operands)
     are_numbers = wrap(mixed[0]._is_number)
     for x in mixed[1:]:
         are_numbers = lanewise("and", are_numbers, wrap(x._is_number))
@@ -123,13 +130,13 @@ def _may_be_an_int_exponent(x: Any) -> bool:
     return isinstance(x._number, Mixed) or natural_dtype(x._number) not in FLOATS
 
 
-def _split(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+def on_each_form(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """Branches on the form of each mixed operand in turn, and calls the function on every side."""
     if (mixed := next((x for x in operands if isinstance(x, Mixed)), None)) is None:
         return function(*operands)
 
     def side(form: Callable[[Mixed], Any]) -> Any:
-        return _split(
+        return on_each_form(
             function,
             [form(x) if isinstance(x, Mixed) and x._is_number is mixed._is_number else x for x in operands],
         )

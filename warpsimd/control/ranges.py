@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from typing import Any, SupportsIndex, cast, overload
 
 from warpsimd.ir.dtypes import I32, I64, limits
-from warpsimd.ir.function import Body
+from warpsimd.ir.function import Body, Op
 from warpsimd.ir.nodes import Bounds, Value
 from warpsimd.language.elements import current_elements
 from warpsimd.language.indices import as_index, as_indices, is_vector
 from warpsimd.language.operands import Operand, fault_if, is_run_time, wrap
 from warpsimd.language.tracing import current, refuse, why_not_rewritten
 from warpsimd.language.untyped import OVERFLOW
+
+EXACT_IN_F64 = 2**53
 
 
 def _as_bound(x: Any) -> Any:
@@ -91,15 +93,26 @@ class RunTimeRange:
         return Value(type, bounds=Bounds(max(low, limits(I64)[0]), high, multiple))
 
 
-def may_outgrow_i64(body: Body) -> bool:
-    """Returns whether an untyped int may overflow in this code. A count of small steps cannot."""
+def may_need_big_ints(body: Body) -> bool:
+    """Returns whether ints that Python would compute exactly, from constants, may be too large for us."""
     ops = [*body.walk()]
-    return any(op.name == "fault" and op.attrs["message"] == OVERFLOW for op in ops) and any(
-        op.name in ("mul", "shl", "power") or not any(x.bounds.fit(I32) for x in op.operands)
-        for op in ops
-        if op.name in ("add", "sub", "mul", "shl", "power")
-        if op.results[0].type.dtype == I64 and not op.results[0].is_bounded
-    )
+    may_overflow = any(op.name == "fault" and op.attrs["message"] == OVERFLOW for op in ops)
+
+    def is_inexact(x: Value) -> bool:
+        return x.type.dtype == I64 and x.is_bounded and max(-x.bounds.low, x.bounds.high) > EXACT_IN_F64
+
+    def may_grow(op: Op) -> bool:
+        if op.name == "loop":
+            return may_overflow and any(map(is_inexact, op.operands))
+        if op.name not in ("add", "sub", "mul", "shl", "power", "cast"):
+            return False
+        (result,) = op.results
+        if result.type.dtype != I64 or result.is_marked or result.is_bounded:
+            return not result.is_marked and is_inexact(result)
+        is_small_step = op.name in ("add", "sub") and any(x.bounds.fit(I32) for x in op.operands)
+        return may_overflow and not is_small_step
+
+    return any(map(may_grow, ops))
 
 
 def traced_range(*bounds: Any) -> range | RunTimeRange:

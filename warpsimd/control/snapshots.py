@@ -105,7 +105,10 @@ def contents(x: Any) -> Contents:
         return Contents({}, tuple(gc.get_referents(x)))
     if "__next__" in vars(kind) and not kind.__dictoffset__:  # It is an iterator with no attributes to copy.
         position = _position_of_iterator(x)  # This comes first, as it may give a generator another referent.
-        return Contents({}, tuple(gc.get_referents(x)), position)
+        parts = gc.get_referents(x)
+        if kind is GeneratorType and x.gi_running:  # It cannot advance, though its frame's caches may fill.
+            parts = [part for part in parts if type(part) is CellType]
+        return Contents({}, tuple(parts), position)
     settable = _items(x) | {_attribute(name): member for name, member in members(x)}
     if kind is FunctionType:
         return Contents(settable, (*(x.__closure__ or ()), *(x.__defaults__ or ()), x.__kwdefaults__))

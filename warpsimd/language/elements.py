@@ -38,6 +38,7 @@ class Elements:
     """`shape` is empty until a mask has been a condition. It is then the shape of every such mask."""
 
     keeps_numbers = False  # In plain Python, NumPy's result for Python numbers is to be one too.
+    has_widened = False  # `select` has given 64 bits for two untyped numbers.
     merges_numpy = False  # In a trace, some elements' value is one of NumPy's scalars.
 
     def __init__(self, arguments: Sequence[Type], is_alone: bool) -> None:
@@ -145,7 +146,9 @@ class Run(Elements):
         assert context and isinstance(spread, Constant)
         context.has_branched, context.leader = True, self.leader
         bits = spread.data.view(unsigned(vector.type.dtype))
-        bits = np.arange(bits.size)[None] if alone else bits
+        if alone:  # The padding of a chunk has the id of its last element.
+            ids = context.position if context.lanewise_only else None
+            bits = ids.data if isinstance(ids, Constant) else np.arange(bits.size)[None]
         self.active = self.active & (bits == bits[0, self.leader])
         return _marked_like(Constant.scalar(spread.data[0, self.leader], vector.type.dtype), vector)
 
@@ -188,12 +191,16 @@ class Run(Elements):
 
 
 def run_each_path(
-    call: Callable[[], Any], arguments: Sequence[Type], is_alone: bool, only: int | None, keeps_numbers: bool
+    call: Callable[[], Any],
+    arguments: Sequence[Type],
+    is_alone: bool,
+    only: int | None,
+    can_be_traced: Callable[[], bool],
 ) -> list[tuple[Run, Any]]:
     """Calls a function until every element, or `only` one, has had a run. Returns each with its result."""
     context, meetings, leader, waits_at = current(), _Meetings(), only or 0, None
     assert context
-    finished, outer = list[tuple[Run, Any]](), context.elements
+    finished, outer, keeps_numbers = list[tuple[Run, Any]](), context.elements, False
     while True:
         context.elements = run = Run(arguments, is_alone, leader, meetings)
         run.keeps_numbers = keeps_numbers
@@ -201,6 +208,13 @@ def run_each_path(
             finished.append((run, call()))
         except _Suspended as suspended:
             (waits_at,) = suspended.args
+        except CompileError as error:
+            # `np.exp(0.0)` is an f64, and only a trace can tell that the 0.0 is typed on other paths.
+            has_no_effects = run.shape or context.lanewise_only
+            if keeps_numbers or not (has_no_effects and context.may_call_math() and can_be_traced()):
+                raise
+            keeps_numbers, context.refusal = True, None if context.refusal is error else context.refusal
+            continue
         finally:
             context.elements = outer
         done = sum((x.active for x, _ in finished), np.zeros_like(run.active))

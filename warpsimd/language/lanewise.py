@@ -13,9 +13,9 @@ from warpsimd.language.arithmetic import compare, element_dtype
 from warpsimd.language.equality import unequal
 from warpsimd.language.float_methods import FloatMethods
 from warpsimd.language.integer_methods import IntegerMethods
-from warpsimd.language.operands import Operand, adapt, is_operand, lanewise, unify, wrap
+from warpsimd.language.operands import Operand, adapt, is_operand, lanewise, typed_value, unify, wrap
 from warpsimd.language.static_types import BoolLike, T_co, Truth_co
-from warpsimd.language.tracing import apply
+from warpsimd.language.tracing import apply, current
 from warpsimd.language.type_names import BOOL_TYPE
 
 
@@ -100,6 +100,8 @@ class Logical(Operand):
         other, and two of them give i64 or f64. Both have already been evaluated, so a fault in the one that
         is not chosen still counts.
         """
+        if (context := current()) and context.elements and not any(map(typed_value, (if_true, if_false))):
+            context.elements.has_widened = True
         return wrap(apply("select", self._value, *unify(if_true, if_false)))
 
     def cast(self, T: object) -> Numeric:

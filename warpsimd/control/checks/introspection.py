@@ -16,7 +16,7 @@ import numpy as np
 from warpsimd.control.aliases import ObjectSet
 from warpsimd.control.checks import text
 from warpsimd.control.flow import current_flow
-from warpsimd.control.mixed import typed_form
+from warpsimd.control.mixed import IntOrFloat, Mixed, on_each_form, typed_form
 from warpsimd.control.ranges import RunTimeRange
 from warpsimd.control.read_hooks import current_monitor
 from warpsimd.control.rewriting.nodes import GENERATED_PREFIXES
@@ -64,6 +64,9 @@ def _python_counterpart(x: Any) -> object:
 
 
 def _isinstance(x: Any, kinds: Any) -> bool:
+    # To code that asks for one of our classes, a mixed value has its type on every path.
+    if type(x) is IntOrFloat or (type(x) is Mixed and not isinstance(typed_form(x), kinds)):
+        return on_each_form(lambda form: _isinstance(form, kinds), [x])
     if type(x) is not Number:
         return isinstance(_python_counterpart(x), kinds)
     if (flow := current_flow()) and not isinstance(x, kinds):
@@ -78,7 +81,7 @@ def _isinstance(x: Any, kinds: Any) -> bool:
 
 
 def _type(*args: Any, **kwargs: Any) -> type:
-    if len(args) == 1 and type(args[0]) is Number:
+    if len(args) == 1 and type(args[0]) in (Number, IntOrFloat):
         raise refuse("type() cannot tell that a run-time number is an int or a float: use isinstance()")
     return type(_python_counterpart(args[0])) if len(args) == 1 else type(*args, **kwargs)
 
