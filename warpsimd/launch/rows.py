@@ -70,7 +70,7 @@ class RowFunction:
         params, piece = self.params, axes.piece
         inputs, outputs = handles[: len(params)], handles[len(params) :]
         nest = outputs[0]._sizes[: len(axes.sizes)]
-        index, remaining = _locate(warp, nest, axes)
+        index, remaining = _locate(warp, nest, axes, len(piece) == 2 and not self.draws_by_id)
 
         def part(view: View, type: Type, repeated: tuple[int, ...] = ()) -> View:
             strides = [i64(0) if axis in repeated else x for axis, x in enumerate(view._strides)]
@@ -97,7 +97,7 @@ class RowFunction:
                 part(view, result.type)[()] = wrap(result)
 
 
-def _locate(warp: Any, sizes: Sequence[Any], axes: Axes) -> tuple[list[Any], list[Any]]:
+def _locate(warp: Any, sizes: Sequence[Any], axes: Axes, transposes: bool) -> tuple[list[Any], list[Any]]:
     """Returns the index where a warp's piece starts, and what remains from there of each axis that is cut."""
     piece = axes.piece
     rank = len(sizes) - len(piece)
@@ -105,7 +105,7 @@ def _locate(warp: Any, sizes: Sequence[Any], axes: Axes) -> tuple[list[Any], lis
     if axes.holds_a_row:
         index = [*_unravel(warp, whole), i64(0)]
     else:
-        index = _unravel(warp, [*whole, *map(cdiv, cut, piece)])
+        index = _unravel(warp, [*whole, *map(cdiv, cut, piece)], transposes)
         index[rank:] = [i * extent for i, extent in zip(index[rank:], piece, strict=True)]
     return index, [(size - start).simd_max(0) for size, start in zip(cut, index[rank:], strict=True)]
 
@@ -172,12 +172,16 @@ def _reshaped(value: Value, shape: tuple[int, ...]) -> Value:
     return value if value.type.shape == shape else apply("reshape", value, shape=shape)
 
 
-def _unravel(position: Any, sizes: list[Any]) -> list[Any]:
+def _unravel(position: Any, sizes: list[Any], transposes: bool = False) -> list[Any]:
     """Turns a flat row-major position into an index, as `np.unravel_index` does, on traced values."""
     index = []
     for size in reversed(sizes[1:]):
-        index.append(lanewise("rem_trunc", position, size.simd_max(1)))
-        position = lanewise("div_trunc", position, size.simd_max(1))
+        outer = lanewise("div_trunc", position, size.simd_max(1))
+        # A remainder has tight bounds, but with those ptxas gives a transposed tile a fifth more registers.
+        index.append(
+            position - outer * size if transposes else lanewise("rem_trunc", position, size.simd_max(1))
+        )
+        position = outer
     return [position, *index[::-1]]
 
 
