@@ -161,3 +161,4 @@ def test_cdiv_cannot_overflow(backend):
         2**63 - 1, ws.u8(250)
     )
     assert [int(x) for x in results] == [2**62, 1 - 2**62, 16]
+    assert int(ws.cdiv(ws.i64(-(2**63)), 3)) == -(2**63 // 3)

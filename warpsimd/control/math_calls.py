@@ -115,7 +115,7 @@ def keeping_marks(min_or_max: _Function) -> _Function:
             if isinstance(result, Mixed):
                 return _with_marks(result, context.may_call_math())
             return with_mark(result) if is_run_time(result) else result
-        if type(result) in (bool, int, float):
+        if any(type(result) is kind for kind in (bool, int, float)):
             return with_mark(untyped(wrap(*unify(result))))
         return with_mark(result) if isinstance(result, Operand) else result
 

@@ -339,7 +339,7 @@ def cdiv(a: Any, b: Any) -> object:
     that could overflow. A divisor of zero fails as it does for `//`.
     """
     # A test of the remainder would split a replay.
-    if type(a) in (int, Integer) and type(b) in (int, Integer):
+    if all(type(x) is int or type(x) is Integer for x in (a, b)):
         return -(-a // b)
     whole, rest = divmod(a, b)
     return whole + ((rest != 0).cast(whole.dtype) if isinstance(whole, Numeric) else rest != 0)

@@ -73,7 +73,8 @@ def _reading(kind: type, is_run_time: bool) -> Reading:
     if kind is NoneType:
         return Reading()
     # `constant_key` raises for a host array or another library's array.
-    return Reading("x#, " if kind in (bool, int, str) else '{constant_key}("", x#), ')
+    is_own_key = kind is bool or kind is int or kind is str
+    return Reading("x#, " if is_own_key else '{constant_key}("", x#), ')
 
 
 def slots_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
