@@ -411,6 +411,15 @@ def test_a_choice_of_numbers_has_the_type_of_the_path_not_taken(backend):
     assert_same_bits(chosen, np.where(REAL > 0, 2, 0.3).astype(np.float32))
 
 
+def _never_leaves(count):
+    def function(n):
+        for _ in range(count):
+            n += 1
+        return n
+
+    return function
+
+
 def test_a_long_range_stays_a_loop():
     assert ws.elementwise(long_range).compile(REAL).cuda.count("while (true)") == 1
 
@@ -438,6 +447,8 @@ def test_math_keeps_the_type_of_an_element_that_a_counter_has_read(backend):
     [
         (lambda n: (1.5, 2.5)[n % 2], r"ws\.View"),
         (lambda n: REAL[n], r"ws\.View"),
+        (_never_leaves(10**6), "would unroll to more than"),
+        (_never_leaves(2**70), "would unroll to more than"),
         (lambda n: {0: 5}.get(n if n > 9 else 0, 7), "cannot be a key"),
         (lambda n: (0.5 if n > 9 else 0) in {0, 3}, "cannot be a key"),
         (lambda n: (0.5 if n > 9 else 0).real, "depends on the path"),

@@ -195,7 +195,7 @@ def for_(
         length = len(items[: MAX_UNROLLED_ITERATIONS + 1]) if isinstance(items, range) else 0
         flow.regions[-1].iterable = items
         jumps_before = _count_run_time_jumps()
-        estimate = UnrollEstimate(flow, len(items)) if is_rectangular and type(items) is range else None
+        estimate = UnrollEstimate(flow, length) if is_rectangular and type(items) is range else None
         for iterations, item in enumerate(items, 1):
             may_roll = may_roll and iterations <= MAX_UNROLLED_WITH_EXITS < length - iterations
             _require_unrollable(iterations if may_roll else max(iterations, length))
