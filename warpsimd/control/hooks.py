@@ -50,7 +50,7 @@ from warpsimd.ir.function import Body
 from warpsimd.ir.nodes import ALWAYS, Value
 from warpsimd.language.elements import current_elements
 from warpsimd.language.indices import is_vector
-from warpsimd.language.operands import Uniform, fault_if, is_run_time, wrap
+from warpsimd.language.operands import Uniform, fault_if, is_run_time, nonzero, wrap
 from warpsimd.language.printing import as_template
 from warpsimd.language.tracing import refuse, require_in_scope
 from warpsimd.language.type_names import key_in
@@ -84,7 +84,7 @@ def truth(x: Any) -> Flag:
     if not (isinstance(x, Uniform) and is_run_time(x)):
         return _constant_truth(x)
     require_in_scope(x._value)
-    flag = Number._of(x._value if x._value.type.dtype == BOOL else (wrap(x._value) != 0)._value)
+    flag = Number._of(nonzero(x._value))
     return flag if is_run_time(flag) else _constant_truth(flag)  # The builder may have folded `x != 0`.
 
 

@@ -97,9 +97,13 @@ def _conversion(builtin: _Function) -> _Function:
     return convert
 
 
+def _as_marked_number(x: Any) -> Any:
+    return with_mark(untyped(wrap(*unify(x))))
+
+
 def _with_marks(x: Any, on_every_form: bool) -> Any:
     if not isinstance(x, Mixed):
-        return with_mark(untyped(wrap(*unify(x))))
+        return _as_marked_number(x)
     number = _with_marks(x._number, True) if on_every_form else x._number
     return type(x)(marked(x._value), x._is_number, number)
 
@@ -116,7 +120,7 @@ def keeping_marks(min_or_max: _Function) -> _Function:
                 return _with_marks(result, context.may_call_math())
             return with_mark(result) if is_run_time(result) else result
         if any(type(result) is kind for kind in (bool, int, float)):
-            return with_mark(untyped(wrap(*unify(result))))
+            return _as_marked_number(result)
         return with_mark(result) if isinstance(result, Operand) else result
 
     return pick

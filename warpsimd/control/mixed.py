@@ -83,20 +83,24 @@ def _gives_type(x: Any) -> bool:
     return bool(value and value.type.dtype != BOOL)
 
 
+def _takes_a_type(function: Callable[..., Any], operands: Sequence[Any]) -> bool:
+    """Whether a typed operand converts the numbers. The condition of `np.where` has no part in that."""
+    return any(map(_gives_type, operands[1:] if function is np.where else operands))
+
+
 def keeping_numbers(function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
     """Calls NumPy or `select`. On numbers alone they give 64 bits, which here become a number again."""
     with np.errstate(all="ignore"):  # No element may take the path on which these numbers are.
         result = function(*operands, **options)
-    if any(map(_gives_type, operands[function is np.where :])) or not _gives_type(result):
+    if _takes_a_type(function, operands) or not _gives_type(result):
         return result
     return untyped(result) if isinstance(result, Operand) else result.item()
 
 
 def numpy_on_forms(function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
     """Calls one of NumPy's functions, or `select`, on what the operands are on each path."""
-    converts = any(map(_gives_type, operands[function is np.where :]))
-    if function is np.power and _may_be_an_int_exponent(operands[-1]):
-        converts = False
+    keeps_exponent = function is np.power and _may_be_an_int_exponent(operands[-1])
+    converts = _takes_a_type(function, operands) and not keeps_exponent
     if converts or not any(isinstance(x, Mixed) for x in operands):
         return function(*map(typed_form, operands), **options)
     return on_each_form(partial(keeping_numbers, function, **options), operands)

@@ -21,7 +21,7 @@ from warpsimd.ir.type_rules import Shape
 from warpsimd.language.broadcasting import broadcast_to, broadcast_type, broadcasts_to
 from warpsimd.language.indices import is_vector
 from warpsimd.language.library_calls import has_mark
-from warpsimd.language.operands import Operand, wrap
+from warpsimd.language.operands import Operand, nonzero, wrap
 from warpsimd.language.origins import marked
 from warpsimd.language.printing import placeholder
 from warpsimd.language.tracing import apply, current, refuse, require_in_scope
@@ -67,8 +67,7 @@ class Elements:
 
     def truth(self, vector: Operand) -> Any:
         """Returns whether each element is true or nonzero, as a bool or as an untyped scalar for each."""
-        value = vector._value
-        mask = self.spread(value if value.type.dtype == BOOL else (wrap(value) != 0)._value)
+        mask = self.spread(nonzero(vector._value))
         return mask.is_always(1) if mask.is_always(0) or mask.is_always(1) else Number._of(mask)
 
     def scalar(self, vector: Operand) -> Any:
@@ -153,8 +152,7 @@ class Run(Elements):
         return _marked_like(Constant.scalar(spread.data[0, self.leader], vector.type.dtype), vector)
 
     def truth(self, vector: Operand) -> bool:
-        value = vector._value
-        return bool(self._follow(value if value.type.dtype == BOOL else (wrap(value) != 0)._value))
+        return bool(self._follow(nonzero(vector._value)))
 
     def scalar(self, vector: Operand) -> Any:
         return self._follow(vector._value)

@@ -18,7 +18,7 @@ from warpsimd.ir.dtypes import F64, FLOATS, I64, U64
 from warpsimd.language.elements import current_elements
 from warpsimd.language.formulas import ON_FLOATS, ON_NUMBERS, Formula
 from warpsimd.language.library_calls import cannot_be_told, has_mark, of_one_type, unsupported
-from warpsimd.language.operands import adapt, fault_if, typed_value, unify, wrap
+from warpsimd.language.operands import adapt, fault_if, is_typed_float, typed_value, unify, wrap
 from warpsimd.language.simd import Simd
 from warpsimd.language.untyped import OVERFLOW, untyped
 
@@ -54,10 +54,6 @@ def as_int(x: Any) -> Any:
 
 def _is_vector(x: Any) -> bool:
     return bool((value := typed_value(x)) and value.type.width)
-
-
-def _is_typed_float(x: Any) -> bool:
-    return bool((value := typed_value(x)) and value.type.dtype in FLOATS)
 
 
 def _on_doubles(name: str, *operands: Any) -> Any:
@@ -102,7 +98,7 @@ def compute(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: 
         function(*(0.5 for _ in arguments))
     keeps_type = any(map(_is_vector, arguments))
     if elements := current_elements():
-        keeps_type = name not in _ROUNDING and any(map(_is_typed_float, arguments))
+        keeps_type = name not in _ROUNDING and any(map(is_typed_float, arguments))
         if not keeps_type:
             arguments = tuple(elements.scalar(x) if _is_vector(x) else x for x in arguments)
     if not has_mark(arguments) and (keeps_type or name not in _EXACT):

@@ -19,7 +19,7 @@ from warpsimd.language.library_calls import (
     rejection,
     unsupported,
 )
-from warpsimd.language.operands import Operand, adapt, is_plain_int, typed_value, unify, wrap
+from warpsimd.language.operands import Operand, adapt, is_plain_int, nonzero, typed_value, unify, wrap
 from warpsimd.language.simd import Simd
 from warpsimd.language.tracing import current
 from warpsimd.language.untyped import untyped
@@ -80,8 +80,7 @@ def _require_no_keywords(call: str, keywords: dict[str, Any]) -> None:
 
 
 def _truth(x: Any) -> Any:
-    value = wrap(*unify(x))
-    return value if value._value.type.dtype == BOOL else value != 0
+    return wrap(nonzero(*unify(x)))
 
 
 def _like(arguments: tuple[Any, ...], result: Any) -> Any:

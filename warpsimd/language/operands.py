@@ -33,7 +33,7 @@ class Operand(Handle):
     """An immutable scalar, vector or mask. It is concrete if its data is known, and otherwise symbolic."""
 
     _adapts: ClassVar[bool] = False  # It is true of untyped scalars, which take the other operand's type.
-    _leads: ClassVar[bool] = False  # If it is true, an untyped scalar on the left defers to its operators.
+    _leads: ClassVar[bool] = False  # If it is true, `**` and an untyped scalar's operators defer to it.
     __array_priority__ = 1000  # This makes a NumPy scalar on the left defer to our reflected operator.
     # `numpy_functions` adds `__array_ufunc__` and `__array_function__`.
 
@@ -170,6 +170,10 @@ def typed_value(x: object) -> Value | None:
     raise CompileError(f"expected a number, a scalar or a vector, not {type(x).__name__}{remedy}")
 
 
+def is_typed_float(x: object) -> bool:
+    return bool((value := typed_value(x)) and value.type.dtype in FLOATS)
+
+
 def natural_dtype(x: Any) -> DType:
     """Returns the type that an untyped value has when there is no typed operand: bool, i64 or f64."""
     if isinstance(x, Operand):
@@ -291,6 +295,11 @@ def constant_shape(shape: Any) -> tuple[int, ...]:
 def lanewise(name: str, *operands: Any) -> Any:
     """Applies the elementwise op `name`, after giving the untyped operands a type."""
     return wrap(apply(name, *unify(*operands)))
+
+
+def nonzero(value: Value) -> Value:
+    """Returns the bool or the mask that a value stands for as a condition."""
+    return value if value.type.dtype == BOOL else (wrap(value) != 0)._value
 
 
 def fault_if(condition: Value, message: str, *details: Value) -> None:

@@ -14,6 +14,7 @@ from warpsimd.language.operands import (
     adapt,
     fault_if,
     is_plain_int,
+    is_typed_float,
     natural_dtype,
     typed_value,
     unify,
@@ -72,13 +73,9 @@ def _to_integer(base: Any, exponent: Any) -> Any:
     return result
 
 
-def _is_float(*operands: Any) -> bool:
-    return any(value.type.dtype in FLOATS for value in filter(None, map(typed_value, operands)))
-
-
 def power(base: Any, exponent: Any) -> Any:
     """Returns `base ** exponent`, where at least one of them is typed."""
-    if (context := current()) and context.elements and _is_float(base, exponent):
+    if (context := current()) and context.elements and any(map(is_typed_float, (base, exponent))):
         context.elements.require_our_operator("**", base, exponent)
     if not typed_value(exponent) and natural_dtype(exponent) != F64:
         count = wrap(adapt(exponent, I64)) if isinstance(exponent, Operand) else int(exponent)

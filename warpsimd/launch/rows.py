@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from warpsimd.ir.builder import Builder
-from warpsimd.ir.divergence import divergent_ops, vary_in_length
+from warpsimd.ir.divergence import divergent_ops, used_by, vary_in_length
 from warpsimd.ir.dtypes import I32, I64
 from warpsimd.ir.function import Body, Function, Op
 from warpsimd.ir.nodes import Constant, Grid, Type, Value
@@ -40,11 +40,12 @@ class RowFunction:
         self.function, self.params, self.options = function, params, options
         self.returns_tuple = returns_tuple
         self.chunk = chunk  # for `elementwise`, the width of its vectors, which hold a chunk or a tile
-        self.is_numbered = _uses(function.body, function.params[-1])
-        in_regions = {*Body([*divergent_ops(function.body)]).walk()}
+        position, body = function.params[-1], function.body
+        self.is_numbered = position in body.results or any(position in used_by(op) for op in body.ops)
+        in_regions = {*Body([*divergent_ops(body)]).walk()}
         self.elements_loop = vary_in_length(in_regions)
-        in_step = [op for op in function.body.walk() if op not in in_regions]  # Only these can share blocks.
-        self.draws_by_id = bool(chunk) and _draws_by_id(in_step, function.params[-1])
+        in_step = [op for op in body.walk() if op not in in_regions]  # Only these can share blocks.
+        self.draws_by_id = bool(chunk) and _draws_by_id(in_step, position)
         self._programs: dict[Any, Program] = {}
 
     @property
@@ -137,12 +138,6 @@ def _draws_by_id(ops: Sequence[Op], element_ids: Value) -> bool:
             if len(vectors) == 1 and vectors[0] in ids:
                 ids.update(op.results)
     return any(op.name == "random" and op.counter in ids and not op.seed.type.width for op in ops)
-
-
-def _uses(body: Body, value: Value) -> bool:
-    return value in body.results or any(
-        value in op.operands or any(_uses(nested, value) for nested in op.bodies) for op in body.ops
-    )
 
 
 def _live_lanes(piece: tuple[int, ...], remaining: list[Any]) -> Value | None:
