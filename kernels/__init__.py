@@ -7,6 +7,7 @@ These rules hold for all of them:
   the first of those. Otherwise it is a NumPy array on the host, or a CuPy array on the GPU.
 - Elements are bools, integers of 8 to 64 bits, f16, bf16, f32 or f64. Result dtypes follow NumPy's rules.
   bf16 is promoted as f16 is, and the two together give f32. Both are computed in f32.
+- fp8 can be converted, moved and multiplied by `matmul`. Any other arithmetic on it is a TypeError.
 - A result with no axes is a 0-d array, not a scalar.
 - `out=` takes an array of exactly the result's shape and dtype, which is then returned. It may have any
   strides and may overlap the inputs, but its own elements may not share memory.

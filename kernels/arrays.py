@@ -19,27 +19,39 @@ Shape: TypeAlias = tuple[int, ...]
 BF16 = ws.bf16.dtype
 FLOATS = frozenset(map(np.dtype, (ws.f16, ws.bf16, ws.f32, ws.f64)))
 HALVES = frozenset(map(np.dtype, (ws.f16, ws.bf16)))
+FP8 = frozenset(map(np.dtype, (ws.f8e4m3, ws.f8e5m2)))  # Only the operations that ask for these get them.
 DTYPES = FLOATS | {np.dtype(bool)} | {np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)}
 
 
-def as_dtype(T: Any) -> DType:
+def as_dtype(T: Any, fp8: bool = False) -> DType:
     """Converts NumPy's, warpsimd's or torch's name for an element type, and refuses unsupported types."""
     dtype = np.dtype(str(T).removeprefix("torch.") if type(T).__module__ == "torch" else T)
-    if dtype not in DTYPES:
-        raise TypeError(f"the dtype {dtype} is not bool, an integer, float16, bfloat16, float32 or float64")
+    if dtype in FP8 and not fp8:
+        raise TypeError(f"there is no arithmetic in {dtype}: compute in float32, and convert with astype")
+    if dtype not in DTYPES and dtype not in FP8:
+        raise TypeError(
+            f"the dtype {dtype} is not bool, an integer, float16, bfloat16, float32, float64 or fp8"
+        )
     return dtype
 
 
-def require_array(x: Array, name: str = "x", floats: bool = False) -> None:
+def require_no_fp8(dtype: DType, name: str, unless: bool) -> None:
+    if dtype in FP8 and not unless:
+        raise TypeError(f"`{name}` holds {dtype}, which has no arithmetic: convert it with astype first")
+
+
+def require_array(x: Array, name: str = "x", floats: bool = False, fp8: bool = False) -> None:
     if not is_array(x):
         raise TypeError(f"`{name}` must be an array or a Tensor, not {type(x).__name__}")
-    if x.dtype not in (FLOATS if floats else DTYPES):
+    if x.dtype in FP8:
+        require_no_fp8(x.dtype, name, unless=fp8)
+    elif x.dtype not in (FLOATS if floats else DTYPES):
         wanted = "floats" if floats else "bools, integers or floats, in native byte order"
         raise TypeError(f"`{name}`, of shape {x.shape}, holds {x.dtype}, but this takes {wanted}")
 
 
 def require_out(out: Array, shape: Shape, dtype: Any) -> None:
-    require_array(out, "out")
+    require_array(out, "out", fp8=True)
     if out.shape != shape:
         raise ValueError(f"`out` has shape {out.shape}, but the result has {shape}")
     if out.dtype != dtype:
@@ -121,8 +133,8 @@ def bools_as_u8(x: Array) -> Array:
 
 
 def compute_dtype(dtype: Any) -> DType:
-    """Returns the dtype that arithmetic and accumulators use: f32 for f16 and bf16, or else `dtype`."""
-    return np.dtype(np.float32 if np.dtype(dtype) in HALVES else dtype)
+    """Returns the dtype that arithmetic and accumulators use: f32 for narrower floats, or else `dtype`."""
+    return np.dtype(np.float32 if np.dtype(dtype) in HALVES | FP8 else dtype)
 
 
 def sum_dtype(dtype: DType) -> DType:

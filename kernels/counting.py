@@ -49,7 +49,7 @@ def _write_selected(mask: View, x: View | None, ends: View, out: View) -> None:
 @replayed_operation
 def _find_ends(mask: Array, x: Array, axis: Int | None) -> tuple[Array, Array | None]:
     """Returns where each warp's output ends, and the mask as flat bools if that took a copy."""
-    require_array(x)
+    require_array(x, fp8=True)
     require_array(mask, "mask")
     if axis is None:
         allowed_shapes = [x.shape, (x.size,)]

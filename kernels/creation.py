@@ -16,7 +16,7 @@ ELEMENTS_PER_WARP = 256
 def _allocate(shape: Shape, dtype: Any, device: str, zeroed: bool = False) -> Array:
     if not isinstance(device, str) or device not in ("cpu", "cuda"):
         raise ValueError(f'`device` is "cpu" or "cuda", not {device!r}')
-    return empty(device, shape, as_dtype(dtype), zeroed)
+    return empty(device, shape, as_dtype(dtype, fp8=True), zeroed)
 
 
 def zeros(shape: Any, dtype: Any, device: str) -> Array:

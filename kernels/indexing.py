@@ -62,7 +62,7 @@ def take(x: Array, indices: Array, axis: Int | None = None, *, out: Array | None
     gives zeros on the GPU. Taking anything from an empty axis is an IndexError. `out` must have exactly the
     result's shape and the dtype of `x`.
     """
-    require_array(x)
+    require_array(x, fp8=True)
     require_indices(indices, "indices")
     shape, axis = ((x.size,), 0) if axis is None else (x.shape or (1,), as_axis(axis, x))
     if indices.size and not shape[axis]:
@@ -107,7 +107,7 @@ def take_along_axis(x: Array, indices: Array, axis: Int | None = -1, *, out: Arr
     An index out of range is a `KernelFault` on the CPU, but gives zero on the GPU. Taking anything from an
     empty axis is an IndexError. `out` must have exactly the result's shape and the dtype of `x`.
     """
-    require_array(x)
+    require_array(x, fp8=True)
     require_indices(indices, "indices")
     if indices.ndim != (rank := 1 if axis is None else x.ndim):
         raise ValueError(

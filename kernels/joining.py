@@ -116,14 +116,14 @@ def _layout(arrays: Sequence[Array], axis: Int | None, is_new_axis: bool) -> tup
                 f"`arrays[0]` has shape {own_shapes[0]} and `arrays[{place}]` has {own_shapes[place]}, "
                 f"but the shapes {rule}"
             )
-    dtype = common_dtype(*map(as_dtype, {x.dtype for x in arrays}))
+    dtype = common_dtype(*(as_dtype(T, fp8=True) for T in {x.dtype for x in arrays}))
     return (*before, sum(shape[axis] for shape in shapes), *after), dtype, axis
 
 
 @replayed_operation
 def _join_few(arrays: tuple[Array, ...], axis: Int | None, is_new_axis: bool, out: Array | None) -> Array:
     for place, x in enumerate(arrays):
-        require_array(x, f"arrays[{place}]")
+        require_array(x, f"arrays[{place}]", fp8=True)
     shape, dtype, along = _layout(arrays, axis, is_new_axis)
     return write_result(lambda target: _fill(target, along, 0, arrays), shape, dtype, out, *arrays)
 
@@ -140,7 +140,7 @@ def _join_many(arrays: Sequence[Array], axis: Int | None, is_new_axis: bool, out
     """
     places = {type(x): place for place, x in enumerate(arrays)}
     for place in places.values():
-        require_array(as_array(arrays[place]), f"arrays[{place}]")
+        require_array(as_array(arrays[place]), f"arrays[{place}]", fp8=True)
     described = [x if hasattr(x, "shape") else as_array(x) for x in arrays]
     shape, dtype, along = _layout(described, axis, is_new_axis)
     result, left = _empty_of_kind(tuple(arrays[place] for place in places.values()), shape, dtype), 0
@@ -204,7 +204,7 @@ def split(x: Array, indices_or_sections: Int | Sequence[Int] | AnyArray, axis: I
     or else it is a ValueError. A sequence gives the indices of the cuts: `[2, 5]` makes `x[:2]`, `x[2:5]` and
     `x[5:]`, so they may be negative or beyond the end.
     """
-    require_array(array := as_array(x))
+    require_array(array := as_array(x), fp8=True)
     if not array.ndim:
         raise ValueError("a 0-d array has no axis to be split along")
     axis = as_axis(axis, array)

@@ -122,7 +122,7 @@ def contiguous(x: Array, *, out: Array | None = None) -> Array:
     With `out` it always copies, into whatever strides `out` has. That must have the shape and dtype of `x`,
     and may overlap it. The bits are copied unchanged, also those of NaNs and bools.
     """
-    require_array(x)
+    require_array(x, fp8=True)
     if out is None and x.flags.c_contiguous:
         return x
     out = empty(x, x.shape, x.dtype) if out is None else out

@@ -376,7 +376,7 @@ def masked_fill(x: Array, mask: Array, value: Array | float, *, out: Array | Non
     scalar is converted as by `astype`, but a Python number that an integer dtype cannot hold is an
     OverflowError. Pass `out=x` to fill in place.
     """
-    dtype = operand_dtype(x)
+    dtype = operand_dtype(x, fp8=True)
     if operand_dtype(mask, "mask") != BOOL:
         raise TypeError(f"`mask`, of shape {getattr(mask, 'shape', ())}, holds {mask.dtype}, not bool")
     return pointwise_kernels.masked_fill(x, mask, value_as(value, dtype, x), out=out)
@@ -388,11 +388,12 @@ def astype(x: Array, /, dtype: Any, *, out: Array | None = None) -> Array:
     """Returns a copy of `x` converted to NumPy's, torch's or warpsimd's `dtype`, even if `x` has it already.
 
     Floats become integers by truncating towards zero and saturating, and NaN becomes 0. Integers wrap around
-    into narrower ones. A number too large for a float dtype becomes an infinity. Whatever is not zero becomes
-    true, NaN included. `out` must have exactly the result's shape and dtype.
+    into narrower ones. A number too large for a float dtype becomes an infinity, but in fp8 it
+    saturates. Whatever is not zero becomes true, NaN included. `out` must have exactly the result's shape and
+    dtype.
     """
-    operand_dtype(x)
-    return pointwise_kernels.astype(x, as_dtype(dtype), out=out)
+    operand_dtype(x, fp8=True)
+    return pointwise_kernels.astype(x, as_dtype(dtype, fp8=True), out=out)
 
 
 def fitted(value: Array | float, shape: Shape, dtype: DType) -> Array:

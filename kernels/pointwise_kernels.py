@@ -13,7 +13,7 @@ import numpy as np
 import warpsimd as ws
 from warpsimd import Mask, Simd
 from warpsimd.experimental import is_array
-from warpsimd.kernels.arrays import FLOATS, Array, DType, compute_dtype
+from warpsimd.kernels.arrays import FLOATS, FP8, Array, DType, compute_dtype
 from warpsimd.kernels.promotion import (
     BOOL,
     F32,
@@ -33,6 +33,7 @@ BinaryFormula = Callable[[Any, Any], Simd | Mask]
 def convert(x: Any, dtype: DType) -> Any:
     """Casts a vector, a mask or a scalar. Converting to bool compares with 0, which makes a mask."""
     if dtype == BOOL:
+        x = x.cast(F32) if np.dtype(x.dtype) in FP8 else x
         return x if x.dtype == BOOL else x != 0
     return x.cast(dtype)
 

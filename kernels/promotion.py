@@ -12,12 +12,13 @@ import numpy as np
 import warpsimd as ws
 from warpsimd import Mask, Simd
 from warpsimd.experimental import is_array, recomputed
-from warpsimd.kernels.arrays import BF16, FLOATS, DType, as_dtype, require_array
+from warpsimd.kernels.arrays import BF16, FLOATS, FP8, DType, as_dtype, require_array, require_no_fp8
 
-BOOL, F16, F32, U8 = map(np.dtype, (bool, np.float16, np.float32, np.uint8))
+BOOL, F16, F32, F64, U8 = map(np.dtype, (bool, np.float16, np.float32, np.float64, np.uint8))
 
 _SCALAR_TYPES = (
-    ws.i8, ws.i16, ws.i32, ws.i64, ws.u8, ws.u16, ws.u32, ws.u64, ws.f16, ws.bf16, ws.f32, ws.f64
+    ws.i8, ws.i16, ws.i32, ws.i64, ws.u8, ws.u16, ws.u32, ws.u64, ws.f16, ws.bf16, ws.f32, ws.f64,
+    ws.f8e4m3, ws.f8e5m2,
 )  # fmt: skip
 # The class of bool scalars has no public name, so these two get such a scalar from a comparison.
 _TO_SCALAR: dict[DType, Any] = {np.dtype(T): T for T in _SCALAR_TYPES} | {BOOL: lambda x: ws.u8(x) != 0}
@@ -38,16 +39,18 @@ def require_some_array(*operands: object) -> None:
         raise TypeError("at least one operand must be an array or a Tensor")
 
 
-def operand_dtype(x: Any, name: str = "x", floats: bool = False) -> DType:
+def operand_dtype(x: Any, name: str = "x", floats: bool = False, fp8: bool = False) -> DType:
     """Returns the dtype of an array or a kernel value, and refuses anything else."""
     if not _is_kernel_value(x):
-        require_array(x, name, floats)
+        require_array(x, name, floats, fp8)
+    elif np.dtype(x.dtype) in FP8:
+        require_no_fp8(np.dtype(x.dtype), name, unless=fp8)
     elif floats and np.dtype(x.dtype) not in FLOATS:
         raise TypeError(f"`{name}` holds {np.dtype(x.dtype)}, but this takes floats")
     return np.dtype(x.dtype)
 
 
-def promotion_type(x: object, name: str) -> DType | type:
+def promotion_type(x: object, name: str, fp8: bool = False) -> DType | type:
     """Returns the type that an operand brings to promotion, and refuses what is not an operand.
 
     That is its dtype, or for a Python number `int` or `float`, which NumPy adapts to the other operands.
@@ -56,10 +59,10 @@ def promotion_type(x: object, name: str) -> DType | type:
     if x.__class__ is int or x.__class__ is float:
         return x.__class__
     if isinstance(x, bool | np.generic):
-        return as_dtype(x.__class__)
+        return as_dtype(x.__class__, fp8)
     if not _has_own_dtype(x):
         raise TypeError(f"`{name}` must be an array, a tensor or a real number, not {type(x).__name__}")
-    return operand_dtype(x, name)
+    return operand_dtype(x, name, fp8=fp8)
 
 
 def _with_bf16(rule: Callable[..., Sequence[DType]], types: Sequence[DType | type]) -> tuple[DType, ...]:
@@ -81,6 +84,10 @@ def resolve_dtypes(ufunc: np.ufunc, *types: DType | type) -> tuple[DType, ...]:
 
 def common_dtype(*types: DType | type) -> DType:
     """Returns the dtype that any number of operands promote to, as `numpy.result_type` does."""
+    for dtype in FP8.intersection(types):
+        if others := [np.dtype(T) for T in types if dtype != T]:
+            raise TypeError(f"{dtype} and {others[0]} have no common dtype: convert one with astype")
+        return dtype
 
     def rule(*given: Any) -> list[DType]:
         return [np.result_type(*(T if isinstance(T, np.dtype) else T(0) for T in given))]
@@ -107,11 +114,14 @@ def number_as(x: Any, dtype: DType, *others: object) -> Any:
 def value_as(value: Any, dtype: DType, *others: object) -> Any:
     """Checks a value that is to be stored in an array of this dtype, and converts it as `number_as` does.
 
-    NumPy's conversion of its floats to integers is undefined out of range, so that is left to the kernel.
+    NumPy's conversion of its floats to integers is undefined out of range, so that is left to the kernel. So
+    is any conversion to fp8, which NumPy would not saturate.
     """
-    own = promotion_type(value, "value")
-    if isinstance(own, np.dtype) and own in FLOATS and dtype.kind in "iu":
-        dtype = own
+    own = promotion_type(value, "value", fp8=True)
+    if own in FP8 or (own in FLOATS and dtype.kind in "iu"):
+        dtype = np.dtype(own)
+    elif dtype in FP8:
+        dtype = F64
     return number_as(value, dtype, *others)
 
 

@@ -27,6 +27,7 @@ from warpsimd.kernels import (
 )
 from warpsimd.kernels.arrays import (
     FLOATS,
+    FP8,
     Array,
     DType,
     Shape,
@@ -87,7 +88,7 @@ class Tensor(ArrayWrapper):
         """
         if not is_array(array := as_array(data, "data")):
             array = np.asarray(array)
-        require_array(array, "data")
+        require_array(array, "data", fp8=True)
         self.array = array
 
     @classmethod
@@ -129,7 +130,7 @@ class Tensor(ArrayWrapper):
 
     @property
     def dtype(self) -> DType:
-        """The NumPy dtype of the elements, also on the GPU. That of bf16 comes from `ml_dtypes`."""
+        """The NumPy dtype of the elements, also on the GPU. Those of bf16 and fp8 are from `ml_dtypes`."""
         return self.array.dtype
 
     @property
@@ -185,7 +186,7 @@ class Tensor(ArrayWrapper):
 
     def __invert__(self) -> "Tensor":
         """Flips the bits of integers, or negates bools. Floats are a TypeError."""
-        if self.dtype in FLOATS:
+        if self.dtype in FLOATS | FP8:
             raise TypeError(f"`~` takes integers or bools, not {self.dtype}")
         all_ones = ~self.dtype.type(0)
         return self ^ all_ones
@@ -301,7 +302,8 @@ class Tensor(ArrayWrapper):
         """
         array, entries = as_array(self, "self"), key if isinstance(key, tuple) else (key,)
         if isinstance(value, list | tuple | range):
-            value = subscripts.beside(array, np.array(value, self.dtype))
+            dtype = np.dtype(float) if self.dtype in FP8 else self.dtype  # NumPy would not saturate.
+            value = subscripts.beside(array, np.array(value, dtype))
         if any(map(_is_borrowed, (*entries, value))):
             return _set_item_of_any(self, entries, value)
         subscripts.set_item(array, tuple(map(as_array, entries)), as_array(value))
@@ -329,7 +331,7 @@ class Tensor(ArrayWrapper):
                 return Tensor(to_host(movement.contiguous(self).array))
             return Tensor(to_gpu(as_array(self, "self")))
         try:
-            dtype = as_dtype(target)
+            dtype = as_dtype(target, fp8=True)
         except TypeError as error:
             raise TypeError(f'to() takes "cpu", "cuda" or a dtype, not {target!r}') from error
         return self if dtype == self.dtype else pointwise.astype(self, dtype)
@@ -374,7 +376,9 @@ class Tensor(ArrayWrapper):
         return float(self.item())
 
     def __dlpack__(self, **options: Any) -> "CapsuleType":
-        """Exports the memory with no copy. NumPy cannot export bf16, so on the CPU that is a BufferError."""
+        """Exports the memory with no copy. It is a BufferError for fp8, and on the CPU for bf16."""
+        if self.dtype in FP8:
+            raise BufferError(f"NumPy and CuPy cannot export {self.dtype}: export `.array.view('u1')`")
         return self.array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

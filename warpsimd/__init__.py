@@ -44,7 +44,22 @@ from warpsimd.language.grid import (
     warps_per_block,
 )
 from warpsimd.language.reduce_and_scan import reduce, scan
-from warpsimd.language.scalars import bf16, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from warpsimd.language.scalars import (
+    bf16,
+    f8e4m3,
+    f8e5m2,
+    f16,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from warpsimd.language.shapes import concat
 from warpsimd.language.simd import Mask, Simd
 from warpsimd.language.sorting import sort
@@ -64,10 +79,11 @@ __all__ = [
     "CompileError", "Const", "Error", "KernelFault", "Mask", "Simd", "View", "atomic_add", "atomic_and",
     "atomic_cas", "atomic_exchange", "atomic_load", "atomic_max", "atomic_min", "atomic_or", "atomic_store",
     "atomic_xor", "autotune", "backend", "barrier", "bf16", "block_id", "cdiv", "compare", "concat",
-    "concat_swizzle", "element_id", "elementwise", "explain", "f16", "f32", "f64", "focus", "graph",
-    "has_gpu", "i8", "i16", "i32", "i64", "jit", "kernel", "num_blocks", "num_warps", "range", "reduce",
-    "row_id", "sanitize", "scan", "scatter_run", "shared", "show", "sort", "start_next_kernel", "synchronize",
-    "u8", "u16", "u32", "u64", "wait_for_previous_kernel", "warp_id", "warp_in_block", "warps_per_block",
+    "concat_swizzle", "element_id", "elementwise", "explain", "f8e4m3", "f8e5m2", "f16", "f32", "f64",
+    "focus", "graph", "has_gpu", "i8", "i16", "i32", "i64", "jit", "kernel", "num_blocks", "num_warps",
+    "range", "reduce", "row_id", "sanitize", "scan", "scatter_run", "shared", "show", "sort",
+    "start_next_kernel", "synchronize", "u8", "u16", "u32", "u64", "wait_for_previous_kernel", "warp_id",
+    "warp_in_block", "warps_per_block",
 ]  # fmt: skip
 
 _numpy_functions.install()

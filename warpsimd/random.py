@@ -39,6 +39,8 @@ def _draw(seed: Any, counter: Any, dtype: DType) -> Any:
 def _float_type(T: object, function: str) -> DType:
     if (dtype := element_dtype(T)) not in FLOATS:
         raise CompileError(f"{function}() gives floats, not {NAMES[dtype]}: for integers use ws.random.bits")
+    if dtype not in _PRECISIONS:
+        raise CompileError(f"{function}() gives no {NAMES[dtype]}: draw f32, and convert it with .cast(T)")
     return dtype
 
 

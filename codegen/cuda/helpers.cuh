@@ -7,6 +7,12 @@ typedef unsigned short f16;  // It holds the bits. Arithmetic converts it to flo
 // bf16
 typedef unsigned short bf16;  // It holds the bits. Arithmetic converts it to float.
 
+// f8e4m3
+typedef unsigned char f8e4m3;  // It holds the bits.
+
+// f8e5m2
+typedef unsigned char f8e5m2;  // It holds the bits.
+
 // ALL_LANES
 #define ALL_LANES 0xffffffffu
 
@@ -142,6 +148,61 @@ __device__ inline bf16 to_bf16(float x) {
 #endif
 }
 
+// rounded_to_fp8
+// Gives the bits of cvt.rn.satfinite, for cards that lack it. Adding a power of two whose last place is that of the
+// result makes the hardware round, and leaves the significand in the low bits of the sum.
+template <int Fraction, int Bias, int Greatest> __device__ u32 rounded_to_fp8(float x) {
+  float size = fminf(fabsf(x), Greatest);
+  u32 exponent = max(__float_as_uint(size) >> 23, 128u - Bias);
+  u32 significand = __float_as_uint(size + __uint_as_float((exponent + 23 - Fraction) << 23)) & 0xff;
+  return x != x ? 0x7f : (__float_as_uint(x) >> 31 << 7) + ((exponent - (128 - Bias)) << Fraction) + significand;
+}
+
+// to_f8e4m3x2
+__device__ inline u16 to_f8e4m3x2(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+  u16 y; asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(y) : "f"(high), "f"(low)); return y;
+#else
+  return rounded_to_fp8<3, 7, 448>(low) | rounded_to_fp8<3, 7, 448>(high) << 8;
+#endif
+}
+
+// to_f8e5m2x2
+__device__ inline u16 to_f8e5m2x2(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+  u16 y; asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(y) : "f"(high), "f"(low)); return y;
+#else
+  return rounded_to_fp8<2, 15, 57344>(low) | rounded_to_fp8<2, 15, 57344>(high) << 8;
+#endif
+}
+
+// to_f8e4m3
+__device__ inline f8e4m3 to_f8e4m3(float x) { return to_f8e4m3x2(x, 0); }
+
+// to_f8e5m2
+__device__ inline f8e5m2 to_f8e5m2(float x) { return to_f8e5m2x2(x, 0); }
+
+// from_f8e4m3x2
+// Gives two f16. Placed in an f16 as they are, the bits mean 256 times less, and that holds for subnormals too.
+__device__ inline u32 from_f8e4m3x2(u16 pair) {
+#if __CUDA_ARCH__ >= 890
+  u32 y; asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(y) : "h"(pair)); return y;
+#else
+  auto widened = [](u32 x) { return (x & 0x7f) == 0x7f ? 0x7fffu : to_f16(256 * from_f16((x & 0x80) << 8 | (x & 0x7f) << 7)); };
+  return widened(pair) | widened(pair >> 8) << 16;
+#endif
+}
+
+// from_f8e5m2x2
+// Gives two f16, of which this format is the upper byte.
+__device__ inline u32 from_f8e5m2x2(u16 pair) { return __byte_perm(pair, 0, 0x1404); }
+
+// from_f8e4m3
+__device__ inline float from_f8e4m3(f8e4m3 x) { return from_f16(from_f8e4m3x2(x)); }
+
+// from_f8e5m2
+__device__ inline float from_f8e5m2(f8e5m2 x) { return from_f16(x << 8); }
+
 // by_squaring
 template <class T, class F> __device__ T by_squaring(T base, u64 exponent, T one, F times) {
   T result = exponent ? base : one;
@@ -170,7 +231,7 @@ __device__ inline bf16 power_of_bf16(bf16 base, u64 exponent) {
 
 // odd_one
 // Given a value rounded down and rounded up, this picks the one whose last bit is set, or the exact one.
-// An f32 that is rounded to odd in this way then rounds to f16 or bf16 as the exact value would.
+// An f32 that is rounded to odd in this way then rounds to a narrower float as the exact value would.
 __device__ inline float odd_one(float down, float up) { return __float_as_uint(down) & 1 ? down : up; }
 
 // odd_f32

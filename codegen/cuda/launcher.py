@@ -9,11 +9,12 @@ from typing import NamedTuple
 from warpsimd.codegen.cuda.printer import Source, to_cuda
 from warpsimd.codegen.cuda.text import comment
 from warpsimd.codegen.lowering.lower import Lowered
-from warpsimd.ir.dtypes import BOOL, F32, F64, HALVES, INTEGERS, DType
+from warpsimd.ir.dtypes import BOOL, F32, F64, FP8, HALVES, INTEGERS, DType
 
 C_TYPES: dict[DType, str] = {
     **{dtype: f"{dtype.name}_t" for dtype in INTEGERS},
     **dict.fromkeys(HALVES, "uint16_t"),
+    **dict.fromkeys(FP8, "uint8_t"),
     BOOL: "bool",
     F32: "float",
     F64: "double",

@@ -13,6 +13,7 @@ from warpsimd.ir.dtypes import (
     F32,
     F64,
     FLOATS,
+    FP8,
     HALVES,
     I32,
     I64,
@@ -50,7 +51,7 @@ def literal(number: Any) -> str:
         # C has no literal for the least signed integer, only the negation of a literal of a wider type.
         is_least = number < 0 and number == limits(dtype)[0]
         return f"({number + 1}{_SUFFIXES[dtype]} - 1)" if is_least else f"{number}{_SUFFIXES[dtype]}"
-    ordinary = dtype not in HALVES and (number == 0 or np.finfo(dtype).tiny <= abs(number) < np.inf)
+    ordinary = dtype in (F32, F64) and (number == 0 or np.finfo(dtype).tiny <= abs(number) < np.inf)
     if ordinary and dtype.type(float(str(number))) == number:
         return f"{number!s}{_SUFFIXES[dtype]}"
     return from_bits(dtype).format(hex(number.view(unsigned(dtype))) + _SUFFIXES.get(unsigned(dtype), ""))
@@ -120,9 +121,9 @@ def _fma(op: Op) -> str:
 
 def _cast(op: Op) -> str:
     source, target = _dtype(op), op.attrs["dtype"]
-    if source in HALVES:
+    if source in HALVES | FP8:
         return f"from_{NAMES[source]}({{0}})"
-    if target in HALVES:
+    if target in HALVES | FP8:
         is_exact_in_f32 = source == F32 or source.itemsize < 4
         return f"to_{NAMES[target]}({'{0}' if is_exact_in_f32 else 'odd_f32({0})'})"
     if source in FLOATS and target in INTEGERS:
@@ -190,6 +191,8 @@ SPELLINGS: dict[str, Spelling] = {
     "and_or": "and_or({0}, {1}, {2})",
     "magnitude": "fabs({0})",
     "mul_wide": "mul_wide({0}, {1})",
+    "narrow_pair": lambda op: f"to_{NAMES[op.attrs['dtype']]}x2({{0}}, {{1}})",
+    "widen_pair": lambda op: f"from_{NAMES[op.attrs['dtype']]}x2({{0}})",
     "sqrt_moderate": "sqrt_moderate({0})",
     "xor": "{0} ^ {1}",
     "not": lambda op: "!{0}" if _dtype(op) == BOOL else "~{0}",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from string import Formatter
 
-from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, HALVES, NAMES, SIGNED, DType
+from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, FP8, HALVES, NAMES, SIGNED, DType
 
 MAX_PRINTF_VALUES = 32  # the most arguments that the device's printf takes after its format
 
@@ -34,7 +34,7 @@ def _conversion(spec: str, dtype: DType, value: str) -> tuple[str, str]:
     """Returns the conversion and the argument with which printf comes closest to Python's `format`."""
     if dtype == BOOL and not spec:
         return "%s", f'{value} ? "True" : "False"'
-    if dtype in HALVES:
+    if dtype in HALVES | FP8:
         value = f"from_{NAMES[dtype]}({value})"
     flags, kind = re.fullmatch(r"(.*?)([a-zA-Z]?)", spec.replace(">", "").replace("<", "-")).groups()  # type: ignore[union-attr]
     if dtype in FLOATS or kind in (*"eEfgG",):

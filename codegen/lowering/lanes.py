@@ -9,7 +9,7 @@ import numpy as np
 from warpsimd.codegen.lowering.layout import Layout
 from warpsimd.ir.bounds import bounds_of
 from warpsimd.ir.builder import Builder
-from warpsimd.ir.dtypes import BOOL, F32, HALVES, I32, I64, INTEGERS, U32, U64, Data, DType
+from warpsimd.ir.dtypes import BOOL, F32, FP8, HALVES, I32, I64, INTEGERS, U32, U64, Data, DType
 from warpsimd.ir.hardware import WARP_SIZE
 from warpsimd.ir.nodes import ALWAYS, Constant, Value
 from warpsimd.ir.ops import OPS
@@ -32,7 +32,8 @@ class Lanes:
         """Adds an op, computing f16 and bf16 in f32. Python numbers get the last typed operand's type."""
         dtype = next(x.type.dtype for x in reversed(operands) if isinstance(x, Value))
         values = [x if isinstance(x, Value) else Constant.scalar(x, dtype) for x in operands]
-        if dtype not in HALVES or OPS[name].takes_halves or attrs.get("dtype") in (dtype, F32):
+        is_narrow = dtype in HALVES or (dtype in FP8 and name == "cast")
+        if not is_narrow or OPS[name].takes_halves or attrs.get("dtype") in (dtype, F32):
             return self.builder.emit(name, *values, **attrs)
         result = self.builder.emit(name, *(self.cast(value, F32) for value in values), **attrs)
         return self.cast(result, dtype) if result.type.dtype == F32 else result

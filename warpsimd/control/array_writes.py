@@ -51,7 +51,7 @@ def _as_numpy(x: Any) -> NDArray[Any] | None:
 
 
 def _checksum(data: NDArray[Any]) -> int:
-    needs_no_copy = data.flags.c_contiguous and data.dtype.kind in "biuf"
+    needs_no_copy = data.flags.c_contiguous and data.dtype.kind in "biuf" and data.dtype.isbuiltin == 1
     return zlib.crc32(data.data if needs_no_copy else data.tobytes())
 
 

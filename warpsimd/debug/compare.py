@@ -47,7 +47,7 @@ def _outcome(backend: str, function: Callable[..., Any], args: Any, kwargs: Any)
 
     def keep(name: str, x: Any) -> None:
         if (x := as_array(x, name)) is not None:
-            results[name] = x.get() if hasattr(x, "__cuda_array_interface__") else np.asarray(x)
+            results[name] = gpu.downloaded(x) if hasattr(x, "__cuda_array_interface__") else np.asarray(x)
 
     has_argument_named_result = any(x.partition("[")[0] == "result" for x in arrays)
     map_leaves(keep, "the result" if has_argument_named_result else "result", result)

@@ -12,7 +12,7 @@ from warpsimd.runtime.arrays import Array, unsupported_dtype
 
 _HOSTS, _GPUS = (1, 3), (2, 13)  # kDLCPU and kDLCUDAHost; kDLCUDA and kDLCUDAManaged
 _KINDS = {0: "i", 1: "u", 2: "f", 4: "bf"}  # by DLDataTypeCode
-_BOOL = 6  # kDLBool
+_SIZED = {6: "bool", 10: "f8e4m3", 12: "f8e5m2"}  # kDLBool, kDLFloat8_e4m3fn and kDLFloat8_e5m2
 _DTYPES = {name: dtype for dtype, name in NAMES.items()}
 _READ_ONLY, _IS_COPIED = 1, 2  # bits of `flags`
 _LEGACY_STREAM = 1  # DLPack's number for the default stream, since it forbids 0
@@ -77,7 +77,7 @@ def describe(x: Any, name: str) -> Array:
         tensor, flags = header.tensor, header.flags
     else:
         raise TypeError(f"`{name}` is described in DLPack {header.major}, but only version 1 can be read")
-    dtype = _DTYPES.get("bool" if tensor.code == _BOOL else f"{_KINDS.get(tensor.code)}{tensor.bits}")
+    dtype = _DTYPES.get(_SIZED.get(tensor.code, f"{_KINDS.get(tensor.code)}{tensor.bits}"))
     if dtype is None or (tensor.lanes, tensor.bits) != (1, 8 * dtype.itemsize):
         raise unsupported_dtype(name, getattr(x, "dtype", f"{tensor.code} of DLPack"))
     shape = tuple(tensor.shape[: tensor.ndim])

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from warpsimd.ir.dtypes import BF16, I16, NAMES, DType
+from warpsimd.ir.dtypes import BF16, FP8, NAMES, DType
 from warpsimd.reflection.array_types import is_tensor as is_tensor
 from warpsimd.runtime import gpu, recording
 from warpsimd.runtime.arrays import Array, unsupported_dtype
@@ -86,8 +86,8 @@ def as_tensor(x: Any) -> Any:
 
 def to_numpy(x: Any) -> Any:
     """The elements on the host. It waits for torch's current stream, if the tensor is on a GPU."""
-    if (dtype := dtype_of(x, "x")) == BF16:  # torch cannot convert that to NumPy's
-        return x.detach().view(torch_dtype(I16)).numpy(force=True).view(dtype)
+    if (dtype := dtype_of(x, "x")) in (BF16, *FP8):  # torch cannot convert these to NumPy's
+        return x.detach().view(torch_dtype(np.dtype(f"i{dtype.itemsize}"))).numpy(force=True).view(dtype)
     return x.numpy(force=True)
 
 

@@ -14,17 +14,21 @@ I8, I16, I32, I64 = (np.dtype(f"i{size}") for size in (1, 2, 4, 8))
 U8, U16, U32, U64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
 F16, F32, F64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
 BF16 = np.dtype(ml_dtypes.bfloat16)
+F8E4M3, F8E5M2 = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)
 
 SIGNED = frozenset[DType]({I8, I16, I32, I64})
 UNSIGNED = frozenset[DType]({U8, U16, U32, U64})
 INTEGERS = SIGNED | UNSIGNED
 HALVES = frozenset[DType]({F16, BF16})
-FLOATS = HALVES | {F32, F64}
+FP8 = frozenset[DType]({F8E4M3, F8E5M2})  # These are moved and converted, but have no arithmetic.
+FLOATS = FP8 | HALVES | {F32, F64}
 NUMBERS = INTEGERS | FLOATS
 
 NAMES: dict[DType, str] = {
     **{dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in NUMBERS},
     BF16: "bf16",
+    F8E4M3: "f8e4m3",
+    F8E5M2: "f8e5m2",
     BOOL: "bool",
 }
 

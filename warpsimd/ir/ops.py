@@ -11,7 +11,7 @@ import numpy as np
 
 from warpsimd.ir import type_rules as rules
 from warpsimd.ir.definitions import Attrs, Definition, Kind, Signature, Use
-from warpsimd.ir.dtypes import BOOL, F32, FLOATS, INTEGERS, NUMBERS, U32, U64, UNSIGNED, Data, DType
+from warpsimd.ir.dtypes import BOOL, F32, FLOATS, INTEGERS, NUMBERS, U16, U32, U64, UNSIGNED, Data, DType
 from warpsimd.ir.math.expansions import math_function
 from warpsimd.ir.math.random import draw
 from warpsimd.ir.math.terms import Emitter, Term
@@ -284,6 +284,9 @@ OPS: dict[str, Definition] = {
     "and_or": _arithmetic("a b c", frozenset({U32}), lambda a, b, c: a & b | c),  # in one instruction
     "magnitude": _arithmetic("a", FLOATS, np.abs),  # `abs` that may change a NaN's bits
     "mul_wide": _lanewise("a b", rules.lanewise(frozenset({U32}), U64), lambda a, b: a.astype(U64) * b),
+    # The GPU converts to and from fp8 two elements at a time.
+    "narrow_pair": _lanewise("a b", rules.lanewise(frozenset({F32}), U16), rounding.narrow_pair),
+    "widen_pair": _lanewise("a", rules.lanewise(frozenset({U16}), U32), rounding.widen_pair),
     "sqrt_moderate": _arithmetic("a", frozenset({F32}), np.sqrt),  # `sqrt` of 0, or of 2**-100 or more
     "convert": _rearranging("source", rules.convert, values.convert),  # to another layout, for its `user`
     "shuffle": _cross_lane("source lane", rules.shuffle, values.shuffle, is_shuffle=True),

@@ -14,10 +14,12 @@ from warpsimd.ir.dtypes import (
     F32,
     F64,
     FLOATS,
+    FP8,
     HALVES,
     I32,
     I64,
     INTEGERS,
+    NAMES,
     NUMBERS,
     U8,
     U32,
@@ -84,12 +86,20 @@ def require_fits_a_warp(
         )
 
 
+def require_arithmetic(dtype: DType) -> None:
+    if dtype in FP8:
+        raise CompileError(
+            f"{NAMES[dtype]} has no arithmetic and no comparisons: convert it with .cast(f32) first"
+        )
+
+
 def lanewise(domain: frozenset[DType], result: DType | None = None) -> Callable[..., Type]:
     """Returns the rule that all operands have one dtype from `domain`, as has the result unless given."""
     wanted = "numbers" if domain >= NUMBERS else "floats" if domain <= FLOATS else "integers"
 
     def rule(*types: Type, **_: object) -> Type:
         common = common_type(*types)
+        require_arithmetic(common.dtype)
         if common.dtype not in domain:
             raise CompileError(f"this operation takes {wanted}, not {common}: convert it with .cast(T)")
         return common if result is None else common.with_dtype(result)
@@ -98,6 +108,7 @@ def lanewise(domain: frozenset[DType], result: DType | None = None) -> Callable[
 
 
 def power(base: Type, exponent: Type) -> Type:
+    require_arithmetic(base.dtype)
     _require(base.dtype in NUMBERS, f"`**` takes numbers, not {base}")
     _require(exponent.dtype.kind == "u", f"the exponent must be unsigned, not {exponent}")
     return Type.of(base.dtype, _common_shape(base, exponent))

@@ -48,7 +48,9 @@ def element_dtype(T: Any) -> DType:
             dtype = np.dtype(T)
     if dtype is not None and dtype in NUMBERS:
         return dtype
-    raise CompileError(f"{T!r} is not an element type: use i8 to i64, u8 to u64, f16, bf16, f32 or f64")
+    raise CompileError(
+        f"{T!r} is not an element type: use i8 to i64, u8 to u64, f16, bf16, f32, f64, f8e4m3 or f8e5m2"
+    )
 
 
 def _may_be_run_time_int(x: Any) -> bool:
@@ -386,6 +388,7 @@ class Arithmetic(Operand, Generic[T_co, Truth_co]):
 
         Between integer types the value wraps. A float is truncated and saturated into an integer type, with
         NaN as 0. A conversion to a float type rounds once, to nearest even, and may overflow to infinity.
+        One to fp8 saturates instead, even from an infinity.
         """
         return wrap(apply("cast", self._value, dtype=element_dtype(T)))
 

@@ -96,6 +96,8 @@ _EQUIVALENTS = {
     "device_print": "print",
     "device_assert static_assert": "assert",
     "bfloat16": "ws.bf16, as in x.cast(ws.bf16)",
+    "float8_e4m3fn float8e4nv": "ws.f8e4m3",
+    "float8_e5m2 float8e5": "ws.f8e5m2",
     **{
         f"{kind}{bits}": f"ws.{kind[0]}{bits}"
         for kind in ("int", "uint", "float")

@@ -14,7 +14,7 @@ import numpy as np
 
 from warpsimd.errors import CompileError
 from warpsimd.ir.builder import integer_constant
-from warpsimd.ir.dtypes import BOOL, F64, FLOATS, I64, INTEGERS, NAMES, U64, Data, DType, limits
+from warpsimd.ir.dtypes import BOOL, F64, FLOATS, FP8, I64, INTEGERS, NAMES, U64, Data, DType, limits
 from warpsimd.ir.hardware import MAX_ROW, MAX_WIDTH
 from warpsimd.ir.nodes import ALWAYS, Constant, Type, Value
 from warpsimd.ir.ops import evaluate
@@ -216,7 +216,7 @@ def _constant(number: Any, dtype: DType) -> Constant:
         fits_64_bits = isinstance(number, int) and -(2**63) <= number < 2**64
         source = Constant.scalar(number, F64 if not fits_64_bits else I64 if number < 0 else U64)
         (rounded,) = evaluate("cast", [source], {"dtype": dtype})
-        if math.isinf(rounded.data.item()) == math.isinf(number):
+        if dtype in FP8 or math.isinf(rounded.data.item()) == math.isinf(number):  # fp8 saturates.
             return rounded
     raise CompileError(f"the constant {number} is out of range for {NAMES[dtype]}")
 

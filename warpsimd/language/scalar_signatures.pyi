@@ -11,7 +11,24 @@ from typing import Any, Protocol, Self, TypeVar, overload
 import numpy as np
 
 from warpsimd.language.lanewise import Logical, Numeric
-from warpsimd.language.scalars import Bool, Scalar, bf16, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from warpsimd.language.scalars import (
+    Bool,
+    Scalar,
+    bf16,
+    f8e4m3,
+    f8e5m2,
+    f16,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from warpsimd.language.simd import Mask, Simd
 from warpsimd.language.static_types import (
     AnyScalar,
@@ -33,7 +50,9 @@ class HasBits(Protocol[Bits_co]):
     @property
     def _bits_type(self) -> Bits_co: ...
 
-class EveryScalar(i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, dtype=f32._element):
+class EveryScalar(
+    i8, i16, i32, i64, u8, u16, u32, u64, f8e4m3, f8e5m2, f16, bf16, f32, f64, dtype=f32._element
+):
     """A subclass of all the scalar types, and so accepted wherever one of them is. See `AnyScalar`."""
 
     _bits_type: EveryScalar

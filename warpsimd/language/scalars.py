@@ -96,7 +96,7 @@ class Scalar(ScalarMethods, Uniform, metaclass=ElementType):
         return from_bits(bits, Type.of(cls._element, shape))
 
     @overload
-    def item(self: f16 | bf16 | f32 | f64) -> float: ...  # type: ignore[misc]
+    def item(self: f8e4m3 | f8e5m2 | f16 | bf16 | f32 | f64) -> float: ...  # type: ignore[misc]
     @overload
     def item(self) -> int: ...
     def item(self) -> float:
@@ -171,6 +171,18 @@ class u64(Scalar, dtype=dtypes.U64):
     """An unsigned integer of 64 bits. Arithmetic wraps."""
 
     _bits_type: u64
+
+
+class f8e4m3(Scalar, dtype=dtypes.F8E4M3):
+    """An 8-bit float with 3 bits of fraction, up to 448, and no infinity. It has casts, but no arithmetic."""
+
+    _bits_type: u8
+
+
+class f8e5m2(Scalar, dtype=dtypes.F8E5M2):
+    """An 8-bit float with 2 bits of fraction, up to 57344. It has casts, but no arithmetic."""
+
+    _bits_type: u8
 
 
 class f16(Scalar, dtype=dtypes.F16):

@@ -21,7 +21,7 @@ _DTYPE_OF_STRING = {
     **{name: dtype for dtype, name in NAMES.items()},
     **{name: np.dtype(name) for name in np.sctypeDict if isinstance(name, str) and name != "a"},
     **{order + code: np.dtype(code) for order in ("", "<", "=", "|") for code in "?bBhHiIlLqQefd"},
-    **{order + x.str[1:]: x for order in ("", "<", "=", "|") for x in NAMES if x.kind != "V"},
+    **{order + x.str[1:]: x for order in ("", "<", "=", "|") for x in NAMES if x.type.__module__ == "numpy"},
 }
 _DTYPE_OF_CLASS: dict[Any, DType] = {
     bool: BOOL,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, overload
 import numpy as np
 
 from warpsimd.errors import CompileError
-from warpsimd.ir.dtypes import BF16, BOOL, F32, F64, NAMES, Data, DType, unsigned
+from warpsimd.ir.dtypes import BF16, BOOL, F32, F64, FP8, NAMES, Data, DType, unsigned
 from warpsimd.ir.nodes import ALWAYS, Bounds, Constant, Shared, Type, Value
 from warpsimd.language.arithmetic import element_dtype
 from warpsimd.language.corners import Corner
@@ -385,7 +385,9 @@ class View(Traced):
         if not isinstance(self._buffer, Constant):
             return head
         elements, unwritten = self._contents()
-        texts = np.ma.array(elements.astype(F32) if self._element == BF16 else elements, mask=unwritten)
+        texts = np.ma.array(
+            elements.astype(F32) if self._element in (BF16, *FP8) else elements, mask=unwritten
+        )
         return f"{head}\n{texts}"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:

@@ -194,7 +194,8 @@ class FullRun(Run):
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, device: int, zeroed: bool) -> Any:
         array = super().allocate(shape, dtype, device, zeroed)
-        self._add_allocation(Memory(f"new{len(self.steps)}", array.data.ptr), array.nbytes, zeroed, array)
+        holder = array if array.base is None else array.base  # This is what its views keep alive.
+        self._add_allocation(Memory(f"new{len(self.steps)}", array.data.ptr), array.nbytes, zeroed, holder)
         return array
 
     def _locate(self, array: Array) -> Memory | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from warpsimd.captured.guards import Guards
 from warpsimd.interop import torch_tensors
-from warpsimd.ir.dtypes import U8
+from warpsimd.ir.dtypes import FP8, U8
 from warpsimd.launch.arguments import ScalarArgument
 from warpsimd.launch.replay_runs import Allocation, Free, Memory, Run
 from warpsimd.reflection.array_types import is_tensor
@@ -131,6 +131,7 @@ class _ReplayWriter:
     def _add_allocation(self, step: Allocation) -> None:
         cupy, name, source, like = gpu.cupy(), step.memory.name, self.source, step.result
         shape, strides, dtype = (like.shape, like.strides, like.dtype) if like else ((step.nbytes,), (1,), U8)
+        ndarray = gpu.ndarray if dtype in FP8 else cupy.ndarray
         if self.uses_torch:
             layout = source(shape), source(strides), self.name_for(torch_tensors.torch_dtype(dtype))
             made, address = (
@@ -138,12 +139,12 @@ class _ReplayWriter:
                 "data_ptr()",
             )
         elif like and self.writer.are_equal(strides, row_major_strides(shape, 1)):
-            made, address = f"{source(cupy.ndarray)}({source(shape)}, {source(dtype)})", "data.ptr"
+            made, address = f"{source(ndarray)}({source(shape)}, {source(dtype)})", "data.ptr"
         else:
             made, address = f"{source(cupy.cuda.alloc)}({source(step.nbytes)})", "ptr"
             if like:
                 byte_strides = source(tuple(x * dtype.itemsize for x in strides))
-                made = f"{source(cupy.ndarray)}({source(shape)}, {source(dtype)}, {made}, {byte_strides})"
+                made = f"{source(ndarray)}({source(shape)}, {source(dtype)}, {made}, {byte_strides})"
                 address = "data.ptr"
         self.code.add(f" {name} = ({name}_array := {made}).{address}")
         if step.zeroed:

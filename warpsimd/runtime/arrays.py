@@ -46,7 +46,7 @@ def plain(x: Any, name: str) -> Any:
     if is_plain_array(x):
         return x
     if not isinstance(x, np.ndarray):
-        return gpu.cupy().ndarray(x.shape, x.dtype, x.data, x.strides)
+        return gpu.ndarray(x.shape, x.dtype, x.data, x.strides)
     if isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"`{name}` is a masked array: pass its filled() values, or its data and its mask")
     return np.asarray(x)
@@ -61,8 +61,8 @@ def device_of(x: Any, caller: str) -> int | None:
 
 def unsupported_dtype(name: str, dtype: object) -> TypeError:
     return TypeError(
-        f"`{name}` has dtype {dtype}, but an array holds bool, integers, float16, bfloat16, float32 or "
-        "float64, in native byte order: convert it first"
+        f"`{name}` has dtype {dtype}, but an array holds bool, integers, float16, bfloat16, float32, "
+        "float64, float8_e4m3fn or float8_e5m2, in native byte order: convert it first"
     )
 
 
@@ -233,7 +233,7 @@ class Array(NamedTuple):
         (low, high), strides = self.span(), tuple(stride * self.dtype.itemsize for stride in self.strides)
         if self.device is not None:
             memory = gpu.borrowed(low, high - low, self.owner, self.device, self.read_only)
-            return gpu.cupy().ndarray(self.shape, self.dtype, memory + (self.pointer - low), strides)
+            return gpu.ndarray(self.shape, self.dtype, memory + (self.pointer - low), strides)
         if low == high:  # an empty array may have no address
             return np.empty(self.shape, self.dtype)
         interface = {"version": 3, "data": (low, self.read_only), "shape": (high - low,), "typestr": "|u1"}

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from warpsimd.errors import Error
+from warpsimd.ir.dtypes import FP8, U8
 from warpsimd.runtime import recording
 
 
@@ -200,7 +201,16 @@ def seconds_for(work: Callable[[], Any]) -> float:
 # Memory
 
 
+def ndarray(shape: tuple[int, ...], dtype: Any, *memory_and_strides: Any) -> Any:
+    """Like `cupy.ndarray`. CuPy refuses to make an array of fp8, but it can view bytes as one."""
+    if dtype in FP8:
+        return cupy().ndarray(shape, U8, *memory_and_strides).view(dtype)
+    return cupy().ndarray(shape, dtype, *memory_and_strides)
+
+
 def empty(shape: tuple[int, ...], dtype: Any, device: int, zeroed: bool) -> Any:
+    if dtype in FP8:
+        return empty(shape, U8, device, zeroed).view(dtype)
     allocate = cupy().zeros if zeroed else cupy().ndarray
     if device == current_device():
         return allocate(shape, dtype)
@@ -252,6 +262,8 @@ def private_allocator() -> Callable[[int], Any]:
 
 def uploaded(x: Any) -> Any:
     """A copy of a NumPy array on the current GPU. The caller may then change or free the array."""
+    if x.dtype in FP8:
+        return uploaded(x.view(U8)).view(x.dtype)
     with using(current_device()):
         # CuPy copies pageable memory to a staging buffer at once, but reads pinned memory only when the
         # stream reaches the copy.
@@ -261,6 +273,8 @@ def uploaded(x: Any) -> Any:
 
 def downloaded(x: Any) -> Any:
     """A copy of a CuPy array on the host. It avoids `using`, which is slow beside a small copy."""
+    if x.dtype in FP8:
+        return downloaded(x.view(U8)).view(x.dtype)
     if x.data.device_id == current_device() and cupy().cuda.driver.ctxGetCurrent():
         return x.get()
     with using(x.data.device_id):

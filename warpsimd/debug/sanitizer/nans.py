@@ -11,7 +11,7 @@ import numpy as np
 from warpsimd.emulator.batches import Observer, only_active
 from warpsimd.errors import KernelFault, Where
 from warpsimd.ir.definitions import Kind
-from warpsimd.ir.dtypes import BF16, F16, F32, F64, FLOATS, Data, unsigned
+from warpsimd.ir.dtypes import BF16, F16, F32, F64, FLOATS, FP8, Data, unsigned
 from warpsimd.ir.function import Op
 from warpsimd.ir.nodes import Constant, Shared
 from warpsimd.ir.ops import compute, footprints_of
@@ -32,13 +32,17 @@ def _has_nan(x: Any) -> bool:
 
 def _tags(x: Data) -> Data:
     """Returns each element's tag, which is 0 for a number and for a NaN that the kernel was given."""
+    if x.dtype in FP8:
+        return np.zeros(x.shape, np.uint8)
     bits = x.view(unsigned(x.dtype)) << 1 >> 1  # This clears the sign.
     is_tagged = (bits >= _MARKS[x.dtype]) & (bits <= _MARKS[x.dtype] + MAX_TAG)
     return np.where(is_tagged, bits & _TAG_MASK, 0).astype(np.uint8)
 
 
 def _tagged(x: Data, tags: Data | int) -> Data:
-    """Returns `x` with a tag in each NaN."""
+    """Returns `x` with a tag in each NaN. One of fp8 has no room for it."""
+    if x.dtype in FP8:
+        return x
     bits, sign_bit = x.view(unsigned(x.dtype)), 8 * x.itemsize - 1
     sign = bits >> sign_bit << sign_bit
     marked = sign | _MARKS[x.dtype] | np.asarray(tags, bits.dtype)

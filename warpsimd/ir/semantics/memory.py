@@ -175,11 +175,17 @@ def element_offsets(
     return inside & (row < row_count), offset + row * row_stride
 
 
+def _runs(memory: Memory, width: int) -> Data:
+    """Views every run of `width` elements as a row. NumPy can do that only for its own dtypes."""
+    bits = memory.elements.view(unsigned(memory.elements.dtype))
+    return sliding_window_view(bits, width, writeable=bits.flags.writeable).view(memory.elements.dtype)
+
+
 def load(enabled: Data, memory: Memory, *window_and_fill: Data, columns: int | None = None) -> Data:
     offset, stride, length, *rows, fill = window_and_fill
     window = Window(offset, stride, length, rows)
     if (starts := _contiguous_starts(enabled, memory, window, fill)) is not None:
-        return canonical(sliding_window_view(memory.elements, fill.shape[1])[starts])
+        return canonical(_runs(memory, fill.shape[1])[starts])
     inside, offsets = element_offsets(window, fill.shape[1], columns)
     return gather(enabled & inside, memory, offsets, fill)[0]
 
@@ -189,7 +195,7 @@ def store(enabled: Data, memory: Memory, *window_and_value: Data, columns: int |
     window = Window(offset, stride, length, rows)
     starts = _contiguous_starts(enabled, memory, window, value)
     if starts is not None and len(starts) >= len(value):
-        sliding_window_view(memory.elements, value.shape[1], writeable=True)[starts] = value
+        _runs(memory, value.shape[1])[starts] = value
         memory.changes += 1
     else:
         inside, offsets = element_offsets(window, value.shape[1], columns)

@@ -7,23 +7,61 @@ rounds to a type at least two bits narrower as the exact value would.
 import math
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 
-from warpsimd.ir.dtypes import F32, F64, FLOATS, HALVES, I64, INTEGERS, U32, Data, DType, limits
+from warpsimd.ir.dtypes import (
+    F16,
+    F32,
+    F64,
+    FLOATS,
+    FP8,
+    HALVES,
+    I64,
+    INTEGERS,
+    U8,
+    U16,
+    U32,
+    Data,
+    DType,
+    limits,
+)
+
+FP8_NAN = 0x7F  # The GPU gives these bits for every NaN, in both formats.
 
 
 def cast(x: Data, dtype: DType) -> Data:
     """Converts as Rust's `as` does: floats saturate into integers, with NaN as 0, and all round once."""
-    if x.dtype in HALVES:
+    if x.dtype == dtype and dtype in FP8:  # This keeps an infinity.
+        return x
+    if x.dtype in HALVES or x.dtype in FP8:
         x = x.astype(F32)
     if x.dtype in FLOATS and dtype in INTEGERS:
         low, high = limits(dtype)
         too_high = x >= float(high + 1)
         inside = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(low)))
         return np.where(too_high, dtype.type(high), inside.astype(dtype))
-    if dtype in HALVES and x.dtype != F32:
+    if (dtype in HALVES or dtype in FP8) and x.dtype != F32:
         x = _to_odd_f32(_to_odd_f64(x))
-    return x.astype(dtype)
+    return _to_fp8(x, dtype) if dtype in FP8 else x.astype(dtype)
+
+
+def _to_fp8(x: Data, dtype: DType) -> Data:
+    """Rounds f32 as cvt.rn.satfinite does: what is too large, even infinity, gives the greatest number."""
+    greatest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+    bits = np.clip(x, -greatest, greatest).astype(dtype).view(U8)
+    return np.where(x != x, U8.type(FP8_NAN), bits).view(dtype)
+
+
+def narrow_pair(low: Data, high: Data, *, dtype: DType) -> Data:
+    """Converts two f32 to the fp8 type `dtype`, and packs them in a u16."""
+    low, high = (_to_fp8(x, dtype).view(U8).astype(U16) for x in (low, high))
+    return low | high << 8
+
+
+def widen_pair(pair: Data, *, dtype: DType) -> Data:
+    """Converts the two fp8 in a u16 to f16, and packs them in a u32."""
+    return np.ascontiguousarray(pair).view(dtype).astype(F16).view(U32)
 
 
 def fma(a: Data, b: Data, c: Data) -> Data:
