@@ -61,4 +61,9 @@ def _is_source(op: Op) -> bool:
     """A lane that loads nothing gets a constant, and its private memory may be only registers."""
     if op.name == "gather":
         return op.enabled.is_always(1) and not is_private(op.buffer)
-    return op.definition.is_shuffle or op.name in ("mma_step", "wgmma_step", "wgmma_wait")
+    return op.definition.is_shuffle or op.name in (
+        "mma_step",
+        "wgmma_step",
+        "wgmma_step_of_value",
+        "wgmma_wait",
+    )

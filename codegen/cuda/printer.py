@@ -34,7 +34,6 @@ using f32 = float;        using f64 = double;
 LONGEST_INLINED = 60  # An expression with more characters than this gets a variable.
 # Every variable counts as equally long, since inlining changes the machine code and a name must not.
 _VARIABLE = re.compile(r"\b(t|\w+_)\d+\b")
-MULTIPROCESSOR_REGISTERS, MAX_LANE_REGISTERS = 2**16, 255
 _HEAD = 'extern "C" __global__ void __launch_bounds__'
 
 
@@ -58,10 +57,6 @@ class Source(NamedTuple):
     shared_bytes: int
     faults: tuple[Op, ...]  # If there are any, a last parameter takes a report that numbers them from 1.
     uses_wgmma: bool
-
-    def most_registers(self) -> int:
-        """Returns the most registers that a thread can get, which needs a whole multiprocessor per block."""
-        return min(MULTIPROCESSOR_REGISTERS // self.threads // 8 * 8, MAX_LANE_REGISTERS)
 
     def with_most_registers(self) -> str:
         """Returns the text with launch bounds that tell ptxas that no second block has to fit."""
@@ -132,7 +127,9 @@ class _Printer:
             f"__device__ const {T} {name}[32] = {items};\n" for (T, items), name in self.tables.items()
         )
         cluster = f"__cluster_dims__({function.cluster}, 1, 1) " if function.cluster > 1 else ""
-        head = f"{_HEAD}({threads}) {cluster}{entry}({params}) {{"
+        # Registers can be donated only if the kernel starts with all of them.
+        alone = ", 1" if any(op.name == "donate_registers" for op in self.body.walk()) else ""
+        head = f"{_HEAD}({threads}{alone}) {cluster}{entry}({params}) {{"
         kernel = "\n".join([tables, head, *self.lines, "}\n"])
         text = PREAMBLE + _helpers_for(kernel) + kernel
         uses_wgmma = any(op.definition.needs_sm_90a for op in self.body.walk())

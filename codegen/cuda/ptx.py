@@ -116,10 +116,21 @@ def _descriptor(tile: str, offset: str, panel_gap: int | None) -> _Arguments:
 
 def _wgmma_step(op: Op, c: Texts) -> str:
     half, x, (a_gap, b_gap) = NAMES[op.attrs["dtype"]], c.operands, op.attrs["panel_gaps"]
-    descriptors = _descriptor(x.a, x.a_offset, a_gap), _descriptor(x.b, x.b_offset, b_gap)
-    transposed = ", ".join("0" if gap is None else "1" for gap in (a_gap, b_gap))
     name = f"wgmma.mma_async.sync.aligned.m64n{2 * len(c.results)}k16.f32.{half}.{half}"
-    return _asm(f"{name} {{$}}, $, $, 1, 1, 1, {transposed}", _each("+f", c.results), *descriptors)
+    a_flag, b_flag = (int(gap is not None) for gap in (a_gap, b_gap))  # These say whether it is transposed.
+    if op.name == "wgmma_step":
+        left, a, flags = "$", _descriptor(x.a, x.a_offset, a_gap), f"{a_flag}, {b_flag}"
+    else:
+        left, a, flags = "{$}", _each("r", [x.a0, x.a1, x.a2, x.a3]), f"{b_flag}"
+    adds = not op.attrs["overwrites"]
+    accumulator, b = _each("+f" if adds else "=f", c.results), _descriptor(x.b, x.b_offset, b_gap)
+    return _asm(f"{name} {{$}}, {left}, $, {int(adds)}, 1, 1, {flags}", accumulator, a, b)
+
+
+def _donate_registers(op: Op, c: Texts) -> str:
+    shrink = _asm(f"setmaxnreg.dec.sync.aligned.u32 {op.attrs['kept']}")
+    grow = _asm(f"setmaxnreg.inc.sync.aligned.u32 {op.attrs['others']}")
+    return f"if ({c.operands.is_donor}) {shrink} else {grow}"
 
 
 def _with_accumulator(instruction: str, c: Texts) -> str:
@@ -145,6 +156,9 @@ INSTRUCTIONS: dict[str, Callable[[Op, Texts], str]] = {
     "meet_warpgroup": lambda op, c: "",  # The wgmma instructions wait for the warpgroup themselves.
     "wgmma_start": lambda op, c: _with_accumulator("wgmma.fence.sync.aligned", c),
     "wgmma_step": _wgmma_step,
+    "wgmma_step_of_value": _wgmma_step,
+    "materialise": lambda op, c: _asm("// These are computed by now", _each("r", c.operands.registers)),
+    "donate_registers": _donate_registers,
     "wgmma_wait": lambda op, c: _with_accumulator(f"wgmma.wait_group.sync.aligned {op.attrs['pending']}", c),
     "order": lambda op, c: _asm(op.attrs["instruction"]),
 }

@@ -1,13 +1,14 @@
-"""What a kernel may take of shared memory and of the compiler's time."""
+"""What a kernel may take of shared memory, of registers and of the compiler's time."""
 
 from collections import Counter
+from itertools import takewhile
 
 from warpsimd.codegen.lowering.conversions import LaidOut
 from warpsimd.codegen.lowering.layout_choice import lines_of
 from warpsimd.codegen.outlining import ops_of_elements
 from warpsimd.errors import CompileError, Where
 from warpsimd.ir.combiners import Combiner
-from warpsimd.ir.function import Op
+from warpsimd.ir.function import Body, Op
 from warpsimd.ir.hardware import PORTABLE_SHARED_BYTES, WARP_SIZE
 
 WARPS_PER_BLOCK = 4  # This many independent warps share a block. On an H100, 2 to 16 are as fast.
@@ -76,3 +77,14 @@ def require_compilable(laid_out: LaidOut) -> None:
             "for long rows warpsimd.kernels, which has sort and cumsum",
             costs.most_common(1)[0][0],
         )
+
+
+def require_reached_once(donation: Op, body: Body) -> None:
+    """Raises if a warp could skip or repeat `donate_registers`, since the others would wait for ever."""
+    around = [
+        None,
+        *(op.attrs["label"] for op in body.walk() if op.name == "block" and donation in op.bodies[0].walk()),
+    ]
+    for op in takewhile(lambda x: x is not donation, body.walk()):
+        if op.name == donation.name or (op.name == "exit" and op.attrs["label"] in around):
+            raise CompileError("call donate_registers only once, and before any `return`", donation.where)

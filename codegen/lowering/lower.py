@@ -390,6 +390,10 @@ class _Lowering(Rebuilder):
             accumulator = self.builder.emit_all(op.name, self._scalar(op.enabled), *accumulator, **op.attrs)
         return [accumulator] if op.results else []
 
+    def _donate_registers(self, op: Op) -> Sequence[Sequence[Value]]:
+        limits.require_reached_once(op, self.function.body)
+        return self._effect(op) if self.capability == HOPPER else []
+
     # Ops across lanes
 
     def _iota(self, op: Op) -> list[Registers]:
@@ -471,6 +475,7 @@ RULES: dict[str, Callable[[_Lowering, Op], Sequence[Sequence[Value]]]] = {
     "copy_wait": _Lowering._copy_wait,
     "mma": _Lowering._mma,
     "wgmma_wait": _Lowering._wgmma_wait,
+    "donate_registers": _Lowering._donate_registers,
     "iota": _Lowering._iota,
     **{name: _Lowering._rearrange for name, definition in OPS.items() if definition.rearranges},
     "scan": _Lowering._scan,

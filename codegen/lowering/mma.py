@@ -5,8 +5,9 @@ The rules take the lowered operands of an `mma` by name, with the accumulator as
 """
 
 from collections.abc import Sequence
+from itertools import chain
 
-from warpsimd.codegen.lowering.addresses import in_panels, panel_gap
+from warpsimd.codegen.lowering.addresses import in_panels, is_tile, panel_gap
 from warpsimd.codegen.lowering.lanes import Lanes, Registers
 from warpsimd.ir.definitions import Operands
 from warpsimd.ir.dtypes import F64, I64
@@ -121,29 +122,37 @@ def in_f64(lanes: Lanes, op: Op, operands: Operands) -> Registers:
     return accumulator
 
 
+def _descriptors(
+    lanes: Lanes, buffer: Value, offset: Value, is_k_major: bool, depth: int
+) -> tuple[list[Sequence[Value]], int | None]:
+    """Returns a tile's buffer and offset for every 16 steps along k, and its panel gap if not K-major."""
+    assert is_tile(buffer)
+    start, gap = in_panels(lanes, buffer, _HALF_BYTES, offset), panel_gap(buffer, _HALF_BYTES)
+    distances = [
+        k // _PANEL_WIDTH * gap + k % _PANEL_WIDTH if is_k_major else k * _PANEL_WIDTH
+        for k in range(0, depth, MMA_DEPTH)
+    ]
+    return [(buffer, lanes.emit("add", start, x)) for x in distances], None if is_k_major else gap
+
+
 def by_warpgroup(lanes: Lanes, op: Op, operands: Operands) -> Registers:
-    """Issues one wgmma for every 16 steps along k. It reads its operands straight from shared memory."""
-    emit_all, a, b, (_, _, depth) = lanes.builder.emit_all, operands.a, operands.b, op.attrs["shape"]
-    starts = (
-        in_panels(lanes, a, _HALF_BYTES, operands.a_offset),
-        in_panels(lanes, b, _HALF_BYTES, operands.b_offset),
-    )
-    gaps = panel_gap(a, _HALF_BYTES), panel_gap(b, _HALF_BYTES)
-    k_major = op.attrs["a_strides"][1] == 1, op.attrs["b_strides"][0] == 1
-    attrs = {
-        "dtype": op.attrs["dtype"],
-        "panel_gaps": tuple(
-            None if is_k_major else gap for is_k_major, gap in zip(k_major, gaps, strict=True)
-        ),
-    }
-    accumulator = emit_all("wgmma_start", ALWAYS, *operands.accumulator)
-    for k in range(0, depth, MMA_DEPTH):
-        panel, within = divmod(k, _PANEL_WIDTH)
-        a_offset, b_offset = (
-            lanes.emit("add", start, panel * gap + within if is_k_major else k * _PANEL_WIDTH)
-            for start, gap, is_k_major in zip(starts, gaps, k_major, strict=True)
-        )
-        matrices = a, a_offset, b, b_offset, operands.warp_in_group
-        accumulator = emit_all("wgmma_step", ALWAYS, *matrices, *accumulator, **attrs)
+    """Issues one wgmma for every 16 steps along k. It reads tiles straight from shared memory."""
+    emit_all, (_, _, depth), a_strides = lanes.builder.emit_all, op.attrs["shape"], op.attrs["a_strides"]
+    rights, b_gap = _descriptors(lanes, operands.b, operands.b_offset, op.attrs["b_strides"][0] == 1, depth)
+    if a_strides:
+        lefts, a_gap = _descriptors(lanes, operands.a, operands.a_offset, a_strides[1] == 1, depth)
+        name, last = "wgmma_step", [operands.warp_in_group]
+    else:
+        lefts, a_gap = [_left_fragments(lanes, op, operands, k)[0] for k in range(0, depth, MMA_DEPTH)], None
+        name, last = "wgmma_step_of_value", []
+        emit_all("materialise", ALWAYS, *chain(*lefts))  # The fence must come after they are written.
+    # The first instruction can ignore an accumulator of zeros, which then need not be written.
+    overwrites = isinstance(op.accumulator, Constant) and not op.accumulator.data.any()
+    accumulator = emit_all("wgmma_start", ALWAYS, *(() if overwrites else operands.accumulator))
+    attrs = {"dtype": op.attrs["dtype"], "panel_gaps": (a_gap, b_gap)}
+    for a, b in zip(lefts, rights, strict=True):
+        before = operands.accumulator if overwrites else accumulator
+        accumulator = emit_all(name, ALWAYS, *a, *b, *last, *before, **attrs, overwrites=overwrites)
+        overwrites = False
     lanes.order("wgmma.commit_group.sync.aligned")
     return list(accumulator)

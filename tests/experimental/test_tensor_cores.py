@@ -11,7 +11,16 @@ from tests.support import assert_same_bits, each_dtype, mixed, placed, raises_at
 from tests.support.compiler import is_known
 from tests.support.tensors import BF16, F16, F32, F64, normal
 from warpsimd import Const, Simd, bf16, f32, i32
-from warpsimd.experimental import Accumulator, copy_async, mbarrier, mma, shared, wgmma, wgmma_wait
+from warpsimd.experimental import (
+    Accumulator,
+    copy_async,
+    donate_registers,
+    mbarrier,
+    mma,
+    shared,
+    wgmma,
+    wgmma_wait,
+)
 
 pytestmark = pytest.mark.sanitized
 
@@ -230,6 +239,29 @@ def test_wgmma_reads_what_the_lanes_have_stored(backend):
     assert "fence.proxy.async" in squared[1, 4].compile(x, out).ptx
 
 
+@pytest.mark.parametrize("capability", [90, 86])
+def test_a_product_is_the_left_factor_of_the_next_while_another_runs(backend, pretend, capability):
+    @ws.kernel
+    def chained(x, y, out):
+        full, top = mbarrier(ws.warps_per_block()), 16 * ws.warp_in_block()
+        a, b = loaded(x, (128, 48), False, 128, full), loaded(y, (48, 48), False, 128, full)
+        full.arrive()
+        full.wait(0)
+        donate_registers(24)
+        if ws.warp_in_block() >= 8:
+            return
+        a, nothing = a[top // 64 * 64 :][:64], Accumulator(Simd[f32, (16, 48)].splat(0))
+        first, second = wgmma(a, b, nothing), wgmma(a, b.T, nothing)
+        left = wgmma_wait(first, pending=1).cast(ws.f16)
+        wgmma_wait(wgmma(left, b, wgmma(left, b.T, second))).store(out[top:])
+
+    pretend(capability)
+    x, y = (placed(z.clip(-5, 5)) for z in whole_numbers(F16, (128, 48), (48, 48), 0)[:2])
+    chained[1, 12](x, y, out := np.zeros((128, 48), F32))
+    x, y = x.astype(F32), y.astype(F32)
+    assert_same_bits(out, x @ y.T + x @ y @ (y + y.T))
+
+
 def zeros(width=1024):
     return Simd[f32, width].splat(0)
 
@@ -253,7 +285,9 @@ MISTAKES = {
     "adds to an Accumulator": lambda t: wgmma(t[:64], t[:64], zeros()),
     "takes 64 rows": lambda t: wgmma(t, t[:64], Accumulator(zeros())),
     "swizzle=128": lambda t: wgmma(ws.shared(bf16, (64, 64)), t[:64], Accumulator(zeros())),
-    "either an Accumulator or": lambda t: wgmma_wait(Accumulator(zeros()), pending=1),
+    "takes an Accumulator, not": lambda t: wgmma_wait(zeros()),
+    "or 16 of a value": lambda t: wgmma(Simd[bf16, (64, 64)].splat(1), t[:64], Accumulator(zeros())),
+    "12, 16, ... or 32 warps, not 4": lambda t: donate_registers(24),
     r"Simd\[f32, 1024\], not Simd\[f32, 512\]": lambda t: mma(t[:16], t[:64], zeros(512)),
     "not 16x64 and 32x64": lambda t: mma(t[:16], t[:32], zeros()),
     "not 8x64": lambda t: mma(t[:8], t[:64], zeros(512)),
@@ -269,6 +303,50 @@ MISTAKES = {
 def test_mistakes(cpu_backend, message):
     with raises_at(ws.CompileError, message, "lambda"):
         with_a_tile(MISTAKES[message])()
+
+
+def waits_for_the_latest(t):
+    wgmma(t[:64], t[:64], Accumulator(zeros()))
+    wgmma_wait(wgmma(t[:64], t[:64], Accumulator(zeros())), pending=1)
+
+
+def may_skip_the_later_call(t):
+    acc = wgmma(t[:64], t[:64], Accumulator(zeros()))
+    if ws.block_id() == 0:
+        wgmma(t[:64], t[:64], Accumulator(zeros()))
+    wgmma_wait(acc, pending=1)
+
+
+@pytest.mark.parametrize("use", [waits_for_the_latest, may_skip_the_later_call])
+def test_a_wait_that_may_not_cover_its_accumulator_is_refused(use):
+    with raises_at(ws.CompileError, "may be unfinished", "pending=1"):
+        with_a_tile(use)()
+
+
+def donates_in_a_branch(t):
+    if ws.warp_in_block() > 3:
+        donate_registers(24)
+
+
+@ws.kernel
+def donates_after_a_return():
+    if ws.warp_in_block() > 7:
+        return
+    donate_registers(24)
+
+
+@pytest.mark.parametrize(
+    ("launch", "message"),
+    [
+        (with_a_tile(donates_in_a_branch, 12), "before this loop or branch"),
+        (donates_after_a_return[1, 12], "before any `return`"),
+        (with_a_tile(lambda t: [donate_registers(24), donate_registers(24)], 12), "only once"),
+        (with_a_tile(lambda t: donate_registers(176), 12), "from 24 to 168, not 176"),
+    ],
+)
+def test_a_donation_that_could_hang_the_gpu_is_refused(launch, message):
+    with raises_at(ws.CompileError, message, "donate_registers("):
+        launch.compile()
 
 
 def one_warp_stays_out(t):

@@ -7,6 +7,7 @@ from warpsimd.errors import CompileError, Where
 from warpsimd.experimental.copies import as_pending
 from warpsimd.experimental.tiles import Tile
 from warpsimd.ir.dtypes import F32, F64, HALVES, NAMES, DType
+from warpsimd.ir.function import Body
 from warpsimd.ir.hardware import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, WARPGROUP, WIDEST_ACCESS
 from warpsimd.ir.nodes import ALWAYS, Constant, Type, Value
 from warpsimd.language.grid import warp_in_block, warps_per_block
@@ -62,7 +63,7 @@ class Accumulator:
 
 
 class _InRegisters(NamedTuple):
-    """An operand of `mma` that is a value. It has what the op needs of a `Tile`."""
+    """A factor that is a value. It has what the op needs of a `Tile`."""
 
     value: Value
     dtype: DType
@@ -153,25 +154,27 @@ def _start_in_panel(tile: Tile) -> Value:
     return tile.start(is_aligned, f"a tile for wgmma starts at a multiple of 8 rows and of {panel} columns")
 
 
-def wgmma(a: View, b: View, acc: Accumulator) -> Accumulator:
+def wgmma(a: View | Simd, b: View, acc: Accumulator) -> Accumulator:
     """Starts `acc + a @ b` on the tensor cores, and returns the new accumulator without waiting.
 
     The four warps of a warpgroup call it together with the same tiles, and each gets 16 of the 64 rows. `a`
     is 64 x k and `b` is k x n, both f16 or both bf16, from `shared(..., swizzle=128)`. k is a multiple of 16,
     and n a multiple of 8 up to 256. The tiles must not change until all four have called `wgmma_wait`.
+
+    `a` may instead be a value that holds this warp's 16 rows, such as an accumulator that is cast to 16 bits.
     """
-    left, right = Tile.of(a, "`a` of wgmma"), Tile.of(b, "`b` of wgmma")
+    left, right = _operand(a, "`a` of wgmma"), Tile.of(b, "`b` of wgmma")
     _require_product("wgmma", left, right)
-    if left.shape[0] != WARPGROUP * MMA_ROWS or right.shape[1] > MAX_WGMMA_COLUMNS:
+    if left.shape[0] != MMA_ROWS * (WARPGROUP if left.strides else 1) or right.shape[1] > MAX_WGMMA_COLUMNS:
         raise CompileError(
-            f"wgmma takes 64 rows and up to {MAX_WGMMA_COLUMNS} columns, "
+            f"wgmma takes 64 rows of a tile or 16 of a value, and up to {MAX_WGMMA_COLUMNS} columns, "
             f"not {left.shape[0]} and {right.shape[1]}"
         )
     if warps_per_block() < WARPGROUP:
         raise CompileError(f"wgmma takes a block of at least {WARPGROUP} warps, not {warps_per_block()}")
     if not isinstance(acc, Accumulator):
         raise CompileError("wgmma adds to an Accumulator: make one with Accumulator(V.splat(0))")
-    starts = [_start_in_panel(tile) for tile in (left, right)]
+    starts = [_start_in_panel(x) if isinstance(x, Tile) else Constant.scalar(0) for x in (left, right)]
     warp_in_group = as_index(warp_in_block()) % WARPGROUP
     if (context := current()) and context.block:
         context.block.meet_warpgroup(Where.of(user_frame()), [wrap(x).item() for x in starts])
@@ -187,12 +190,27 @@ def wgmma_wait(acc: None = None, *, pending: int = 0) -> None: ...
 def wgmma_wait(acc: Accumulator | None = None, *, pending: int = 0) -> Simd[f32, Any] | None:
     """Waits until this warp's calls of `wgmma` have ended, and returns the contents of `acc`, if it is given.
 
-    With no `acc`, the latest `pending` calls, a constant from 0 to 7, may still be running. In either case
-    the other three warps of the warpgroup may still be reading the tiles.
+    The latest `pending` calls, a constant from 0 to 7, may still be running. They must then all come after
+    the call that gave `acc`, in the same branch or loop. The other three warps of the warpgroup may still be
+    reading the tiles of any call.
     """
-    if acc is not None and (not isinstance(acc, Accumulator) or as_pending(pending)):
-        raise CompileError("wgmma_wait takes either an Accumulator or a number of pending calls")
+    pending = as_pending(pending)
     if acc is None:
-        apply_all("wgmma_wait", ALWAYS, pending=as_pending(pending))
+        apply_all("wgmma_wait", ALWAYS, pending=pending)
         return None
-    return wrap(apply("wgmma_wait", ALWAYS, acc._vector._value, pending=0))
+    if not isinstance(acc, Accumulator):
+        raise CompileError(f"wgmma_wait takes an Accumulator, not {type(acc).__name__}")
+    if pending and (context := current()) and context.builder:
+        _require_later_calls(context.builder.body, acc._vector._value, pending)
+    return wrap(apply("wgmma_wait", ALWAYS, acc._vector._value, pending=pending))
+
+
+def _require_later_calls(body: Body, accumulator: Value, pending: int) -> None:
+    """Raises unless the wait covers the accumulator on every path. Only the GPU would read it too early."""
+    results = [op.results[0] for op in body.ops if op.attrs.get("is_wgmma")]
+    later = results[results.index(accumulator) + 1 :] if accumulator in results else []
+    if len(later) < pending:
+        raise CompileError(
+            f"with pending={pending} this accumulator may be unfinished: {pending} more wgmma call(s) must "
+            "come between its own and this wait, all in the same branch or loop"
+        )

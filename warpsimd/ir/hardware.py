@@ -14,8 +14,14 @@ MAX_SHARED_BYTES = 227 * 1024  # the most shared memory that any card gives a bl
 PORTABLE_SHARED_BYTES = 48 * 1024  # what every card gives a block
 MAX_WARPS_PER_BLOCK = 32
 MAX_CLUSTER = 8  # the most thread blocks in a cluster
+MULTIPROCESSOR_REGISTERS, MAX_LANE_REGISTERS = 2**16, 255
 
 WARPGROUP = 4  # the number of warps that run a wgmma together
 MMA_ROWS = MMA_DEPTH = 16  # a warp's share of m, and k, in one tensor core instruction
 MMA_DEPTH_F64 = 8
 PANEL_BYTES = 128  # A swizzled tile is stored as column panels of this width, one after another.
+
+
+def most_registers(warps: int) -> int:
+    """Returns the most registers that a lane can get, in a block that has a multiprocessor to itself."""
+    return min(MULTIPROCESSOR_REGISTERS // (warps * WARP_SIZE) // 8 * 8, MAX_LANE_REGISTERS)

@@ -275,6 +275,8 @@ OPS: dict[str, Definition] = {
         "enabled *accumulator", rules.accumulate, tensor_cores.same_accumulator,
         depends_on_card=True, asynchronous=True, needs_sm_90a=True,
     ),
+    # A donor's lanes are left with `kept` registers each, and the other warps' lanes get `others`.
+    "donate_registers": _ordering("enabled is_donor", depends_on_card=True, needs_sm_90a=True),
     # Only lowering makes the rest.
     # This runs its `body`, a function of scalars, for each enabled element. See `codegen/outlining.py`.
     "each": _effect("enabled *inputs", rules.each, _undefined, lowered_away=True),
@@ -316,10 +318,17 @@ OPS: dict[str, Definition] = {
     "wgmma_start": _effect(
         "enabled *accumulator", rules.accumulate, tensor_cores.same_accumulator, needs_sm_90a=True
     ),
+    # If a step `overwrites`, its accumulator is known to hold zeros.
     "wgmma_step": _effect(
-        f"{_MATRICES} *accumulator", rules.accumulate, tensor_cores.wgmma_step,
+        f"{_MATRICES} *accumulator", rules.accumulate, tensor_cores.wgmma_step, by_name=True,
         needs_sm_90a=True, buffers=_READS_A_AND_B, footprint=footprints.of_wgmma_step,
     ),
+    "wgmma_step_of_value": _effect(
+        "enabled a0 a1 a2 a3 b b_offset *accumulator", rules.accumulate, tensor_cores.wgmma_step_of_value,
+        by_name=True, needs_sm_90a=True, buffers={"b": Use.READ}, footprint=footprints.of_wgmma_step,
+    ),
+    # This keeps NVRTC from computing its operands any later.
+    "materialise": _effect("enabled *registers", lambda *_: (), lambda *_: None),
 }  # fmt: skip
 
 

@@ -21,7 +21,7 @@ from warpsimd.emulator.batches import Emulator, Observer
 from warpsimd.errors import KernelFault
 from warpsimd.ir.dtypes import I64, U64, Data
 from warpsimd.ir.function import Function, Op
-from warpsimd.ir.hardware import HOPPER, PORTABLE_SHARED_BYTES
+from warpsimd.ir.hardware import HOPPER, PORTABLE_SHARED_BYTES, WARP_SIZE, most_registers
 from warpsimd.ir.nodes import Bounds, Constant, Type, Value, require_shared_fits
 from warpsimd.ir.semantics.values import fault_of
 from warpsimd.ir.text import format_function
@@ -259,7 +259,7 @@ class LoweredProgram:
     def binary(self, arch: str) -> Binary:
         arch = "sm_90a" if self.source.uses_wgmma else arch
         binary, function = compile_cuda(self.source.text, arch), self.lowered.function
-        if binary.spilled_bytes and binary.registers < self.source.most_registers():
+        if binary.spilled_bytes and binary.registers < most_registers(self.source.threads // WARP_SIZE):
             # ptxas spilled with registers to spare, to fit one more block on a multiprocessor.
             binary = compile_cuda(self.source.with_most_registers(), arch)
         if binary.spilled_bytes > (TOLERATED_SPILL if self.lowered.blocks_per_row else 0):

@@ -16,6 +16,7 @@ KEPT_BITS = 25  # Each term of a sum keeps this many bits below the leading bit 
 LEAST_EXPONENT = -133  # The terms are never aligned to a lower exponent than this.
 DIFFERENT_TILES = "the four warps of a warpgroup must give wgmma the same tiles"
 
+_Gaps = tuple[int | None, int | None]  # the panel gaps of `a` and `b`
 _LEAST_NORMAL_EXPONENT = {F16: -14, BF16: -126, F32: -126}
 _GROUP, _IN_GROUP = np.divmod(np.arange(WARP_SIZE), 4)  # PTX's groupID and threadID_in_group of each lane
 
@@ -162,34 +163,40 @@ def mma_step_f64(enabled: Data, *registers: Data) -> tuple[Data, ...]:
     return _accumulate(active, np.block([[a0, a2], [a1, a3]]), np.block([b0, b1]).swapaxes(1, 2), rows[6:])
 
 
-def wgmma_step(
-    enabled: Data,
-    a_memory: Memory,
-    a_offset: Data,
-    b_memory: Memory,
-    b_offset: Data,
-    warp_in_group: Data,
-    *accumulator: Data,
-    dtype: DType,
-    panel_gaps: tuple[int | None, int | None],
-) -> tuple[Data, ...]:
-    """This is wgmma.m64nNk16, which reads both operands from swizzled tiles.
+def _read_by_descriptor(
+    enabled: Data, memory: Memory, offset: Data, m_or_n: Data, dtype: DType, panel_gap: int | None
+) -> Data:
+    """Returns 16 steps along k of some rows of `a`, or columns of `b`, from a swizzled tile.
 
     An operand with no panel gap is K-major. Otherwise it is M- or N-major, with its panels that far apart.
     """
-    a_tile, b_tile, panel_width = a_memory.as_type(dtype), b_memory.as_type(dtype), PANEL_BYTES // 2
-    active, (a_origin, a_offset, b_origin, b_offset, warp_in_group, *registers) = active_rows(
-        enabled, a_tile.origin, a_offset, b_tile.origin, b_offset, warp_in_group, *accumulator
-    )
+    tile, panel_width = memory.as_type(dtype), PANEL_BYTES // 2
+    _, (origin, offset, m_or_n) = active_rows(enabled, tile.origin, offset, m_or_n)
+    m_or_n, k = m_or_n[..., None], np.arange(MMA_DEPTH)
+    if panel_gap is None:
+        within = m_or_n * panel_width + k
+    else:
+        within = m_or_n // panel_width * panel_gap + k * panel_width + m_or_n % panel_width
+    return tile.read(tile.checked(origin[..., None] + swizzled(offset[..., None] + within, dtype)))
 
-    def read(tile: Memory, origin: Data, offset: Data, m_or_n: Data, panel_gap: int | None) -> Data:
-        m_or_n, k = m_or_n[..., None], np.arange(MMA_DEPTH)
-        if panel_gap is None:
-            within = m_or_n * panel_width + k
-        else:
-            within = m_or_n // panel_width * panel_gap + k * panel_width + m_or_n % panel_width
-        return tile.read(tile.checked(origin[..., None] + swizzled(offset[..., None] + within, dtype)))
 
-    a = read(a_tile, a_origin, a_offset, warp_in_group * MMA_ROWS + np.arange(MMA_ROWS), panel_gaps[0])
-    b = read(b_tile, b_origin, b_offset, np.arange(2 * len(registers)), panel_gaps[1])
-    return _accumulate(active, a, b.swapaxes(1, 2), registers)
+def _add_wgmma_step(a: Data, data: Operands, dtype: DType, b_gap: int | None) -> tuple[Data, ...]:
+    active, accumulator = active_rows(data.enabled, *data.accumulator)
+    columns = np.arange(2 * len(accumulator))[None]
+    b = _read_by_descriptor(data.enabled, data.b, data.b_offset, columns, dtype, b_gap)
+    return _accumulate(active, a, b.swapaxes(1, 2), accumulator)
+
+
+def wgmma_step(data: Operands, *, dtype: DType, panel_gaps: _Gaps, overwrites: bool) -> tuple[Data, ...]:
+    """This is wgmma.m64nNk16, with both factors in swizzled tiles."""
+    rows = data.warp_in_group * MMA_ROWS + np.arange(MMA_ROWS)
+    a = _read_by_descriptor(data.enabled, data.a, data.a_offset, rows, dtype, panel_gaps[0])
+    return _add_wgmma_step(a, data, dtype, panel_gaps[1])
+
+
+def wgmma_step_of_value(
+    data: Operands, *, dtype: DType, panel_gaps: _Gaps, overwrites: bool
+) -> tuple[Data, ...]:
+    """This is wgmma.m64nNk16, with `a` in four registers, as mma.sync takes it."""
+    a0, a1, a2, a3 = _matrices(active_rows(data.enabled, data.a0, data.a1, data.a2, data.a3)[1], dtype)
+    return _add_wgmma_step(np.block([[a0, a2], [a1, a3]]), data, dtype, panel_gaps[1])
