@@ -15,8 +15,9 @@ from benchmarks.gpu_timing import samples_in_turn
 from warpsimd import kernels
 from warpsimd.experimental import as_array
 
-F32, BF16 = torch.float32, torch.bfloat16
-NAMES = {F32: "f32", BF16: "bf16"}
+F32, BF16, FP8 = torch.float32, torch.bfloat16, torch.float8_e4m3fn
+NAMES = {F32: "f32", BF16: "bf16", FP8: "fp8"}
+SQUARE_DTYPES = F32, BF16
 SQUARES = "matmul: squares"
 SIDES = sorted(
     [384, 768, 1000, 1536, 3001, 3072, 6144, 64, *(2**p - odd for p in range(7, 14) for odd in (0, 1))]
@@ -50,11 +51,40 @@ CASES = [
     Case(BF16, (16, 8192, 28672)),
     Case(BF16, (4096, 4096, 4096), form="with bias and gelu (two calls of torch)"),
     Case(F32, (784, 60000, 128)),
+    Case(FP8, (4096, 4096, 4096), 0.85),
+    Case(FP8, (8192, 8192, 8192), 0.85),
 ]
+
+
+def _scaled(total: Any, scale: float) -> Any:
+    return total * scale
+
+
+def _fp8_contenders(case: Case) -> tuple[Callable[[], Any], Callable[[], Any]]:
+    """cuBLAS takes only a transposed B. By default it adds its sums up in f32, as we do. Both give bf16."""
+    m, k, n = case.shape
+    a, b = torch.randn(m, k, device="cuda").to(FP8), torch.randn(n, k, device="cuda").to(FP8).T
+    ours, half = partial(kernels.matmul, epilogue=_scaled, extras=(0.25,)), torch.tensor(0.5, device="cuda")
+    # The tensor cores keep 13 bits of each sum.
+    _check(case, partial(ours, a, b), a.double() @ b.double() / 4, 1e-3 * k**0.5, BF16)
+    return partial(ours, as_array(a), as_array(b)), partial(
+        torch._scaled_mm, a, b, half, half, out_dtype=BF16
+    )
+
+
+def _check(case: Case, ours: Callable[[], Any], expected: Any, error_of_sums: float, dtype: Any) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".* spills ")
+        result = ours()
+    tolerance = error_of_sums + expected.abs() * torch.finfo(dtype).eps
+    if result.shape != expected.shape or not ((result - expected).abs() <= tolerance).all():
+        raise SystemExit(f"{case.name}: warpsimd gives a wrong result")
 
 
 def _contenders(case: Case) -> tuple[Callable[[], Any], Callable[[], Any]]:
     """Checks our result, then gives our call and cuBLAS's, both ready to time."""
+    if case.dtype == FP8:
+        return _fp8_contenders(case)
     *batch, m, k, n = case.shape
     a, b, bias = (
         torch.randn(x, dtype=case.dtype, device="cuda") for x in [(*batch, m, k), (*batch, k, n), n]
@@ -66,12 +96,7 @@ def _contenders(case: Case) -> tuple[Callable[[], Any], Callable[[], Any]]:
         operands, ours, theirs = [a, b, bias], partial(kernels.linear, activation="gelu"), _linear_then_gelu
     contenders = partial(ours, *map(as_array, operands)), partial(theirs, *operands)
     expected = theirs(*(x.double() for x in operands))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".* spills ")
-        result = ours(*operands)
-    tolerance = 1e-4 * k**0.5 + expected.abs() * torch.finfo(case.dtype).eps
-    if result.shape != expected.shape or not ((result - expected).abs() <= tolerance).all():
-        raise SystemExit(f"{case.name}: warpsimd gives a wrong result")
+    _check(case, partial(ours, *operands), expected, 1e-4 * k**0.5, case.dtype)
     return contenders
 
 
@@ -88,7 +113,8 @@ def _timed(case: Case, rounds: int) -> tuple[float, float, float]:
 
 
 def _teraflops(case: Case, seconds: float) -> str:
-    return f"{2 * math.prod(case.shape) / seconds / 1e12:.3g}"
+    speed = 2 * math.prod(case.shape) / seconds / 1e12
+    return f"{speed:.3g}" if speed < 999 else f"{speed:.0f}"
 
 
 def measure(case: Case) -> dict[str, str]:
@@ -105,7 +131,8 @@ def measure(case: Case) -> dict[str, str]:
 
 def squares() -> list[dict[str, str]]:
     rows = [{"Side": str(side)} for side in SIDES]
-    for dtype, name in NAMES.items():
+    for dtype in SQUARE_DTYPES:
+        name = NAMES[dtype]
         for side, row in zip(SIDES, rows, strict=True):
             ours, theirs, _ = _timed(Case(dtype, (side,) * 3), rounds=5)
             row |= {
@@ -116,7 +143,7 @@ def squares() -> list[dict[str, str]]:
 
 def plot(rows: list[dict[str, str]], path: Path) -> None:
     figure = Figure(figsize=(11, 3.8), layout="constrained")
-    for axes, name in zip(figure.subplots(1, 2), NAMES.values(), strict=True):
+    for axes, name in zip(figure.subplots(1, 2), (NAMES[x] for x in SQUARE_DTYPES), strict=True):
         for who, color, width in (("warpsimd", "C0", 2.5), ("cuBLAS", "C1", 1)):
             speeds = {
                 side: 2 * side**3 / float(row[f"{name}, {who} µs"]) / 1e6

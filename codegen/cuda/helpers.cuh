@@ -387,11 +387,11 @@ __device__ inline bool is_elected() {
 }
 
 // descriptor
-// Builds wgmma's matrix descriptor for a tile with the 128-byte swizzle, from its buffer's address, its offset in 16-bit
-// elements, the bytes from one panel to the next (the leading dimension's offset), and the bytes in eight rows (the
+// Builds wgmma's matrix descriptor for a tile with the 128-byte swizzle, from its buffer's address, its offset in elements
+// of `Size` bytes, the bytes from one panel to the next (the leading dimension's offset), and the bytes in eight rows (the
 // stride dimension's). The offset is added last, so that the steps of one product differ by a constant.
-__device__ inline u64 descriptor(u32 buffer, u32 offset, u32 panel_gap, u32 eight_rows) {
-  return u64(1 << 30 | eight_rows >> 4) << 32 | ((panel_gap >> 4 << 16) + (buffer >> 4 & 0x3fff) + (offset >> 3));
+template <int Size> __device__ u64 descriptor(u32 buffer, u32 offset, u32 panel_gap, u32 eight_rows) {
+  return u64(1 << 30 | eight_rows >> 4) << 32 | ((panel_gap >> 4 << 16) + (buffer >> 4 & 0x3fff) + offset / (16 / Size));
 }
 
 // mbarrier_init

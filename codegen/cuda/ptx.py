@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from warpsimd.ir.definitions import Operands
-from warpsimd.ir.dtypes import NAMES
+from warpsimd.ir.dtypes import FP8, NAMES
 from warpsimd.ir.function import Op
 from warpsimd.ir.hardware import PANEL_BYTES
+from warpsimd.ir.semantics.tensor_cores import step_of
 
 # From CUDA 12.8 on, TMA can load into `shared::cta`. The generated source tests the version itself, since a
 # saved file may be built by another compiler.
@@ -108,23 +109,29 @@ def _mma_step_f64(op: Op, c: Texts) -> str:
     return f"mma_f64({', '.join([*c.results, x.a0, x.a1, x.a2, x.a3, x.b0, x.b1])});"
 
 
-def _descriptor(tile: str, offset: str, panel_gap: int | None) -> _Arguments:
+def _descriptor(tile: str, offset: str, size: int, panel_gap: int | None) -> _Arguments:
     """Returns wgmma's matrix descriptor for an operand, which is K-major if it has no `panel_gap`."""
-    leading_bytes, stride_bytes = _HALF_BYTES * panel_gap if panel_gap else 16, 8 * PANEL_BYTES
-    return [("l", f"descriptor(shared_address({tile}), u32({offset}), {leading_bytes}, {stride_bytes})")]
+    leading_bytes, stride_bytes = size * panel_gap if panel_gap else 16, 8 * PANEL_BYTES
+    return [
+        ("l", f"descriptor<{size}>(shared_address({tile}), u32({offset}), {leading_bytes}, {stride_bytes})")
+    ]
 
 
 def _wgmma_step(op: Op, c: Texts) -> str:
-    half, x, (a_gap, b_gap) = NAMES[op.attrs["dtype"]], c.operands, op.attrs["panel_gaps"]
-    name = f"wgmma.mma_async.sync.aligned.m64n{2 * len(c.results)}k16.f32.{half}.{half}"
+    dtype, x, (a_gap, b_gap) = op.attrs["dtype"], c.operands, op.attrs["panel_gaps"]
+    types = ".".join(NAMES[T].removeprefix("f8") for T in (dtype, op.attrs["b_dtype"]))
+    name = f"wgmma.mma_async.sync.aligned.m64n{2 * len(c.results)}k{step_of(dtype).depth}.f32.{types}"
     a_flag, b_flag = (int(gap is not None) for gap in (a_gap, b_gap))  # These say whether it is transposed.
     if op.name == "wgmma_step":
-        left, a, flags = "$", _descriptor(x.a, x.a_offset, a_gap), f"{a_flag}, {b_flag}"
+        left, a, flags = "$", _descriptor(x.a, x.a_offset, dtype.itemsize, a_gap), f", {a_flag}, {b_flag}"
     else:
-        left, a, flags = "{$}", _each("r", [x.a0, x.a1, x.a2, x.a3]), f"{b_flag}"
+        left, a, flags = "{$}", _each("r", [x.a0, x.a1, x.a2, x.a3]), f", {b_flag}"
+    if dtype in FP8:  # It cannot be transposed.
+        flags = ""
     adds = not op.attrs["overwrites"]
-    accumulator, b = _each("+f" if adds else "=f", c.results), _descriptor(x.b, x.b_offset, b_gap)
-    return _asm(f"{name} {{$}}, {left}, $, {int(adds)}, 1, 1, {flags}", accumulator, a, b)
+    accumulator = _each("+f" if adds else "=f", c.results)
+    b = _descriptor(x.b, x.b_offset, dtype.itemsize, b_gap)
+    return _asm(f"{name} {{$}}, {left}, $, {int(adds)}, 1, 1{flags}", accumulator, a, b)
 
 
 def _donate_registers(op: Op, c: Texts) -> str:

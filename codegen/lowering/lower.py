@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
-from warpsimd.codegen.lowering import cross_lane, limits, memory, mma, packing
+from warpsimd.codegen.lowering import cross_lane, fp8, limits, memory, mma, packing
 from warpsimd.codegen.lowering.addresses import address_tiles, is_tile
 from warpsimd.codegen.lowering.conversions import LaidOut
 from warpsimd.codegen.lowering.copies import Copies
@@ -27,7 +27,7 @@ from warpsimd.codegen.spreading.spread import Spread, spread
 from warpsimd.errors import CompileError
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.definitions import Kind
-from warpsimd.ir.dtypes import F64, I32, I64, U32
+from warpsimd.ir.dtypes import F64, FP8, I32, I64, U32
 from warpsimd.ir.function import Body, Function, Op
 from warpsimd.ir.hardware import AMPERE, HOPPER, WARP_SIZE
 from warpsimd.ir.nodes import ALWAYS, Constant, Grid, Shared, Type, Value, is_private
@@ -267,6 +267,11 @@ class _Lowering(Rebuilder):
         name = "div_shared" if op.name == "div" and _shares_divisors(op, copies) else op.name
         return [[self.lanes.narrowed(name, *operands, **op.attrs) for operands in copies]]
 
+    def _cast(self, op: Op) -> list[Registers]:
+        has_fp8 = op.a.type.dtype in FP8 or op.attrs["dtype"] in FP8
+        paired = has_fp8 and fp8.cast_in_pairs(self.lanes, self._registers(op.a), op.attrs["dtype"])
+        return [paired] if paired else self._lanewise(op)
+
     def _splat(self, op: Op) -> list[Registers]:
         return [self._registers(op.a, self._layout_of(op))]
 
@@ -374,6 +379,11 @@ class _Lowering(Rebuilder):
         return []
 
     def _mma(self, op: Op) -> list[Registers]:
+        if op.attrs["dtype"] in FP8 and self.capability != HOPPER:  # No other instruction has its rounding.
+            raise CompileError(
+                f"a product of fp8 needs sm_{HOPPER}, not sm_{self.capability}: convert it to f16 first",
+                op.where,
+            )
         if self.capability < AMPERE:
             raise CompileError(f"the tensor cores need sm_80 or later, not sm_{self.capability}", op.where)
         # Without wgmma, each warp of the group multiplies its own rows.
@@ -461,6 +471,7 @@ class _Lowering(Rebuilder):
 
 
 RULES: dict[str, Callable[[_Lowering, Op], Sequence[Sequence[Value]]]] = {
+    "cast": _Lowering._cast,
     "splat": _Lowering._splat,
     "random": _Lowering._lanewise,  # `expand_draws` then replaces it.
     "barrier": _Lowering._barrier,

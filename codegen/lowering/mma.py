@@ -15,9 +15,7 @@ from warpsimd.ir.function import Op
 from warpsimd.ir.hardware import MMA_DEPTH, MMA_DEPTH_F64, MMA_ROWS, PANEL_BYTES, WARP_SIZE
 from warpsimd.ir.nodes import ALWAYS, Constant, Value
 from warpsimd.ir.packing import Packing
-
-_HALF_BYTES = 2
-_PANEL_WIDTH = PANEL_BYTES // _HALF_BYTES  # in elements
+from warpsimd.ir.semantics.tensor_cores import step_of
 
 
 def _load_matrices(
@@ -123,24 +121,26 @@ def in_f64(lanes: Lanes, op: Op, operands: Operands) -> Registers:
 
 
 def _descriptors(
-    lanes: Lanes, buffer: Value, offset: Value, is_k_major: bool, depth: int
+    lanes: Lanes, op: Op, buffer: Value, offset: Value, is_k_major: bool
 ) -> tuple[list[Sequence[Value]], int | None]:
-    """Returns a tile's buffer and offset for every 16 steps along k, and its panel gap if not K-major."""
+    """Returns a tile's buffer and offset for each instruction along k, and its panel gap if not K-major."""
     assert is_tile(buffer)
-    start, gap = in_panels(lanes, buffer, _HALF_BYTES, offset), panel_gap(buffer, _HALF_BYTES)
+    dtype, (_, _, depth) = op.attrs["dtype"], op.attrs["shape"]
+    start, gap = in_panels(lanes, buffer, dtype.itemsize, offset), panel_gap(buffer, dtype.itemsize)
+    width = PANEL_BYTES // dtype.itemsize
     distances = [
-        k // _PANEL_WIDTH * gap + k % _PANEL_WIDTH if is_k_major else k * _PANEL_WIDTH
-        for k in range(0, depth, MMA_DEPTH)
+        k // width * gap + k % width if is_k_major else k * width
+        for k in range(0, depth, step_of(dtype).depth)
     ]
     return [(buffer, lanes.emit("add", start, x)) for x in distances], None if is_k_major else gap
 
 
 def by_warpgroup(lanes: Lanes, op: Op, operands: Operands) -> Registers:
-    """Issues one wgmma for every 16 steps along k. It reads tiles straight from shared memory."""
+    """Issues one wgmma for every 32 bytes along k. It reads tiles straight from shared memory."""
     emit_all, (_, _, depth), a_strides = lanes.builder.emit_all, op.attrs["shape"], op.attrs["a_strides"]
-    rights, b_gap = _descriptors(lanes, operands.b, operands.b_offset, op.attrs["b_strides"][0] == 1, depth)
+    rights, b_gap = _descriptors(lanes, op, operands.b, operands.b_offset, op.attrs["b_strides"][0] == 1)
     if a_strides:
-        lefts, a_gap = _descriptors(lanes, operands.a, operands.a_offset, a_strides[1] == 1, depth)
+        lefts, a_gap = _descriptors(lanes, op, operands.a, operands.a_offset, a_strides[1] == 1)
         name, last = "wgmma_step", [operands.warp_in_group]
     else:
         lefts, a_gap = [_left_fragments(lanes, op, operands, k)[0] for k in range(0, depth, MMA_DEPTH)], None
@@ -149,7 +149,7 @@ def by_warpgroup(lanes: Lanes, op: Op, operands: Operands) -> Registers:
     # The first instruction can ignore an accumulator of zeros, which then need not be written.
     overwrites = isinstance(op.accumulator, Constant) and not op.accumulator.data.any()
     accumulator = emit_all("wgmma_start", ALWAYS, *(() if overwrites else operands.accumulator))
-    attrs = {"dtype": op.attrs["dtype"], "panel_gaps": (a_gap, b_gap)}
+    attrs = {"dtype": op.attrs["dtype"], "b_dtype": op.attrs["b_dtype"], "panel_gaps": (a_gap, b_gap)}
     for a, b in zip(lefts, rights, strict=True):
         before = operands.accumulator if overwrites else accumulator
         accumulator = emit_all(name, ALWAYS, *a, *b, *last, *before, **attrs, overwrites=overwrites)

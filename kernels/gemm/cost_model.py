@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from warpsimd.experimental import Card
-from warpsimd.kernels.arrays import DType
+from warpsimd.kernels.arrays import FP8, DType
 from warpsimd.kernels.gemm.operands import LINE_BYTES, Alignment
 from warpsimd.kernels.gemm.split_k import MAX_SPLITS, UNIT
 from warpsimd.kernels.gemm.timings import TIMINGS
@@ -111,7 +111,8 @@ def work(variant: Variant, problem: Problem, splits: int, layout: Layout, gpu: C
         single += extent / sum(extents) * (alignment < Alignment.TO_PAIRS)
         paired += extent / sum(extents) * (alignment == Alignment.TO_PAIRS)
         requested += lines * loads * line_bytes * (1 if alignment == Alignment.TO_LINES else 2)
-    result_bytes = batches * m * n * (dtype.itemsize if splits == 1 else splits * max(dtype.itemsize, 4))
+    result_size = 2 if dtype in FP8 else dtype.itemsize
+    result_bytes = batches * m * n * (result_size if splits == 1 else splits * max(dtype.itemsize, 4))
     if splits > 1:
         others += ADDING_PARTIALS + splits * PER_PARTIAL + _transfer_time(result_bytes)
     turn, slices = (variant.turn, tile.stages) if variant.turn else (tile.depth, 1)
@@ -152,7 +153,8 @@ def plausible(variants: Sequence[Variant], problem: Problem) -> Iterator[Variant
     for variant in variants:
         extent = min(variant.tile[:2])
         if variant.family != "gemv":  # Its tiles must not be mostly padding.
-            is_plausible = long_side > 1 and (variant.family == "mma" or extent <= 2 * max(short_side, 16))
+            fits = variant.family == "mma" or extent <= 2 * max(short_side, 16)
+            is_plausible = fits and (long_side > 1 or problem.dtype in FP8)  # fp8 has no other kernel.
         elif extent == 1:
             is_plausible = short_side == 1
         else:  # Several vectors are read well in only some layouts.

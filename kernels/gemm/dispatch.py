@@ -6,10 +6,10 @@ from functools import cache, lru_cache, partial
 from typing import Any
 
 from warpsimd.experimental import Card, card, is_array, recomputed
-from warpsimd.kernels.arrays import Array, DType, broadcast
+from warpsimd.kernels.arrays import FP8, Array, DType, broadcast
 from warpsimd.kernels.gemm import gemv, hopper, sliced, split_k, tiled, tiny
 from warpsimd.kernels.gemm.cost_model import Layout, Problem, best_plan
-from warpsimd.kernels.gemm.operands import Alignment, alignment, is_transposed, repacked
+from warpsimd.kernels.gemm.operands import Alignment, alignment, is_transposed, padded, repacked
 from warpsimd.kernels.gemm.variants import HOPPER, VARIANTS, Variant
 
 TMA_MAX_AXES = 5
@@ -20,10 +20,11 @@ _POSITIONS = {variant: position for position, variant in enumerate(VARIANTS)}
 def multiply(a: Array, b: Array, out: Array, *rest: Any) -> None:
     """Computes a non-empty `out`, to which the batch axes broadcast. `rest` is the epilogue and extras."""
     *batches, m, n = out.shape
-    if all(size <= tiny.MAX_SIZE for size in (m, n, a.shape[-1])):
+    is_fp8 = a.dtype in FP8  # Only wgmma has its rounding, so that takes every shape.
+    if not is_fp8 and all(size <= tiny.MAX_SIZE for size in (m, n, a.shape[-1])):
         return tiny.launch(*_broadcast(a, b, out), out, *rest)
     layout = Layout((alignment(a), alignment(b)), (not is_transposed(a), is_transposed(b)))
-    plan = _planner(a.dtype, layout, card(out), out.ndim <= TMA_MAX_AXES)
+    plan = _planner(a.dtype, layout, card(out), is_fp8 or out.ndim <= TMA_MAX_AXES)
     # A replay works the plan out again, where following the model's comparisons would tie it to a few sizes.
     splits, position = divmod(recomputed(plan, math.prod(batches), m, a.shape[-1], n), len(VARIANTS))
     launch(VARIANTS[position], splits, a, b, out, *rest)
@@ -44,10 +45,19 @@ def _broadcast(a: Array, b: Array, out: Array) -> list[Array]:
     return [broadcast(x, out.shape[:-2] + x.shape[-2:]) for x in (a, b)]
 
 
+def _k_major(variant: Variant, x: Array, uses: int, work: int) -> Array:
+    """Returns A, or the transpose of B, with contiguous and aligned rows, as wgmma needs for fp8."""
+    return padded(x) if is_transposed(x) or variant.repacks(alignment(x), uses, work) else x
+
+
 def launch(variant: Variant, splits: int, a: Array, b: Array, out: Array, *rest: Any) -> None:
     work = out.size * a.shape[-1]
-    a = repacked(a) if variant.repacks(alignment(a), out.shape[-1], work) else a
-    b = repacked(b) if variant.repacks(alignment(b), out.shape[-2], work) else b
+    if a.dtype in FP8:
+        a = _k_major(variant, a, out.shape[-1], work)
+        b = _k_major(variant, b.swapaxes(-1, -2), out.shape[-2], work).swapaxes(-1, -2)
+    else:
+        a = repacked(a) if variant.repacks(alignment(a), out.shape[-1], work) else a
+        b = repacked(b) if variant.repacks(alignment(b), out.shape[-2], work) else b
     if splits == 1:
         return _launch_once(variant, None, *_broadcast(a, b, out), out, *rest)
     split_k.multiply(partial(_launch_once, variant), splits, *_broadcast(a, b, out), out, *rest)
@@ -72,14 +82,15 @@ def _launch_once(variant: Variant, units: int | None, a: Array, b: Array, out: A
         return gemv.launch(is_aligned, gpu.multiprocessors, *arguments)
 
     is_one_wave = tile.count(out.shape) <= gpu.multiprocessors * (1 if family == "wgmma" else RESIDENT_BLOCKS)
+    # The strides of a single row or column would not show that fp8 is K-major.
+    transposed = (False, True) if a.dtype in FP8 else (is_transposed(a), is_transposed(b))
     tile = tile._replace(
-        a_is_transposed=is_transposed(a), b_is_transposed=is_transposed(b), has_own_block=is_one_wave
+        a_is_transposed=transposed[0], b_is_transposed=transposed[1], has_own_block=is_one_wave
     )
     grid = tile.grid(out.shape)
     if family == "wgmma":
-        hopper.gemm[grid if is_one_wave else gpu.multiprocessors, hopper.warps_per_block(tile)](
-            tile, *arguments
-        )
+        warps = hopper.warps_per_block(tile, a.dtype)
+        hopper.gemm[grid if is_one_wave else gpu.multiprocessors, warps](tile, *arguments)
     elif warp_tile:
         tile, warps = (
             tile._replace(stages=variant.stages_on(gpu, a.itemsize)),

@@ -1,16 +1,26 @@
-"""A persistent, warp-specialised GEMM for f16 and bf16 on Hopper.
+"""A persistent, warp-specialised GEMM for f16, bf16 and fp8 on Hopper.
 
 One producer warp loads tiles by TMA, and warpgroups of four consumer warps multiply them by wgmma. Each SM
 runs one block, which computes tile after tile, so the loads of one tile overlap the epilogue of the last.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 import warpsimd as ws
 from warpsimd import Const, Simd, View, f32
-from warpsimd.experimental import Accumulator, copy_async, copy_wait, shared, wgmma, wgmma_wait
+from warpsimd.experimental import (
+    Accumulator,
+    copy_async,
+    copy_wait,
+    donate_registers,
+    shared,
+    wgmma,
+    wgmma_wait,
+)
+from warpsimd.kernels.arrays import FP8
 from warpsimd.kernels.gemm.epilogues import Epilogue, Extras, apply_to_tile, from_corner, subtiles
 from warpsimd.kernels.gemm.pipeline import SWIZZLE_BYTES, Pipeline
 from warpsimd.kernels.gemm.split_k import own_slice
@@ -18,11 +28,19 @@ from warpsimd.kernels.gemm.tiles import BlockTile, Location
 
 WARP_ROWS, WARPGROUP_ROWS = 16, 64  # wgmma gives each warp 16 of its warpgroup's 64 rows.
 STORE_BUFFERS = 2  # Each warp stores its results as TMA boxes, through a double buffer.
+# fp8 takes a second accumulator. A larger tile than this then needs most of the producer's registers, and one
+# of more columns than this is multiplied in parts.
+MAX_FP8_AREA, MAX_FP8_COLUMNS = 128 * 128, 192
+PRODUCER_REGISTERS = 40
 
 
-def warps_per_block(tile: BlockTile) -> int:
-    """Counts the consumer warps, and the producer after them."""
-    return tile.rows // WARP_ROWS + 1
+def _donates(tile: BlockTile, T: Any) -> bool:
+    return np.dtype(T) in FP8 and tile.rows * tile.columns > MAX_FP8_AREA
+
+
+def warps_per_block(tile: BlockTile, T: Any) -> int:
+    """Counts the consumer warps, and the producer after them. Only a whole warpgroup can donate registers."""
+    return tile.rows // WARP_ROWS + (4 if _donates(tile, T) else 1)
 
 
 @ws.kernel
@@ -30,12 +48,15 @@ def gemm(
     tile: Const[BlockTile], units: int | None, a: View, b: View, out: View, epilogue: Epilogue, *extras: Any
 ) -> None:
     """`units` is explained in `split_k.py`."""
-    consumers, warp = warps_per_block(tile) - 1, ws.warp_in_block()
-    pipeline = Pipeline(a.dtype, tile, producers=1, consumers=consumers, swizzled=(True, True))
+    consumers, warp = tile.rows // WARP_ROWS, ws.warp_in_block()
+    pipeline = Pipeline((a.dtype, b.dtype), tile, producers=1, consumers=consumers, swizzled=(True, True))
     staging = _allocate_staging(tile, out.dtype, consumers)
     step = 0  # This counts the pipeline's steps across all of the block's tiles.
     period = 2 * tile.stages  # The pipeline repeats after this. Counting modulo it keeps steps in 32 bits.
-    tile_indices = [0] if tile.has_own_block else range(ws.block_id(), tile.count(out.shape), ws.num_blocks())
+
+    def tile_indices() -> Iterable[int]:
+        """Each role works these out for itself, since ptxas spills what is alive across a donation."""
+        return [0] if tile.has_own_block else range(ws.block_id(), tile.count(out.shape), ws.num_blocks())
 
     def locate(index: int) -> Location:
         return tile.locate_block(out.shape) if tile.has_own_block else tile.locate(index, out.shape)
@@ -43,8 +64,12 @@ def gemm(
     def steps_for(depth: int) -> int:
         return max(ws.cdiv(depth, tile.depth), 1)  # If K is 0, one step multiplies tiles of zeros.
 
-    if warp == consumers:  # The last warp is the producer.
-        for index in tile_indices:
+    if _donates(tile, a.dtype):
+        donate_registers(keep=PRODUCER_REGISTERS)
+    if warp >= consumers:  # The first of these warps is the producer.
+        if warp > consumers:
+            return
+        for index in tile_indices():
             out_batch, row, column = locate(index)
             batch, first_k, depth = own_slice(out_batch, a.shape[-1], units)
             steps, first_step = steps_for(depth), step % period
@@ -55,10 +80,11 @@ def gemm(
         return
 
     warp = min(warp, consumers - 1)  # This changes nothing, but gives the compiler an upper bound.
-    for index in tile_indices:
+    mainloop = _promoting_mainloop if np.dtype(a.dtype) in FP8 else _mainloop
+    for index in tile_indices():
         out_batch, row, column = locate(index)
         steps = steps_for(own_slice(out_batch, a.shape[-1], units)[2])
-        acc = _mainloop(pipeline, step % period, steps, warp // 4 * WARPGROUP_ROWS, tile.columns)
+        acc = mainloop(pipeline, step % period, steps, warp // 4 * WARPGROUP_ROWS, tile.columns)
         step += steps
         corner = (*out_batch, slice(row + warp * WARP_ROWS, None), slice(column, None))
         boxes = [
@@ -82,6 +108,27 @@ def _mainloop(pipeline: Pipeline, first_step: int, steps: int, first_row: int, c
     result = wgmma_wait(acc)
     pipeline.release(first_step + steps - 1)
     return result
+
+
+def _promoting_mainloop(
+    pipeline: Pipeline, first_step: int, steps: int, first_row: int, columns: int
+) -> Simd:
+    """Like `_mainloop`, for fp8, whose sums keep only 13 bits. Each step's sums are added to a total in f32.
+
+    While one warpgroup adds, the tensor cores multiply for the other.
+    """
+    width = columns // ws.cdiv(columns, MAX_FP8_COLUMNS)
+    zeros, starts = Simd[f32, (WARP_ROWS, width)].splat(0), range(0, columns, width)
+    totals = [zeros for _ in starts]
+    for step in range(steps):
+        a, b = pipeline.consume(first_step + step)
+        a = a[first_row : first_row + WARPGROUP_ROWS]
+        for part, start in enumerate(starts):
+            sums = wgmma_wait(wgmma(a, b[:, start : start + width], Accumulator(zeros)))
+            if start == starts[-1]:
+                pipeline.release(first_step + step)
+            totals[part] += sums
+    return ws.concat(totals, axis=1)
 
 
 def _box_columns(columns: int, T: Any) -> int:

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import warpsimd as ws
-from warpsimd.experimental import is_array, recomputed, replayed_operation
+from warpsimd.experimental import card, is_array, recomputed, replayed_operation
 from warpsimd.kernels import signatures
 from warpsimd.kernels.arrays import (
+    BF16,
     FLOATS,
+    FP8,
     HALVES,
     Array,
     DType,
@@ -24,6 +26,7 @@ from warpsimd.kernels.arrays import (
 )
 from warpsimd.kernels.gemm.dispatch import multiply
 from warpsimd.kernels.gemm.epilogues import Epilogue, apply_epilogue
+from warpsimd.kernels.gemm.variants import HOPPER
 from warpsimd.kernels.movement import contiguous, write_result
 from warpsimd.kernels.pointwise import astype
 from warpsimd.kernels.promotion import promotion_type, resolve_dtypes
@@ -77,8 +80,27 @@ def product_dtype(a: Array, b: Array) -> DType:
     return resolve_dtypes(np.multiply, a.dtype, b.dtype)[-1]
 
 
-def _dtypes(a: Array, b: Array, wanted: Any) -> tuple[DType, DType]:
-    """Returns the dtype in which the kernels read the operands, and that of the result."""
+def _fp8_result(a: Array, b: Array, wanted: Any) -> DType:
+    """Checks a product that has an operand of fp8, and returns the dtype of its result."""
+    if a.dtype not in FP8 or b.dtype not in FP8:
+        raise TypeError(
+            f"matmul multiplies fp8 only by fp8, not {a.dtype} by {b.dtype}: convert one with astype"
+        )
+    result = BF16 if wanted is None else as_dtype(wanted, fp8=True)
+    if compute_dtype(result) != np.float32:
+        raise TypeError(f"a product of fp8 is float32, float16, bfloat16 or fp8, not {result}")
+    if (capability := card(a).capability) != HOPPER:
+        raise TypeError(
+            f"a product of fp8 needs the tensor cores of sm_{HOPPER}, but this GPU is sm_{capability}: "
+            "convert the operands to bfloat16 with astype"
+        )
+    return result
+
+
+def _dtypes(a: Array, b: Array, wanted: Any) -> tuple[Sequence[DType], DType]:
+    """Returns the dtypes in which the kernels read the operands, and that of the result."""
+    if a.dtype in FP8 or b.dtype in FP8:
+        return (a.dtype, b.dtype), _fp8_result(a, b, wanted)
     product = product_dtype(a, b)
     result = product if wanted is None else as_dtype(wanted)
     if resolve_dtypes(np.multiply, product, result)[-1] != result:
@@ -87,7 +109,7 @@ def _dtypes(a: Array, b: Array, wanted: Any) -> tuple[DType, DType]:
         )
     are_integers = product.kind in "iu" and result.kind in "iu"
     kernels_widen = are_integers or (product in HALVES and result == np.float32)
-    return product if kernels_widen else result, result
+    return [product if kernels_widen else result] * 2, result
 
 
 def _reshape(x: Array, shape: Shape) -> Array:
@@ -143,14 +165,18 @@ def matmul(
     from f16 or bf16, say, or i32 from i8. A narrower `dtype` is a TypeError. `out` must have exactly the
     result's shape and dtype.
 
+    Two operands of fp8, in either format, give bf16, or a `dtype` of f32, f16 or fp8. The tensor cores add
+    128 terms at a time to 13 bits, and those sums are added in f32. Scales go in the epilogue. On a GPU other
+    than Hopper this is a TypeError.
+
     Each element goes through `epilogue(accumulator, *extras)` before it is converted to that dtype. The
     epilogue is an elementwise function of vectors, which sees f16 and bf16 as f32. An extra is a number, or
     an array that broadcasts to the result. Each new function object is compiled anew, so define it once.
     A product of bools takes no epilogue.
     """
-    require_array(a, "a")
-    require_array(b, "b")
-    shapes, (operand_dtype, dtype) = _shapes(a.shape, b.shape), _dtypes(a, b, dtype)
+    require_array(a, "a", fp8=True)
+    require_array(b, "b", fp8=True)
+    shapes, (operand_dtypes, dtype) = _shapes(a.shape, b.shape), _dtypes(a, b, dtype)
     if not isinstance(extras, tuple | list) or not (callable(epilogue) or (epilogue is None and not extras)):
         raise TypeError("`epilogue` is a function of vectors, and `extras` a tuple of its further arguments")
     if dtype == np.bool_:
@@ -172,7 +198,9 @@ def matmul(
     kernel_extras = [_broadcast_extra(x, index, shapes) for index, x in enumerate(extras)]
 
     def write(target: Array) -> None:
-        left, right = (x if x.dtype == operand_dtype else astype(x, operand_dtype) for x in (a, b))
+        left, right = (
+            x if x.dtype == T else astype(x, T) for x, T in zip((a, b), operand_dtypes, strict=True)
+        )
         multiply(
             _reshape(left, shapes.a),
             _reshape(right, shapes.b),

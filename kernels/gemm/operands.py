@@ -47,11 +47,12 @@ def alignment(x: Array) -> Alignment:
 def repacked(x: Array) -> Array:
     """Copies an operand so that TMA can address it. A transposed one stays so, and a column becomes so."""
     if is_transposed(x) or x.shape[-1] == 1:
-        return _padded(x.swapaxes(-1, -2)).swapaxes(-1, -2)
-    return _padded(x)
+        return padded(x.swapaxes(-1, -2)).swapaxes(-1, -2)
+    return padded(x)
 
 
-def _padded(x: Array) -> Array:
+def padded(x: Array) -> Array:
+    """Copies matrices of any strides into contiguous, aligned rows."""
     # Of a batch axis that is broadcast, only one matrix is copied.
     x = x[tuple(slice(None if stride else 1) for stride in x.strides[:-2])]
     # Padding a short row to a whole line would multiply its size.

@@ -22,13 +22,13 @@ class Pipeline:
     """
 
     def __init__(
-        self, T: Any, tile: BlockTile, producers: int, consumers: int, swizzled: Sequence[bool]
+        self, types: Sequence[Any], tile: BlockTile, producers: int, consumers: int, swizzled: Sequence[bool]
     ) -> None:
-        """`swizzled` says for A and for B whether its buffer is."""
+        """`types` has the element types of A and B, and `swizzled` says for each whether its buffer is."""
         self.tile, self.producers = tile, producers
         self.buffers = [
             _buffer(T, tile.stages, *shape, is_swizzled)
-            for shape, is_swizzled in zip(tile.stored_shapes, swizzled, strict=True)
+            for T, shape, is_swizzled in zip(types, tile.stored_shapes, swizzled, strict=True)
         ]
         self.full, self.empty = mbarrier(producers, tile.stages), mbarrier(consumers, tile.stages)
 

@@ -13,11 +13,11 @@ from typing import Any
 import warpsimd as ws
 from warpsimd import Const, Simd, View
 from warpsimd.experimental import empty
-from warpsimd.kernels.arrays import Array, compute_dtype, next_power_of_two
+from warpsimd.kernels.arrays import FP8, Array, compute_dtype, next_power_of_two
 from warpsimd.kernels.gemm.epilogues import Epilogue, store_tile
 from warpsimd.kernels.movement import unravel
 
-UNIT = 64  # A slice has a multiple of this many terms. A tiled kernel's steps divide it.
+UNIT = 64  # A slice has a multiple of this many terms. A tiled kernel's steps divide it, or for fp8 twice it.
 TILE_ELEMENTS, SPLITS_PER_WARP, MAX_WARPS = 128, 8, 32
 MAX_SPLITS = SPLITS_PER_WARP * MAX_WARPS
 
@@ -57,6 +57,8 @@ def _grid_shape(shape: Sequence[int], columns: int) -> list[int]:
 def multiply(launch: Callable[..., None], splits: int, a: Array, b: Array, out: Array, *rest: Any) -> None:
     """Has `launch` compute the partials, and sums them into `out`. `rest` is the epilogue and extras."""
     units, n = ws.cdiv(a.shape[-1], splits * UNIT), out.shape[-1]
+    if a.dtype in FP8:
+        units = ws.cdiv(units, 2) * 2
     splits = ws.cdiv(a.shape[-1], units * UNIT)  # Rounding the slices up may leave the last ones empty.
     aligned = empty(out, (splits, *out.shape[:-1], ws.cdiv(n, 4) * 4), compute_dtype(out.dtype))
     launch(units, a, b, partials := aligned[..., :n], None)

@@ -51,7 +51,9 @@ def gemm(
     # Lanes that read down a column would meet bank conflicts. On the CUDA cores, only K is read along rows.
     is_read_down = (not tile.a_is_transposed, tile.b_is_transposed) if warp_tile.lane_rows else (True, True)
     are_wide = [columns * np.dtype(a.dtype).itemsize >= SWIZZLE_BYTES for _, columns in tile.stored_shapes]
-    pipeline = Pipeline(a.dtype, tile, producers, warps, [*map(operator.and_, is_read_down, are_wide)])
+    pipeline = Pipeline(
+        (a.dtype, b.dtype), tile, producers, warps, [*map(operator.and_, is_read_down, are_wide)]
+    )
     Accumulator = SimtAccumulator if warp_tile.lane_rows else MmaAccumulator
     accumulator = Accumulator(compute_dtype(out.dtype), tile, warp_tile)
     out_batch, row, column = tile.locate_block(out.shape)

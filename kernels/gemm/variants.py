@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from warpsimd.experimental import Card
-from warpsimd.kernels.arrays import HALVES, DType
+from warpsimd.kernels.arrays import FP8, HALVES, DType
 from warpsimd.kernels.gemm.operands import Alignment
 from warpsimd.kernels.gemm.tiles import BlockTile, WarpTile
 
@@ -91,6 +91,12 @@ WGMMA = [
     *(Variant("wgmma", BlockTile(128, columns, 64, 8), may_swap=True) for columns in (64, 32, 16)),
     *(Variant("wgmma", BlockTile(64, columns, 64, 8)) for columns in (128, 64)),
 ]
+# A step's sums are rounded on their own, so all of these must have one depth.
+WGMMA_FP8 = [
+    *(Variant("wgmma", BlockTile(128, columns, 128, 4)) for columns in (256, 192, 128)),
+    *(Variant("wgmma", BlockTile(128, columns, 128, 8), may_swap=True) for columns in (64, 32, 16)),
+    *(Variant("wgmma", BlockTile(64, columns, 128, 8)) for columns in (128, 64)),
+]
 # Here a stage is a warp. A deep tile suits a K-major operand and a tall one the other kind, so both come in
 # the same orders.
 SLICED = [
@@ -134,10 +140,12 @@ NARROW_SIMT = [
     Variant("simt", BlockTile(128, 8, 32, 3), WarpTile(32, 8, lane_rows=16), may_swap=True),
     Variant("simt", BlockTile(128, 4, 32, 3), WarpTile(32, 4, lane_rows=32), may_swap=True),
 ]
-VARIANTS = [*GEMV, *WGMMA, *SLICED, *MMA, *MMA_F64, *LARGE_SIMT, *SIMT, *NARROW_SIMT]
+VARIANTS = [*GEMV, *WGMMA, *SLICED, *MMA, *MMA_F64, *LARGE_SIMT, *SIMT, *NARROW_SIMT, *WGMMA_FP8]
 
 
 def variants_for(dtype: DType) -> list[Variant]:
+    if dtype in FP8:
+        return WGMMA_FP8
     if dtype in HALVES:
         return [GEMV[0], *WGMMA, *SLICED, *MMA]
     special = {np.dtype(np.float32): LARGE_SIMT, np.dtype(np.float64): MMA_F64}.get(dtype, [])

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support.compiler import known
+from tests.support.fp8 import E4M3, E5M2
 from tests.support.tensors import BF16, F16, F32, F64
 from warpsimd import kernels
 from warpsimd.codegen.cuda.nvrtc import has_nvrtc
@@ -111,11 +112,12 @@ def products(call):
     """Launches each variant that the card can run, in one of the layouts, and some with split-K."""
     gpu = card_of(zeros(F32, 1))
     for index, variant in enumerate(variants.VARIANTS):
-        dtype = next(T for T in (F32, BF16, F64) if variant in variants.variants_for(T))
+        dtype = next(T for T in (F32, BF16, F64, E4M3) if variant in variants.variants_for(T))
         if variant.runs_on(gpu, dtype.itemsize):
             a, out = zeros(dtype, 4096, 4096), zeros(dtype, 64 << index % 2 * 6, 4096)
             left, right = a[: len(out)], a.T if index % 4 < 2 else a
             dispatch.launch(variant, 1 + (index % 3 == 0), left, right, out, None)
+    call("astype", call("astype", zeros(F32, 4096), E4M3), E5M2)
     call("matmul", zeros(F16, 72, 72).T, zeros(F16, 72, 72).T)
     call("matmul", zeros(F16, 67, 67), zeros(F16, 67, 67))  # misaligned, so there is no TMA
     call("matmul", zeros(np.int8, 512, 512), zeros(np.int8, 512, 512), dtype=np.int64)

@@ -48,7 +48,9 @@ def dtype_of(variant):
 
 
 @fast_backends
-@pytest.mark.parametrize("variant", variants.VARIANTS, ids=lambda x: x.name)
+@pytest.mark.parametrize(
+    "variant", [x for x in variants.VARIANTS if x not in variants.WGMMA_FP8], ids=lambda x: x.name
+)
 def test_sizes_around_the_edges_of_each_tile(backend, variant):
     """Each variant also has the bits of the first that adds in its order, on row-major operands."""
     (rows, columns, depth, stages, *_), dtype = variant.tile, dtype_of(variant)

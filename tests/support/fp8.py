@@ -58,3 +58,28 @@ def assert_same_bytes(actual, expected):
     """Unlike `assert_same_bits`, this tells NaNs apart."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     np.testing.assert_array_equal(actual.view(np.uint8), expected.view(np.uint8))
+
+
+def exact_dot(xs, ys, total=0.0):
+    """Adds the products of two 1-D arrays to `total` as wgmma does, 32 at a time."""
+
+    def exponent(x, least):
+        return max(math.frexp(x)[1] - 1, least)
+
+    least_x, least_y = 1 - BIAS[xs.dtype], 1 - BIAS[ys.dtype]
+    for first in range(0, len(xs), 32):
+        pairs = [*zip(*(decoded(z[first : first + 32]).tolist() for z in (xs, ys)), strict=True)]
+        terms = [(x * y, exponent(x, least_x) + exponent(y, least_y)) for x, y in pairs]
+        terms = [(value, place) for value, place in [*terms, (total, exponent(total, -126))] if value]
+        if not all(math.isfinite(value) for value, _ in terms):
+            total = sum(value for value, _ in terms)
+            continue
+        unit = Fraction(2) ** (max((place for _, place in terms), default=0) - 13)
+        exact = sum(int(Fraction(value) / unit) for value, _ in terms) * unit
+        last_place = Fraction(2) ** (exponent(exact, -126) - 13)
+        total = float(int(exact / last_place) * last_place)
+    return total
+
+
+def normal_fp8(shape, dtype, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, overload
 from warpsimd.errors import CompileError, Where
 from warpsimd.experimental.copies import as_pending
 from warpsimd.experimental.tiles import Tile
-from warpsimd.ir.dtypes import F32, F64, HALVES, NAMES, DType
+from warpsimd.ir.dtypes import F32, F64, FP8, HALVES, NAMES, DType
 from warpsimd.ir.function import Body
 from warpsimd.ir.hardware import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, WARPGROUP, WIDEST_ACCESS
 from warpsimd.ir.nodes import ALWAYS, Constant, Type, Value
+from warpsimd.ir.semantics.tensor_cores import step_of
 from warpsimd.language.grid import warp_in_block, warps_per_block
 from warpsimd.language.indices import as_index
 from warpsimd.language.operands import Operand, wrap
@@ -79,20 +80,35 @@ def _operand(x: Any, role: str) -> Tile | _InRegisters:
     return _InRegisters(x._value, type.dtype, type.shape)
 
 
+def _require_fp8_product(name: str, left: Tile | _InRegisters, right: Tile | _InRegisters) -> None:
+    if name == "mma":
+        raise CompileError("mma does not take fp8: use wgmma, or convert the factors with .cast(f16)")
+    if not (left.strides and right.strides):
+        raise CompileError("wgmma takes fp8 only as tiles: store the value in shared memory first")
+    if left.strides[1] != 1 or right.strides[0] != 1:
+        raise CompileError(
+            "wgmma takes fp8 only in tiles that are contiguous along k: store `a` as m x k and `b` as n x k, "
+            "and pass b.T"
+        )
+
+
 def _require_product(name: str, left: Tile | _InRegisters, right: Tile | _InRegisters) -> None:
     """Checks the types and shapes of the two factors of `mma` or `wgmma`."""
-    if left.dtype != right.dtype or not (left.dtype in HALVES or (name, left.dtype) == ("mma", F64)):
-        wanted = "two tiles of f16, of bf16 or of f64" if name == "mma" else "two tiles of f16 or of bf16"
+    if left.dtype in FP8 and right.dtype in FP8:
+        _require_fp8_product(name, left, right)
+    elif left.dtype != right.dtype or not (left.dtype in HALVES or (name, left.dtype) == ("mma", F64)):
+        wanted = f"two tiles of f16, of bf16 or of {'f64' if name == 'mma' else 'fp8'}"
         raise CompileError(f"{name} takes {wanted}, not {NAMES[left.dtype]} and {NAMES[right.dtype]}")
     if left.dtype == F64 and not (left.strides and right.strides):
         raise CompileError("mma takes f64 only as tiles: store the value in shared memory first")
-    (m, k), (other_k, n) = left.shape, right.shape
-    if k != other_k or m % MMA_ROWS or k % MMA_DEPTH or n % 8:
+    (m, k), (other_k, n), depth = left.shape, right.shape, step_of(left.dtype).depth
+    if k != other_k or m % MMA_ROWS or k % depth or n % 8:
         hint = ". A slice has a constant length if it is written [i : i + n]"
         if k != other_k and k == n:
             hint = ". The second may need .T"
+        rule = "m and k multiples of 16" if depth == MMA_DEPTH else f"m a multiple of 16, k of {depth}"
         raise CompileError(
-            f"{name} takes tiles of m x k and k x n, with m and k multiples of 16 and n of 8, not {m}x{k} "
+            f"{name} takes tiles of m x k and k x n, with {rule} and n of 8, not {m}x{k} "
             f"and {other_k}x{n}{hint}"
         )
 
@@ -115,7 +131,7 @@ def _apply_mma(
     left, right = (x.view._buffer if isinstance(x, Tile) else x.value for x in (a, b))
     operands = left, starts[0], right, starts[1], warp_in_group, acc._value
     attrs = {"dtype": a.dtype, "shape": (m, n, k), "a_strides": a.strides, "b_strides": b.strides}
-    return wrap(apply("mma", ALWAYS, *operands, **attrs, is_wgmma=is_wgmma))
+    return wrap(apply("mma", ALWAYS, *operands, **attrs, b_dtype=b.dtype, is_wgmma=is_wgmma))
 
 
 def _start_of_aligned_rows(tile: Tile) -> Value:
@@ -162,6 +178,9 @@ def wgmma(a: View | Simd, b: View, acc: Accumulator) -> Accumulator:
     and n a multiple of 8 up to 256. The tiles must not change until all four have called `wgmma_wait`.
 
     `a` may instead be a value that holds this warp's 16 rows, such as an accumulator that is cast to 16 bits.
+
+    On Hopper the two may also be tiles of fp8, in either format. Both must then be contiguous along k, which
+    is a multiple of 32, and the sums keep only 13 bits of fraction.
     """
     left, right = _operand(a, "`a` of wgmma"), Tile.of(b, "`b` of wgmma")
     _require_product("wgmma", left, right)

@@ -18,7 +18,7 @@ MULTIPROCESSOR_REGISTERS, MAX_LANE_REGISTERS = 2**16, 255
 
 WARPGROUP = 4  # the number of warps that run a wgmma together
 MMA_ROWS = MMA_DEPTH = 16  # a warp's share of m, and k, in one tensor core instruction
-MMA_DEPTH_F64 = 8
+MMA_DEPTH_F64, MMA_DEPTH_FP8 = 8, 32
 PANEL_BYTES = 128  # A swizzled tile is stored as column panels of this width, one after another.
 
 

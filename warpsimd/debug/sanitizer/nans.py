@@ -15,6 +15,7 @@ from warpsimd.ir.dtypes import BF16, F16, F32, F64, FLOATS, FP8, Data, unsigned
 from warpsimd.ir.function import Op
 from warpsimd.ir.nodes import Constant, Shared
 from warpsimd.ir.ops import compute, footprints_of
+from warpsimd.ir.semantics.tensor_cores import factor_dtype
 
 # bf16 has room for a tag of six bits. The tags 0 and 63 are not used, since they are common in other NaNs.
 MAX_TAG, _TAG_MASK = 62, 63
@@ -118,7 +119,7 @@ class NanFinder(Observer):
         is_fold = op.name in ("reduce", "scan")
         inputs = list(filter(_is_float, op.bind(operands).sources if is_fold else operands))
         for footprint in footprints_of(op.name, operands, op.attrs):  # A matrix product also reads its tiles.
-            elements = footprint.memory.as_type(op.attrs["dtype"]).elements
+            elements = footprint.memory.as_type(factor_dtype(footprint.buffer, op.attrs)).elements
             inputs.append(np.zeros((len(result), footprint.starts.shape[1]), elements.dtype))
             inputs[-1][footprint.warps] = elements[footprint.starts // elements.itemsize]
         had_nan, tags = np.zeros(result.shape, bool), np.zeros(result.shape, np.uint8)

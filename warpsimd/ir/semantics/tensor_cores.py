@@ -1,24 +1,51 @@
 """What the tensor cores of an H100 compute, in NumPy, and where their instructions keep each element."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpsimd.ir.definitions import Operands
-from warpsimd.ir.dtypes import BF16, F16, F32, F64, U16, U32, Data, DType
-from warpsimd.ir.hardware import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, WARP_SIZE, WARPGROUP, WIDEST_ACCESS
+from warpsimd.ir.definitions import Attrs, Operands
+from warpsimd.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, F64, FP8, U16, U32, Data, DType
+from warpsimd.ir.hardware import (
+    MMA_DEPTH,
+    MMA_DEPTH_FP8,
+    MMA_ROWS,
+    PANEL_BYTES,
+    WARP_SIZE,
+    WARPGROUP,
+    WIDEST_ACCESS,
+)
 from warpsimd.ir.semantics.memory import Memory
 from warpsimd.ir.semantics.rounding import fma
 from warpsimd.ir.semantics.tiles import active_rows, swizzled, tile_offsets
 from warpsimd.ir.semantics.values import Fault
 
-KEPT_BITS = 25  # Each term of a sum keeps this many bits below the leading bit of the largest term.
+
+class Step(NamedTuple):
+    """How one instruction adds products to an accumulator."""
+
+    depth: int  # It takes this many products along k.
+    term_bits: int  # Each term keeps this many bits below the leading bit of the largest term,
+    sum_bits: int  # and the sum this many below its own.
+
+
+STEP_OF_HALVES, STEP_OF_FP8 = Step(MMA_DEPTH, 25, 23), Step(MMA_DEPTH_FP8, 13, 13)
 LEAST_EXPONENT = -133  # The terms are never aligned to a lower exponent than this.
 DIFFERENT_TILES = "the four warps of a warpgroup must give wgmma the same tiles"
 
 _Gaps = tuple[int | None, int | None]  # the panel gaps of `a` and `b`
-_LEAST_NORMAL_EXPONENT = {F16: -14, BF16: -126, F32: -126}
+_LEAST_NORMAL_EXPONENT = {F16: -14, BF16: -126, F32: -126, F8E4M3: -6, F8E5M2: -14}
+_F32_FRACTION_BITS = 23
 _GROUP, _IN_GROUP = np.divmod(np.arange(WARP_SIZE), 4)  # PTX's groupID and threadID_in_group of each lane
+
+
+def step_of(dtype: DType) -> Step:
+    return STEP_OF_FP8 if dtype in FP8 else STEP_OF_HALVES
+
+
+def factor_dtype(name: str, attrs: Attrs) -> DType:
+    """Returns the type of the factor "a" or "b". Only the two formats of fp8 can be mixed."""
+    return attrs["b_dtype" if name == "b" else "dtype"]
 
 
 def _exponents(x: Data, dtype: DType) -> Data:
@@ -28,7 +55,7 @@ def _exponents(x: Data, dtype: DType) -> Data:
 
 
 def multiply_add(a: Data, b: Data, c: Data) -> Data:
-    """Returns a @ b + c with the bits of one instruction, for a [warps, m, 16] and b [warps, 16, n].
+    """Returns a @ b + c with the bits of one instruction, for a [warps, m, k] and b [warps, k, n].
 
     The exact products and c are truncated at one bit position, added exactly, and rounded toward zero. In f64
     it is instead a chain of fused multiply-adds, of any length.
@@ -37,16 +64,18 @@ def multiply_add(a: Data, b: Data, c: Data) -> Data:
         for k in range(a.shape[2]):
             c = fma(*np.broadcast_arrays(a[:, :, k, None], b[:, None, k], c))
         return c
-    dtype, c = a.dtype, c.astype(F64)
+    step, a_dtype, b_dtype, c = step_of(a.dtype), a.dtype, b.dtype, c.astype(F64)
     a, b = a.astype(F64).swapaxes(1, 2)[..., None], b.astype(F64)[:, :, None]
-    top = np.maximum((_exponents(a, dtype) + _exponents(b, dtype)).max(1), _exponents(c, F32))
-    scale = np.ldexp(1.0, KEPT_BITS - np.maximum(top, LEAST_EXPONENT))
+    top = np.maximum((_exponents(a, a_dtype) + _exponents(b, b_dtype)).max(1), _exponents(c, F32))
+    scale = np.ldexp(1.0, step.term_bits - np.maximum(top, LEAST_EXPONENT))
     terms = a * b
     terms *= scale[:, None]
     total = (np.trunc(terms, out=terms).sum(1) + np.trunc(c * scale)) / scale
     nearest = total.astype(F32)
     is_rounded_up = (np.abs(nearest) > np.abs(total)) & (np.abs(total) < 2.0**128)
-    return (nearest.view(U32) - is_rounded_up).view(F32) + F32.type(0)  # Adding 0 turns -0.0 into 0.0.
+    dropped = _F32_FRACTION_BITS - step.sum_bits
+    bits = (nearest.view(U32) - is_rounded_up) >> dropped << dropped
+    return bits.view(F32) + F32.type(0)  # Adding 0 turns -0.0 into 0.0.
 
 
 def _for_all_warps(active: Data, rows: Data) -> Data:
@@ -79,13 +108,14 @@ def mma(data: Operands, **attrs: Any) -> Data:
             return np.broadcast_to(getattr(data, name), (len(active), rows * columns))[active].reshape(
                 -1, rows, columns
             )
-        tile = getattr(data, name).as_type(attrs["dtype"])
+        tile = getattr(data, name).as_type(factor_dtype(name, attrs))
         return tile.read(tile.checked(positions[name]))
 
     a, b = matrices("a", m, k), matrices("b", k, n)
     total = np.broadcast_to(data.accumulator, (len(active), m * n))[active].reshape(-1, m, n)
-    for first in range(0, k, MMA_DEPTH):
-        total = multiply_add(a[:, :, first : first + MMA_DEPTH], b[:, first : first + MMA_DEPTH], total)
+    depth = step_of(a.dtype).depth
+    for first in range(0, k, depth):
+        total = multiply_add(a[:, :, first : first + depth], b[:, first : first + depth], total)
     return _for_all_warps(active, total.reshape(-1, m * n))
 
 
@@ -166,13 +196,13 @@ def mma_step_f64(enabled: Data, *registers: Data) -> tuple[Data, ...]:
 def _read_by_descriptor(
     enabled: Data, memory: Memory, offset: Data, m_or_n: Data, dtype: DType, panel_gap: int | None
 ) -> Data:
-    """Returns 16 steps along k of some rows of `a`, or columns of `b`, from a swizzled tile.
+    """Returns one step along k of some rows of `a`, or columns of `b`, from a swizzled tile.
 
     An operand with no panel gap is K-major. Otherwise it is M- or N-major, with its panels that far apart.
     """
-    tile, panel_width = memory.as_type(dtype), PANEL_BYTES // 2
+    tile, panel_width = memory.as_type(dtype), PANEL_BYTES // dtype.itemsize
     _, (origin, offset, m_or_n) = active_rows(enabled, tile.origin, offset, m_or_n)
-    m_or_n, k = m_or_n[..., None], np.arange(MMA_DEPTH)
+    m_or_n, k = m_or_n[..., None], np.arange(step_of(dtype).depth)
     if panel_gap is None:
         within = m_or_n * panel_width + k
     else:
@@ -187,16 +217,18 @@ def _add_wgmma_step(a: Data, data: Operands, dtype: DType, b_gap: int | None) ->
     return _accumulate(active, a, b.swapaxes(1, 2), accumulator)
 
 
-def wgmma_step(data: Operands, *, dtype: DType, panel_gaps: _Gaps, overwrites: bool) -> tuple[Data, ...]:
-    """This is wgmma.m64nNk16, with both factors in swizzled tiles."""
+def wgmma_step(
+    data: Operands, *, dtype: DType, b_dtype: DType, panel_gaps: _Gaps, overwrites: bool
+) -> tuple[Data, ...]:
+    """This is wgmma.m64nNk16, or k32 for fp8, with both factors in swizzled tiles."""
     rows = data.warp_in_group * MMA_ROWS + np.arange(MMA_ROWS)
     a = _read_by_descriptor(data.enabled, data.a, data.a_offset, rows, dtype, panel_gaps[0])
-    return _add_wgmma_step(a, data, dtype, panel_gaps[1])
+    return _add_wgmma_step(a, data, b_dtype, panel_gaps[1])
 
 
 def wgmma_step_of_value(
-    data: Operands, *, dtype: DType, panel_gaps: _Gaps, overwrites: bool
+    data: Operands, *, dtype: DType, b_dtype: DType, panel_gaps: _Gaps, overwrites: bool
 ) -> tuple[Data, ...]:
     """This is wgmma.m64nNk16, with `a` in four registers, as mma.sync takes it."""
     a0, a1, a2, a3 = _matrices(active_rows(data.enabled, data.a0, data.a1, data.a2, data.a3)[1], dtype)
-    return _add_wgmma_step(np.block([[a0, a2], [a1, a3]]), data, dtype, panel_gaps[1])
+    return _add_wgmma_step(np.block([[a0, a2], [a1, a3]]), data, b_dtype, panel_gaps[1])
