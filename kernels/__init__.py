@@ -19,6 +19,7 @@ if __name__ != "warpsimd.kernels":  # a second copy under another name would hav
 
 from warpsimd.kernels.activations import gelu, gelu_backward, silu
 from warpsimd.kernels.counting import bincount, compress, nonzero
+from warpsimd.kernels.flash.attention import attention
 from warpsimd.kernels.gemm.matmul import matmul
 from warpsimd.kernels.indexing import take, take_along_axis
 from warpsimd.kernels.joining import concatenate, split, stack
@@ -65,7 +66,8 @@ from warpsimd.kernels.searching import searchsorted
 from warpsimd.kernels.tensor import Tensor
 
 __all__ = [
-    "Linear", "Tensor", "abs", "add", "all", "any", "argmax", "argmin", "argsort", "astype", "bincount",
+    "Linear", "Tensor", "abs", "add", "all", "any", "argmax", "argmin", "argsort", "astype", "attention",
+    "bincount",
     "clip", "compress", "concatenate", "contiguous", "cos", "cumsum", "divide", "equal", "exp", "floor",
     "gelu", "gelu_backward", "greater", "greater_equal", "isnan", "layer_norm", "less", "less_equal",
     "linear", "log", "log_softmax", "masked_fill", "matmul", "max", "maximum", "mean", "min", "minimum",

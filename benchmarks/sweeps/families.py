@@ -1,5 +1,13 @@
 """Every family that the benchmark sweeps."""
 
-from benchmarks.sweeps import axes, jit_rows, matmul, sorting
+from benchmarks.sweeps import attention, axes, jit_rows, matmul, sorting
 
-FAMILIES = [jit_rows.JIT_ROWS, matmul.HALVES, matmul.SINGLES, sorting.SORT, sorting.TOPK, axes.AXES]
+FAMILIES = [
+    jit_rows.JIT_ROWS,
+    matmul.HALVES,
+    matmul.SINGLES,
+    sorting.SORT,
+    sorting.TOPK,
+    axes.AXES,
+    attention.ATTENTION,
+]

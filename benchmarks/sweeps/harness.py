@@ -46,7 +46,7 @@ class Workload(Protocol):
 
 
 class Targets(NamedTuple):
-    worst: float
+    worst: float | None = None
     share: float | None = None  # the share of the ratios that must be 0.9 or more
     mean: float | None = None
 

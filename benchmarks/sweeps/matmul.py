@@ -15,7 +15,7 @@ MOST_BATCHED_ELEMENTS = 2**28  # This limits the operands and the result togethe
 CHECKED_LINES = 200
 
 
-def _sample(length: int) -> Any:
+def some_positions(length: int) -> Any:
     """Returns some positions along an axis, with the first and the last among them."""
     return torch.linspace(0, length - 1, min(length, CHECKED_LINES), dtype=torch.float64).long().cuda()
 
@@ -49,7 +49,7 @@ class Product(NamedTuple):
         a, b = self.operands()
 
         def is_right(result: Any) -> bool:
-            rows, columns = _sample(self.m), _sample(self.n)
+            rows, columns = some_positions(self.m), some_positions(self.n)
             expected = a[..., rows, :].double() @ b[..., columns].double()
             error = (result[..., rows, :][..., columns] - expected).abs()
             # The tensor cores truncate, so their error grows with K itself, and not with its root.

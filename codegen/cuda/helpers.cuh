@@ -335,7 +335,7 @@ __device__ inline u64 descriptor(u32 buffer, u32 offset, u32 panel_gap, u32 eigh
 
 // mbarrier_init
 // Before sm_80 the hardware has no mbarriers. Copies are then synchronous, so a count of arrivals is enough.
-__device__ inline void mbarrier_init(u64* barriers, int count, u32 arrivals) {
+__device__ inline void mbarrier_init(u64* barriers, int count, u32 arrivals, bool is_fenced) {
   for (int i = threadIdx.x % 32; i < count; i += 32)
 #if __CUDA_ARCH__ >= 800
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(shared_address(barriers + i)), "r"(arrivals) : "memory");
@@ -343,7 +343,7 @@ __device__ inline void mbarrier_init(u64* barriers, int count, u32 arrivals) {
     barriers[i] = 0;
 #endif
 #if __CUDA_ARCH__ >= 900
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  if (is_fenced) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
 }
 
@@ -396,7 +396,7 @@ template <int Blocks> struct Cluster {
     u32 theirs; asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(theirs) : "r"(shared_address(own)), "r"(block)); return theirs;
   }
   __device__ void open() {
-    if (threadIdx.x < 32) { mbarrier_init(barrier(0), 2, 1); asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+    if (threadIdx.x < 32) { mbarrier_init(barrier(0), 2, 1, true); asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
   }
   __device__ void sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }

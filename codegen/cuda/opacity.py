@@ -13,7 +13,7 @@ from warpsimd.ir.function import Body, Op
 from warpsimd.ir.nodes import Value, is_private
 
 # Their results depend on every operand, which that of `min` does not if one operand is -inf.
-_ARITHMETIC = ("add", "sub", "mul", "fma", "div", "div_shared", "cast", "approximate")
+_ARITHMETIC = ("add", "sub", "mul", "fma", "div", "div_shared", "cast", "splat", "approximate")
 
 
 def opaque_floats(body: Body, params: Iterable[Value]) -> set[Value]:

@@ -141,7 +141,8 @@ def _with_accumulator(instruction: str, c: Texts) -> str:
 # Each gives the statement for an op. The printer declares the results, and puts the predicate around it.
 INSTRUCTIONS: dict[str, Callable[[Op, Texts], str]] = {
     "mbarrier_init": lambda op, c: (
-        f"mbarrier_init({c.operands.barrier}, {op.attrs['count']}, {op.attrs['arrivals']});"
+        f"mbarrier_init({c.operands.barrier}, {op.attrs['count']}, {op.attrs['arrivals']}, "
+        f"{int(op.attrs['is_fenced'])});"
     ),
     "mbarrier_arrive": lambda op, c: f"mbarrier_arrive({_barrier_pointer(c)});",
     "mbarrier_wait": lambda op, c: (

@@ -8,7 +8,7 @@ from warpsimd.codegen.lowering.alignment import longest_aligned_access
 from warpsimd.codegen.lowering.lanes import Lanes
 from warpsimd.codegen.lowering.layout import Layout
 from warpsimd.codegen.lowering.memory import Addressing
-from warpsimd.ir.definitions import Operands
+from warpsimd.ir.definitions import Kind, Operands
 from warpsimd.ir.dtypes import BOOL
 from warpsimd.ir.function import Op
 from warpsimd.ir.hardware import AMPERE, HOPPER, PANEL_BYTES, WARP_SIZE, WIDEST_ACCESS
@@ -147,6 +147,13 @@ def _from_row(lanes: Lanes, window: Window[Value], row: Value) -> Window[Value]:
 
 def _tiles(ops: Iterable[Op]) -> set[Value]:
     return {x for op in ops for x in op.operands if is_tile(x)}
+
+
+def deferred_by_next_mbarrier(ops: list[Op]) -> set[Op]:
+    """Finds each mbarrier's init and barrier that another's follow at once, so that one fence serves all."""
+    ordered = [op for op in ops if op.definition.kind not in (Kind.LANEWISE, Kind.CROSS_LANE)]
+    runs = (ordered[i : i + 4] for i in range(len(ordered)))
+    return {op for run in runs if [x.name for x in run] == ["mbarrier_init", "barrier"] * 2 for op in run[:2]}
 
 
 class Copies:

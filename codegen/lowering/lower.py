@@ -7,13 +7,13 @@ the lanewise ops and the plain effects, which are repeated for each register.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import product, zip_longest
 from typing import NamedTuple
 
 from warpsimd.codegen.lowering import cross_lane, limits, memory, mma, packing
 from warpsimd.codegen.lowering.addresses import address_tiles, is_tile
 from warpsimd.codegen.lowering.conversions import LaidOut
-from warpsimd.codegen.lowering.copies import Copies
+from warpsimd.codegen.lowering.copies import Copies, deferred_by_next_mbarrier
 from warpsimd.codegen.lowering.decompose import decompose
 from warpsimd.codegen.lowering.draws import expand_draws
 from warpsimd.codegen.lowering.folds import Folding
@@ -32,6 +32,7 @@ from warpsimd.ir.function import Body, Function, Op
 from warpsimd.ir.hardware import AMPERE, HOPPER, WARP_SIZE
 from warpsimd.ir.nodes import ALWAYS, Constant, Grid, Shared, Type, Value, is_private
 from warpsimd.ir.ops import OPS
+from warpsimd.ir.packing import Packing
 from warpsimd.ir.rebuild import Rebuilder
 from warpsimd.ir.semantics.memory import Window
 from warpsimd.ir.verify import verify
@@ -137,6 +138,11 @@ class _Lowering(Rebuilder):
         self.tile_copies = Copies(self.lanes, ops, options.capability, allows_tma)
         self.staging = Staging(self.lanes, self.grid, spare_bytes)
         self.rearrangements = Counter(op.operands for op in ops if op.definition.rearranges)
+        self.flows = function.body.flows()
+        # A left factor crosses control flow in pairs, as it would otherwise hold twice the registers.
+        phis = {phi for _, receivers in self.flows.values() for phi in receivers}
+        self.paired = phis & {op.a for op in ops if op.name == "mma" and op.a.type.width}
+        self.deferred = deferred_by_next_mbarrier(ops)
         self.moved: dict[Op, int | None] = {}
         self.place: Sequence[Value] = ()  # Inside an `each`, it has the warp's id and the element's index.
         self.warp_in_block = self.grid.warp_in_block
@@ -187,11 +193,20 @@ class _Lowering(Rebuilder):
         if value.type.width is None:
             width = WARP_SIZE if self._scalars_vary else None
             return [Value(Type(value.type.dtype, width), bounds=value.bounds)]
+        if value in self.paired:
+            return [Value(Type(U32, WARP_SIZE)) for _ in self.layouts[value].starts[::2]]
         return [Value(Type(value.type.dtype, WARP_SIZE)) for _ in self.layouts[value].starts]
 
     def passed_on(self, sender: Op | Body, values: tuple[Value, ...]) -> tuple[Value, ...]:
         is_condition = isinstance(sender, Op) and sender.name == "if"
-        parts = self.flat(values)
+        receivers = self.flows[sender][1] if sender in self.flows else ()
+        parts = tuple(
+            part
+            for value, phi in zip_longest(values, receivers[: len(values)])
+            for part in (
+                mma.packed(self.lanes, self.parts(value)) if phi in self.paired else self.parts(value)
+            )
+        )
         return tuple(map(self.lanes.broadcast, parts)) if self._scalars_vary and not is_condition else parts
 
     @property
@@ -211,6 +226,8 @@ class _Lowering(Rebuilder):
         """Returns the registers of a value. A scalar is repeated for each register of `layout`."""
         if value.type.width is None:
             return [self._scalar(value)] * (layout.registers if layout else 1)
+        if value in self.paired:
+            return Packing(self.builder.emit, value.type.dtype, 2).unpack(self.copies[value])
         if not isinstance(value, Constant):
             return list(self.copies[value])
         return [self.lanes.constant(value.data[0, row], row != IDLE) for row in self.layouts[value].table]
@@ -275,6 +292,8 @@ class _Lowering(Rebuilder):
         return list(zip(*results, strict=True))
 
     def _barrier(self, op: Op) -> Sequence[Sequence[Value]]:
+        if op in self.deferred:
+            return []
         self.tile_copies.fence(*self.function.shared)
         self.syncs.clear()
         return self._effect(op)
@@ -364,6 +383,10 @@ class _Lowering(Rebuilder):
         return [old if op.results[0].type.width else [self.lanes.from_first_lane(old[0])]]
 
     # Tiles and tensor cores
+
+    def _mbarrier_init(self, op: Op) -> list[Registers]:
+        self.builder.emit_all(op.name, *self.flat(op.operands), **op.attrs, is_fenced=op not in self.deferred)
+        return []
 
     def _copy(self, op: Op) -> list[Registers]:
         self.tile_copies.copy(op, op.bind(self.flat(op.operands)))
@@ -471,6 +494,7 @@ RULES: dict[str, Callable[[_Lowering, Op], Sequence[Sequence[Value]]]] = {
     "store": _Lowering._load_or_store,
     "scatter": _Lowering._scatter,
     "atomic": _Lowering._atomic,
+    "mbarrier_init": _Lowering._mbarrier_init,
     "copy": _Lowering._copy,
     "copy_wait": _Lowering._copy_wait,
     "mma": _Lowering._mma,

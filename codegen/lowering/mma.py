@@ -48,7 +48,7 @@ def _load_matrices(
     )
 
 
-def _packed(lanes: Lanes, halves: Registers) -> Registers:
+def packed(lanes: Lanes, halves: Registers) -> Registers:
     return Packing(lanes.builder.emit, halves[0].type.dtype, 2).pack(halves)
 
 
@@ -57,7 +57,7 @@ def _left_fragments(lanes: Lanes, op: Op, operands: Operands, k: int) -> list[Se
     (m, _, depth), strides = op.attrs["shape"], op.attrs["a_strides"]
     if not strides:
         firsts = ((row * depth + k * MMA_ROWS) // WARP_SIZE for row in range(0, m, MMA_ROWS))
-        return [_packed(lanes, operands.a[first : first + 8]) for first in firsts]
+        return [packed(lanes, operands.a[first : first + 8]) for first in firsts]
     start = lanes.emit("add", operands.a_offset, lanes.emit("mul", operands.warp_in_group, m * strides[0]))
     return [
         _load_matrices(lanes, operands.a, start, strides, (row, k), is_a=True)
@@ -69,7 +69,7 @@ def _right_fragments(lanes: Lanes, op: Op, operands: Operands, k: int) -> Regist
     """Returns two registers for every 8 columns of `b`, from row k on."""
     (_, n, _), strides = op.attrs["shape"], op.attrs["b_strides"]
     if not strides:
-        return _packed(lanes, operands.b[k * n // WARP_SIZE : (k + MMA_DEPTH) * n // WARP_SIZE])
+        return packed(lanes, operands.b[k * n // WARP_SIZE : (k + MMA_DEPTH) * n // WARP_SIZE])
     registers: Registers = []
     for column in range(0, n, 16):
         count = 4 if n - column >= 16 else 2

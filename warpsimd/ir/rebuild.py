@@ -67,5 +67,5 @@ class Rebuilder:
         return copy
 
     def _declare(self, values: tuple[Value, ...]) -> tuple[Value, ...]:
-        self.bind(values, map(self.fresh_parts, values))
-        return self.flat(values)
+        self.bind(values, fresh := [*map(self.fresh_parts, values)])
+        return tuple(part for parts in fresh for part in parts)

@@ -44,7 +44,7 @@ def _counters(enabled: Data, barriers: Memory, index: Data) -> tuple[Data, Data,
     return active, barriers.elements.view(U32).reshape(-1, 2), barriers.checked(position[:, 0])
 
 
-def mbarrier_init(enabled: Data, barriers: Memory, *, count: int, arrivals: int) -> None:
+def mbarrier_init(enabled: Data, barriers: Memory, *, count: int, **_: int) -> None:
     memory.scatter(enabled, barriers, np.arange(count)[None], np.zeros((1, 1), U64))
 
 

@@ -1,0 +1,1 @@
+"""Attention by the FlashAttention algorithm, which never stores the scores."""

@@ -1,0 +1,40 @@
+"""Stores a warp's accumulator through shared memory, by TMA.
+
+A lane's fragment has only two adjacent columns, so direct stores would coalesce badly.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from warpsimd import Simd, View
+from warpsimd.experimental import copy_async, copy_wait, shared
+from warpsimd.kernels.rings import SWIZZLE_BYTES
+
+WARP_ROWS = SUBTILE = 16
+BUFFERS = 2
+
+
+class StagedStores:
+    """A double buffer of boxes for each warp. They are contiguous along the same axis as the result."""
+
+    def __init__(self, T: Any, warps: int, columns: int, is_transposed: bool = False) -> None:
+        self.columns, self.is_transposed, itemsize = columns, is_transposed, np.dtype(T).itemsize
+        self.width = min(columns, SWIZZLE_BYTES // itemsize)
+        shape = (self.width, WARP_ROWS) if is_transposed else (WARP_ROWS, self.width)
+        is_swizzled = shape[1] * itemsize == SWIZZLE_BYTES
+        self.boxes = shared(T, (warps, BUFFERS, *shape), SWIZZLE_BYTES if is_swizzled else None)
+
+    def store(self, warp: int, out: View, subtile: Callable[[int, int], Simd]) -> None:
+        """Fills 16 rows at the corner of `out`. `subtile(first, count)` gives those columns of them."""
+        starts = range(0, self.columns, self.width)
+        for index, start in enumerate(starts):
+            box, width = self.boxes[warp, index % BUFFERS], min(self.width, self.columns - start)
+            box = box.T if self.is_transposed else box
+            for column in range(0, width, SUBTILE):
+                result = subtile(start + column, min(SUBTILE, width - column))
+                if column == 0:  # The last copy out of this box must have finished, and it may be the latest.
+                    copy_wait(pending=0 if index == 0 and len(starts) % BUFFERS else BUFFERS - 1)
+                result.store(box[:, column:])
+            copy_async(out[:, start:], box[:, :width])
