@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 
 from warpsimd.codegen.cuda.nvrtc import capability_of
+from warpsimd.ir.dtypes import FP8
 from warpsimd.launch.program import Program
 from warpsimd.runtime.cards import H100
 
@@ -26,6 +27,8 @@ def pytest_addoption(parser):
 
 def could_differ(program, arguments, arch, warps):
     """Whether a kernel that compiles for one card could fail for `arch`, given what has compiled for that."""
+    if any(op.name == "mma" and op.attrs["dtype"] in FP8 for op in program.function.body.walk()):
+        return False  # Other cards refuse it.
     if program.function.depends_on_card:
         return True
     source = program.lowered_for(arguments, H100._replace(capability=capability_of(arch)), warps).source.text

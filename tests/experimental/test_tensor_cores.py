@@ -294,7 +294,7 @@ MISTAKES = {
     "not bf16 and f16": lambda t: mma(t[:16], t[:64].view(ws.f16), zeros()),
     r"the strides \(17, 1\)": lambda t: mma(ws.shared(bf16, (16, 17))[:, :16], t[:16], zeros()),
     "f64 only as tiles": lambda t: mma(*[Simd[ws.f64, (16, 16)].splat(1)] * 2, zeros()),
-    "f16 or of bf16, not f64": lambda t: wgmma(*[shared(ws.f64, (64, 64), 128)] * 2, Accumulator(zeros())),
+    "bf16 or of fp8, not f64": lambda t: wgmma(*[shared(ws.f64, (64, 64), 128)] * 2, Accumulator(zeros())),
     "a value with two axes, not Simd": lambda t: mma(zeros(), t, zeros()),
 }
 

@@ -108,7 +108,7 @@ def test_tensors_that_are_refused(torch):
     x = torch.ones(3, 3)
     for message, tensor in {
         "`b` has dtype torch.complex64": x.cfloat(),
-        "`b` has dtype torch.float8_e4m3fn": x.to(torch.float8_e4m3fn),
+        "`b` has dtype torch.float8_e4m3fnuz": x.to(torch.float8_e4m3fnuz),
         "`b` is on meta": x.to("meta"),
         "`b` has no strided memory": x.to_sparse(),
         "`b` is a negated view": x.cfloat().conj().imag,

@@ -29,6 +29,7 @@ from tests.support.fp8 import (
     magnitudes,
 )
 from warpsimd import Simd, f8e4m3, f8e5m2, f32, i32
+from warpsimd.codegen.cuda.nvrtc import has_nvrtc
 from warpsimd.experimental import copy_async, copy_wait, mbarrier, shared
 
 convert = ws.elementwise(lambda x, T: x.cast(T))
@@ -205,3 +206,14 @@ def test_names_text_and_pickles(backend, capfd):
 def test_the_sanitizer_passes_on_a_nan_that_it_was_given():
     with ws.sanitize():
         assert np.isnan(convert(every(E4M3), f32)).sum() == 2
+
+
+@pytest.mark.skipif(not has_nvrtc(), reason="needs NVRTC")
+@pytest.mark.parametrize(("source", "target"), [(np.float32, E4M3), (E4M3, np.float32)])
+def test_one_instruction_converts_two_elements(source, target):
+    @ws.kernel
+    def converted(x, out):
+        Simd[x.dtype, 512].load(x).cast(out.dtype).store(out)
+
+    compiled = converted[1].compile(*(placed(np.zeros(512, T)) for T in (source, target)), arch="sm_90")
+    assert compiled.ptx.count(".e4m3x2") == 512 // 32 // 2
