@@ -8,7 +8,7 @@ import warpsimd as ws
 from warpsimd import Const, Simd, View, f32, i32
 from warpsimd.experimental import copy_async, mbarrier, mma, shared
 
-WARPS, ROWS, KEYS = 4, 32, 64  # Each warp has ROWS queries, and a step takes KEYS keys.
+WARPS, ROWS, KEYS = 4, 16, 128  # Each warp has ROWS queries, and a step takes KEYS keys.
 
 
 @ws.kernel

@@ -4,20 +4,23 @@ from typing import Any
 
 import warpsimd as ws
 from warpsimd import Const, Simd, f32, u32
-from warpsimd.experimental import mma
+from warpsimd.experimental import copy_async, mma
 from warpsimd.kernels.flash.jobs import WARP_ROWS, Job, Problem, Tiling, find_job
 from warpsimd.kernels.flash.softmax import OnlineSoftmax
 from warpsimd.kernels.rings import Ring, Tile
 
 
-@ws.kernel
+@ws.kernel(dependent=True)
 def attend(tiling: Const[Tiling], producers: Const[int], *arguments: Any) -> None:
     """The first `producers` warps also share the loading."""
     problem, warp, warps = Problem(tiling, *arguments), ws.warp_in_block(), ws.warps_per_block()
-    T, job = problem.q.dtype, find_job(problem, u32(ws.block_id()))
+    T = problem.q.dtype
     queries = Ring(T, 1, [Tile(tiling.rows, tiling.depth)], producers, warps)
     keys = Ring(T, tiling.stages, [Tile(tiling.keys, tiling.depth)], producers, warps)
     values = Ring(T, tiling.stages, [Tile(tiling.keys, tiling.size)], producers, warps)
+    ws.wait_for_previous_kernel()
+    ws.start_next_kernel()
+    job = find_job(problem, u32(ws.block_id()))
 
     def load(ring: Ring, step: int, source: Any) -> None:
         if warp < producers and step < job.steps:
@@ -41,4 +44,7 @@ def attend(tiling: Const[Tiling], producers: Const[int], *arguments: Any) -> Non
         values.release(step)
         load(values, step + tiling.stages, job.values)
     result, out = softmax.finish(sums)
-    result.store(out)
+    if problem.statistics is not None or "d" in tiling.x:
+        return result.store(out)
+    result.store(q)  # A lane has only two adjacent columns, so direct stores would coalesce badly.
+    copy_async(out, queries.buffers[0][0, warp * WARP_ROWS :][:WARP_ROWS])

@@ -162,9 +162,13 @@ def _launch(
     queries: int, scale: float, modify: Modify,
 ) -> None:  # fmt: skip
     (batches, heads, rows, size), keys, gpu = q.shape, k.shape[2], card(q)
-    tiling, uses_wgmma = plans.choose(rows, keys, int(size), gpu)
+    count = recomputed(
+        plans.count_spans, batches * heads, rows, ws.cdiv(keys, plans.keys_per_step(keys, size))
+    )
+    tiling, uses_wgmma = plans.choose(
+        batches * heads, rows, keys, int(size), count, is_causal and not is_packed, gpu
+    )
     tiling = tiling._replace(is_causal=is_causal, is_packed=is_packed)
-    count = recomputed(plans.count_spans, batches * heads, rows, ws.cdiv(keys, tiling.keys))
     partials, statistics = out[None], None
     if count > 1:
         partials = empty(q, (count, *q.shape), np.float32)

@@ -28,7 +28,7 @@ class Pipeline:
 
     def __init__(self, T: Any, tiling: Tiling) -> None:
         self.consumers = tiling.rows // WARP_ROWS
-        query_stages = 2 if tiling.size <= 128 and tiling.keys <= 128 and "1" not in tiling.x else 1
+        query_stages = 2 if tiling.size <= 128 and tiling.keys <= 128 and "q" not in tiling.x else 1
         self.queries = Ring(T, query_stages, [Tile(tiling.rows, tiling.depth)], 1, self.consumers)
         self.keys, self.values = (
             Ring(T, tiling.stages, [Tile(tiling.keys, x)], 1, self.consumers)
@@ -49,13 +49,15 @@ class Pipeline:
         self.steps = (self.steps + job.steps) % (2 * self.keys.stages)
 
 
-@ws.kernel
+@ws.kernel(dependent=True)
 def attend(tiling: Const[Tiling], counter: View | None, *arguments: Any) -> None:
     """If jobs differ in length, blocks take them from the zeroed `counter`, and otherwise in turn."""
     problem, warp = Problem(tiling, *arguments), ws.warp_in_block()
     pipeline = Pipeline(problem.q.dtype, tiling)
     is_staged = problem.statistics is None and "d" not in tiling.x
     stores = StagedStores(problem.out.dtype, pipeline.consumers, tiling.size) if is_staged else None
+    ws.wait_for_previous_kernel()
+    ws.start_next_kernel()
     if tiling.rows > WARPGROUP_ROWS:
         donate_registers(32 if tiling.rows > 128 else 24 if "2" in tiling.x else 40)
     if warp >= pipeline.consumers:
@@ -98,6 +100,7 @@ def _consume(job: Job, pipeline: Pipeline, q: View, warp: int) -> tuple[Simd, Vi
     T = q.dtype
     if "q" in tiling.x:
         q = Simd[T, (16, tiling.depth)].load(q[warp * 16 :][:16])
+        pipeline.queries.release(pipeline.jobs)
     else:
         q = q[group * WARPGROUP_ROWS :][:WARPGROUP_ROWS]
     softmax = OnlineSoftmax(job, warp)
@@ -142,7 +145,8 @@ def _consume(job: Job, pipeline: Pipeline, q: View, warp: int) -> tuple[Simd, Vi
         sums = wgmma_wait(running_sums) * shrink
         values.release(first + step - 1)
         halves = weights.cast(T)
-    pipeline.queries.release(pipeline.jobs)
+    if "q" not in tiling.x:
+        pipeline.queries.release(pipeline.jobs)
     sums = wgmma_wait(start_sums(job.steps - 1, halves, sums))
     values.release(first + job.steps - 1)
     return softmax.finish(sums)

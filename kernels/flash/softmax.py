@@ -13,6 +13,7 @@ from warpsimd.experimental import per_element
 from warpsimd.kernels.flash.jobs import WARP_ROWS, Job
 
 SUMS_PER_ROW = 8  # So many columns of the scores lie in different registers, or lanes, from the first.
+GREATEST_SHIFT = 256
 MODIFIED_COLUMNS = 32  # The temporaries of a user's function for a whole tile would not fit in registers.
 
 
@@ -39,7 +40,7 @@ def apply_modify(modify: Any, scores: Simd, query_index: Simd, key_index: Simd, 
 class OnlineSoftmax:
     def __init__(self, job: Job, warp: int) -> None:
         self.job, self.row, problem = job, job.row + warp * WARP_ROWS, job.problem
-        self.factor = problem.factor
+        self.factor = f32(problem.factor)
         self.top = Simd[f32, WARP_ROWS].splat(-math.inf)
         self.totals = Simd[f32, (WARP_ROWS, SUMS_PER_ROW)].splat(0)  # Adding to these takes no shuffle.
 
@@ -56,14 +57,20 @@ class OnlineSoftmax:
         top = self.top.simd_max(scores.reduce_max(axis=1))
         shrink, self.top = weights(self.top, top, self.factor)[:, None], top
         if "f" in self.job.problem.tiling.x:
-            p = scores.mul_add(self.factor, (top == -math.inf).select(0, top * -self.factor)[:, None]).exp2(
-                fast=True
-            )
+            p = self._weights(scores)
         else:
             p = weights(scores, top[:, None], self.factor)
         sums = reduce(add, [p[:, i : i + SUMS_PER_ROW] for i in range(0, columns, SUMS_PER_ROW)])
         self.totals = self.totals.mul_add(shrink, sums)
         return p, shrink
+
+    def _weights(self, scores: Simd) -> Simd:
+        """Like `weights`, with one fma for each score in the rows where rounding `shift` does no harm."""
+        shift = self.top * -self.factor
+        if (is_large := shift.simd_max(-shift) > GREATEST_SHIFT).any():
+            scores -= (is_large & (self.top != -math.inf)).select(self.top, 0)[:, None]
+            shift = is_large.select(0, shift)
+        return scores.mul_add(self.factor, shift[:, None]).exp2(fast=True)
 
     def _last_keys(self) -> Simd:
         if self.job.problem.tiling.is_causal:

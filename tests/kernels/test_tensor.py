@@ -182,7 +182,8 @@ def test_in_looks_at_every_element(device):
 
 
 def test_the_functions_are_methods():
-    others = {"Linear", "Tensor", "compress", "concatenate", "gelu_backward", "linear", "stack", "where"}
+    others = {"Linear", "Tensor", "attention", "compress", "concatenate", "gelu_backward", "linear", "stack"}
+    others |= {"where"}
     operators = {"add", "subtract", "multiply", "divide", "negative", "equal", "not_equal"}
     operators |= {"less", "less_equal", "greater", "greater_equal"}
     for name in set(kernels.__all__) - others - operators:
