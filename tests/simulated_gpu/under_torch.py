@@ -49,11 +49,13 @@ class CudaTensors(TorchFunctionMode):
                 return device if name == "get_device" else answers[function.__self__.__name__]
             if name not in LAYOUT_ONLY:
                 self.card.streamSynchronize(torch.cuda.current_stream().cuda_stream)
-        if name in ("cuda", "cpu") or (name == "to" and isinstance(args[1], str | torch.device)):
+        if name in ("cuda", "cpu") or (name == "to" and args[1:] and isinstance(args[1], str | torch.device)):
             device = _gpu_index(args[1] if name == "to" else name, self.card)
             function, args = torch.clone, args[:1]  # A move between devices is a copy in host memory.
         elif "device" in kwargs:
             device = _gpu_index(kwargs.pop("device"), self.card)
+            if name == "to":
+                kwargs["copy"] = True
         result = function(*args, **kwargs)
         for x in tree_leaves(result):
             if device is not None and isinstance(x, torch.Tensor) and self.device_of(x) is None:
