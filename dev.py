@@ -25,7 +25,7 @@ HELP = """\
 example:  runs the main example
 lint:     runs ruff, import-linter and mypy
 test:     runs ruff, then a sample of every test file's cases, or all of those that a path or -k names
-test-all: runs every test, and installs torch, JAX and CuPy for them"""
+test-all: runs every test, and installs torch, JAX, CuPy and transformers for them"""
 
 
 def gpu_extras() -> list[str]:

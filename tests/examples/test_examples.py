@@ -12,7 +12,8 @@ import pytest
 import warpsimd as ws
 from tests.support import ROOT
 
-EXAMPLES = sorted({*ROOT.glob("examples/*.py")} - {ROOT / "examples/mnist.py"})  # test_mnist.py runs that one
+TESTED_APART = "gpt2", "mnist"
+EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if path.stem not in TESTED_APART)
 
 
 def optional_imports(path):
