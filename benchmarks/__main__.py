@@ -15,7 +15,7 @@ from tabulate import tabulate
 import warpsimd as ws
 from benchmarks import emulator, sanitizer
 
-PACKAGES = ("numpy", "torch", "triton", "cupy-cuda13x", "cupy-cuda12x", "nvidia-cuda-nvrtc")
+PACKAGES = ("numpy", "torch", "transformers", "triton", "cupy-cuda13x", "cupy-cuda12x", "nvidia-cuda-nvrtc")
 
 
 def show(rows: list[dict[str, str]]) -> None:
@@ -65,6 +65,10 @@ def main() -> None:
             if only in matmul.SQUARES:
                 show(squares := matmul.squares())
                 matmul.plot(squares, options.plots / "squares.png")
+        if only in "gpt2" and find_spec("torch") and find_spec("transformers"):
+            from benchmarks import gpt2
+
+            show([gpt2.measure()])
     else:
         print("There is no GPU, so only the emulator is measured.")
     show([sanitizer.measure(name) for name in sanitizer.WORKLOADS if only in f"sanitizer: {name}"])
