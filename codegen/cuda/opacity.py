@@ -13,7 +13,7 @@ from warpsimd.ir.function import Body, Op
 from warpsimd.ir.nodes import Value, is_private
 
 # Their results depend on every operand, which that of `min` does not if one operand is -inf.
-_ARITHMETIC = ("add", "sub", "mul", "fma", "div", "div_shared", "cast", "approximate")
+_ARITHMETIC = ("add", "sub", "mul", "fma", "div", "div_shared", "cast", "splat", "approximate")
 
 
 def opaque_floats(body: Body, params: Iterable[Value]) -> set[Value]:
@@ -61,4 +61,9 @@ def _is_source(op: Op) -> bool:
     """A lane that loads nothing gets a constant, and its private memory may be only registers."""
     if op.name == "gather":
         return op.enabled.is_always(1) and not is_private(op.buffer)
-    return op.definition.is_shuffle or op.name in ("mma_step", "wgmma_step", "wgmma_wait")
+    return op.definition.is_shuffle or op.name in (
+        "mma_step",
+        "wgmma_step",
+        "wgmma_step_of_value",
+        "wgmma_wait",
+    )
