@@ -15,7 +15,7 @@ sys.modules["kernels"] = None  # type: ignore[assignment]
 from transformers import GPT2Config, GPT2LMHeadModel  # noqa: E402
 
 CONFIG = GPT2Config(eos_token_id=None)  # The defaults are GPT-2 small's. With no end token, no run is short.
-PROMPT, COUNT, ROUNDS = list(range(100, 116)), 128, 3
+PROMPT, COUNT, ROUNDS = [100], 128, 3  # A longer prompt would need more kernels compiled.
 PEER_DEVICE = "cuda"
 # cuDNN's attention is left out, since it builds a plan for each new number of keys.
 PEER_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
