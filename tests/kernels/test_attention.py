@@ -86,7 +86,7 @@ def test_a_length_out_of_range_is_a_fault(cpu_backend, length):
         kernels.attention(*operands((1,), 1, 1, 2, 20, 8), lengths=np.array([length]))
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_the_gpu_clamps_a_length():
     arrays = operands((2,), 1, 1, 2, 200, 8)
     with ws.backend("cuda"):
@@ -159,6 +159,7 @@ def test_a_nan_in_a_query_stays_in_its_row(backend, keys):
     assert np.isnan(wide(check(q, k, v))).all(axis=2).tolist() == [[False, True, False]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("card", [86, Card(90, 1, 227 << 10), Card(90, 3, 227 << 10)], ids=str)
 @pytest.mark.parametrize(("queries", "keys", "size"), [(190, 260, 16), (2, 1300, 136)])
 def test_the_card_does_not_change_the_bits(backend, pretend, card, queries, keys, size):
