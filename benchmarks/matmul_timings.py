@@ -72,7 +72,13 @@ class Option(NamedTuple):
 
 
 def _problem(product: Product) -> Problem:
-    return Problem.near(as_dtype(DTYPES[product.dtype]), product.batches, product.m, product.k, product.n)
+    return Problem.near(
+        as_dtype(DTYPES[product.dtype], fp8=True),
+        product.batches,
+        product.m,
+        product.k,
+        product.n,
+    )
 
 
 def _products() -> Iterator[Product]:
@@ -94,6 +100,14 @@ def _products() -> Iterator[Product]:
                 )
 
 
+def _fp8_products() -> Iterator[Product]:
+    """Yields K-major, aligned products, since any other is copied into that form."""
+    drawn: list[Any] = [x for seed in SEEDS for x in HALVES.drawn(seed, SHAPES)]
+    for _, m, k, n, _, batches in drawn:
+        m, n = (m, n * batches) if m < 32 else (m * batches, n)
+        yield Product("fp8", m, k + -k % 128, n + -n % 64, "B")
+
+
 def _options(product: Product) -> list[Option]:
     problem = _problem(product)
     variants = cost_model.plausible(variants_for(problem.dtype), problem)
@@ -110,7 +124,8 @@ def _calls(options: list[Option]) -> Iterator[Callable[[], Any]]:
     launch = _launcher(options[0].variant)
     for product, _, splits in options:
         a, b = product.operands()
-        yield partial(launch, splits, a, b, a.new_empty(product.m, product.n))
+        result = DTYPES["bf16" if product.dtype == "fp8" else product.dtype]
+        yield partial(launch, splits, a, b, a.new_empty(product.m, product.n, dtype=result))
     torch.cuda.empty_cache()  # The other processes need the memory.
 
 
@@ -150,7 +165,9 @@ def _measure_share(compiled: Any, lock: Any, groups: list[list[Option]]) -> list
 def measure(path: Path) -> None:
     groups = defaultdict(list)  # The options of a group share most of their kernels.
     # Smaller products reuse the memory of larger ones.
-    for product in sorted(_products(), key=lambda x: -(x.m * x.k + x.k * x.n + x.m * x.n)):
+    for product in sorted(
+        [*_products(), *_fp8_products()], key=lambda x: -(x.m * x.k + x.k * x.n + x.m * x.n)
+    ):
         for option in _options(product):
             groups[option.variant, product.dtype, product.transposed].append(option)
     ordered = sorted(groups.values(), key=lambda x: (x[0].variant.family, len(x)))

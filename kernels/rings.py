@@ -14,12 +14,13 @@ SWIZZLE_BYTES = 128
 
 
 class Tile(NamedTuple):
+    T: Any
     rows: int
     columns: int
     is_swizzled: bool = True
 
 
-def _buffer(T: Any, stages: int, rows: int, columns: int, is_swizzled: bool) -> View:
+def _buffer(stages: int, T: Any, rows: int, columns: int, is_swizzled: bool) -> View:
     """A swizzled buffer is filled in whole panels, and its rows have room for a power of two of them."""
     if not is_swizzled:
         return shared(T, (stages, rows, columns))
@@ -35,9 +36,9 @@ class Ring:
     released the stage.
     """
 
-    def __init__(self, T: Any, stages: int, tiles: Sequence[Tile], producers: int, consumers: int) -> None:
+    def __init__(self, stages: int, tiles: Sequence[Tile], producers: int, consumers: int) -> None:
         self.stages, self.tiles, self.producers = stages, tiles, producers
-        self.buffers = [_buffer(T, stages, *tile) for tile in tiles]
+        self.buffers = [_buffer(stages, *tile) for tile in tiles]
         self.full, self.empty = mbarrier(producers, self.stages), mbarrier(consumers, self.stages)
 
     def acquire(self, step: int) -> None:
@@ -46,7 +47,7 @@ class Ring:
         self.empty[stage].wait(phase - 1)  # On the first lap this is phase -1, which needs no wait.
 
     def fill(self, step: int, *sources: View, producer: int = 0) -> None:
-        """Starts to copy the tile at each source's corner. Each producer copies an equal share of the rows."""
+        """Starts to copy the tile at each source's corner. Each producer takes an equal share of rows."""
         stage = step % self.stages
         for buffer, tile, source in zip(self.buffers, self.tiles, sources, strict=True):
             share = tile.rows // self.producers

@@ -26,14 +26,14 @@ class StagedStores:
         is_swizzled = shape[1] * itemsize == SWIZZLE_BYTES
         self.boxes = shared(T, (warps, BUFFERS, *shape), SWIZZLE_BYTES if is_swizzled else None)
 
-    def store(self, warp: int, out: View, subtile: Callable[[int, int], Simd]) -> None:
-        """Fills 16 rows at the corner of `out`. `subtile(first, count)` gives those columns of them."""
+    def store(self, warp: int, acc: Simd, out: View, finish: Callable[[Simd, int], Simd]) -> None:
+        """Each square of `acc` goes through `finish`, with its first column, and then to its place in `out`."""
         starts = range(0, self.columns, self.width)
         for index, start in enumerate(starts):
             box, width = self.boxes[warp, index % BUFFERS], min(self.width, self.columns - start)
             box = box.T if self.is_transposed else box
             for column in range(0, width, SUBTILE):
-                result = subtile(start + column, min(SUBTILE, width - column))
+                result = finish(acc[:, start + column : start + min(column + SUBTILE, width)], start + column)
                 if column == 0:  # The last copy out of this box must have finished, and it may be the latest.
                     copy_wait(pending=0 if index == 0 and len(starts) % BUFFERS else BUFFERS - 1)
                 result.store(box[:, column:])

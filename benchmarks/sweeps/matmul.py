@@ -10,6 +10,7 @@ from benchmarks.sweeps.harness import Family, Targets, Trial, log_uniform
 from warpsimd import kernels
 
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
+DTYPES["fp8"] = torch.float8_e4m3fn  # Only the cost model's timings use it.
 MOST_ROWS, MOST_SIDE, MOST_BATCHES = 16_384, 32_768, 1024
 MOST_BATCHED_ELEMENTS = 2**28  # This limits the operands and the result together.
 CHECKED_LINES = 200
@@ -40,7 +41,12 @@ class Product(NamedTuple):
 
     def operands(self) -> list[Any]:
         batch = [self.batches] if self.batches > 1 else []
-        normal = partial(torch.randn, *batch, dtype=DTYPES[self.dtype], device="cuda")
+        dtype = DTYPES[self.dtype]
+
+        def normal(*shape: int) -> Any:
+            drawn_as = dtype if dtype.itemsize > 1 else torch.bfloat16  # Torch cannot draw fp8.
+            return torch.randn(*batch, *shape, dtype=drawn_as, device="cuda").to(dtype)
+
         shapes = {"A": (self.m, self.k), "B": (self.k, self.n)}
         return [normal(*x[::-1]).mT if name in self.transposed else normal(*x) for name, x in shapes.items()]
 

@@ -5,7 +5,7 @@ from typing import Any
 import warpsimd as ws
 from warpsimd import Const, Simd, f32, u32
 from warpsimd.experimental import copy_async, mma
-from warpsimd.kernels.flash.jobs import WARP_ROWS, Job, Problem, Tiling, find_job
+from warpsimd.kernels.flash.jobs import WARP_ROWS, Problem, Tiling, find_job
 from warpsimd.kernels.flash.softmax import OnlineSoftmax
 from warpsimd.kernels.rings import Ring, Tile
 
@@ -15,9 +15,9 @@ def attend(tiling: Const[Tiling], producers: Const[int], *arguments: Any) -> Non
     """The first `producers` warps also share the loading."""
     problem, warp, warps = Problem(tiling, *arguments), ws.warp_in_block(), ws.warps_per_block()
     T = problem.q.dtype
-    queries = Ring(T, 1, [Tile(tiling.rows, tiling.depth)], producers, warps)
-    keys = Ring(T, tiling.stages, [Tile(tiling.keys, tiling.depth)], producers, warps)
-    values = Ring(T, tiling.stages, [Tile(tiling.keys, tiling.size)], producers, warps)
+    queries = Ring(1, [Tile(T, tiling.rows, tiling.depth)], producers, warps)
+    keys = Ring(tiling.stages, [Tile(T, tiling.keys, tiling.depth)], producers, warps)
+    values = Ring(tiling.stages, [Tile(T, tiling.keys, tiling.size)], producers, warps)
     ws.wait_for_previous_kernel()
     ws.start_next_kernel()
     job = find_job(problem, u32(ws.block_id()))

@@ -29,9 +29,9 @@ class Pipeline:
     def __init__(self, T: Any, tiling: Tiling) -> None:
         self.consumers = tiling.rows // WARP_ROWS
         query_stages = 2 if tiling.size <= 128 and tiling.keys <= 128 and "q" not in tiling.x else 1
-        self.queries = Ring(T, query_stages, [Tile(tiling.rows, tiling.depth)], 1, self.consumers)
+        self.queries = Ring(query_stages, [Tile(T, tiling.rows, tiling.depth)], 1, self.consumers)
         self.keys, self.values = (
-            Ring(T, tiling.stages, [Tile(tiling.keys, x)], 1, self.consumers)
+            Ring(tiling.stages, [Tile(T, tiling.keys, x)], 1, self.consumers)
             for x in (tiling.depth, tiling.size)
         )
         self.fields = ws.shared(i32, (query_stages, len(Job._fields) - 1))  # A job comes with its queries.
@@ -72,9 +72,10 @@ def attend(tiling: Const[Tiling], counter: View | None, *arguments: Any) -> None
         if job.steps == 0:
             return
         result, out = _consume(job, pipeline, q, warp)
-        stores.store(
-            warp, out, lambda start, width: result[:, start : start + width]
-        ) if stores else result.store(out)
+        if stores:
+            stores.store(warp, result, out, lambda subtile, _: subtile)
+        else:
+            result.store(out)
         pipeline.advance(job)
 
 

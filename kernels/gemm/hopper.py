@@ -5,29 +5,22 @@ runs one block, which computes tile after tile, so the loads of one tile overlap
 """
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import warpsimd as ws
 from warpsimd import Const, Simd, View, f32
-from warpsimd.experimental import (
-    Accumulator,
-    copy_async,
-    copy_wait,
-    donate_registers,
-    shared,
-    wgmma,
-    wgmma_wait,
-)
+from warpsimd.experimental import Accumulator, donate_registers, wgmma, wgmma_wait
 from warpsimd.kernels.arrays import FP8
-from warpsimd.kernels.gemm.epilogues import Epilogue, Extras, apply_to_tile, from_corner, subtiles
-from warpsimd.kernels.gemm.pipeline import SWIZZLE_BYTES, Pipeline
+from warpsimd.kernels.gemm.epilogues import Epilogue, Extras, apply_to_tile, from_corner
+from warpsimd.kernels.gemm.pipeline import Pipeline
 from warpsimd.kernels.gemm.split_k import own_slice
 from warpsimd.kernels.gemm.tiles import BlockTile, Location
+from warpsimd.kernels.staged_stores import StagedStores
 
 WARP_ROWS, WARPGROUP_ROWS = 16, 64  # wgmma gives each warp 16 of its warpgroup's 64 rows.
-STORE_BUFFERS = 2  # Each warp stores its results as TMA boxes, through a double buffer.
 # fp8 takes a second accumulator. A larger tile than this then needs most of the producer's registers, and one
 # of more columns than this is multiplied in parts.
 MAX_FP8_AREA, MAX_FP8_COLUMNS = 128 * 128, 192
@@ -43,14 +36,14 @@ def warps_per_block(tile: BlockTile, T: Any) -> int:
     return tile.rows // WARP_ROWS + (4 if _donates(tile, T) else 1)
 
 
-@ws.kernel
+@ws.kernel(dependent=True)
 def gemm(
     tile: Const[BlockTile], units: int | None, a: View, b: View, out: View, epilogue: Epilogue, *extras: Any
 ) -> None:
     """`units` is explained in `split_k.py`."""
     consumers, warp = tile.rows // WARP_ROWS, ws.warp_in_block()
     pipeline = Pipeline((a.dtype, b.dtype), tile, producers=1, consumers=consumers, swizzled=(True, True))
-    staging = _allocate_staging(tile, out.dtype, consumers)
+    stores = StagedStores(out.dtype, consumers, tile.columns, tile.out_is_transposed)
     step = 0  # This counts the pipeline's steps across all of the block's tiles.
     period = 2 * tile.stages  # The pipeline repeats after this. Counting modulo it keeps steps in 32 bits.
 
@@ -64,6 +57,8 @@ def gemm(
     def steps_for(depth: int) -> int:
         return max(ws.cdiv(depth, tile.depth), 1)  # If K is 0, one step multiplies tiles of zeros.
 
+    ws.wait_for_previous_kernel()
+    ws.start_next_kernel()
     if _donates(tile, a.dtype):
         donate_registers(keep=PRODUCER_REGISTERS)
     if warp >= consumers:  # The first of these warps is the producer.
@@ -87,10 +82,8 @@ def gemm(
         acc = mainloop(pipeline, step % period, steps, warp // 4 * WARPGROUP_ROWS, tile.columns)
         step += steps
         corner = (*out_batch, slice(row + warp * WARP_ROWS, None), slice(column, None))
-        boxes = [
-            staging[warp, i].T if tile.out_is_transposed else staging[warp, i] for i in range(STORE_BUFFERS)
-        ]
-        _store(acc, boxes, epilogue, *from_corner(corner, out, extras))
+        target, own_extras = from_corner(corner, out, extras)
+        stores.store(warp, acc, target, partial(_finished, epilogue, target, own_extras))
 
 
 def _mainloop(pipeline: Pipeline, first_step: int, steps: int, first_row: int, columns: int) -> Simd:
@@ -131,31 +124,5 @@ def _promoting_mainloop(
     return ws.concat(totals, axis=1)
 
 
-def _box_columns(columns: int, T: Any) -> int:
-    return min(columns, SWIZZLE_BYTES // np.dtype(T).itemsize)
-
-
-def _allocate_staging(tile: BlockTile, T: Any, consumers: int) -> View:
-    """Returns each warp's boxes, which are contiguous along the same axis as the result."""
-    columns = _box_columns(tile.columns, T)
-    shape = (columns, WARP_ROWS) if tile.out_is_transposed else (WARP_ROWS, columns)
-    is_swizzled = shape[1] * np.dtype(T).itemsize == SWIZZLE_BYTES
-    return shared(T, (consumers, STORE_BUFFERS, *shape), SWIZZLE_BYTES if is_swizzled else None)
-
-
-def _store(acc: Simd, boxes: list[View], epilogue: Epilogue, out: View, extras: Extras) -> None:
-    """Applies the epilogue to a warp's rows, and stores them through shared memory by TMA.
-
-    A lane's accumulator fragment has only two adjacent columns, so direct stores would coalesce badly.
-    """
-    columns = acc.shape[1]
-    width = _box_columns(columns, out.dtype)
-    starts = range(0, columns, width)
-    for index, start in enumerate(starts):
-        box = boxes[index % STORE_BUFFERS][:, : min(width, columns - start)]
-        for _, column, subtile in subtiles(acc[:, start : start + width]):
-            result = apply_to_tile(epilogue, subtile, *from_corner(np.s_[:, start + column :], out, extras))
-            if column == 0:  # The last copy out of this box must have finished, and it may be the latest.
-                copy_wait(pending=0 if index == 0 and len(starts) % STORE_BUFFERS else STORE_BUFFERS - 1)
-            result.store(box[:, column:])
-        copy_async(out[:, start:], box)
+def _finished(epilogue: Epilogue, out: View, extras: Extras, subtile: Simd, column: int) -> Simd:
+    return apply_to_tile(epilogue, subtile, *from_corner(np.s_[:, column:], out, extras))

@@ -22,7 +22,7 @@ def _matrix(memory: View, rows: int, columns: int) -> View:
     return memory[: rows * (columns + PADDING)].reshape(rows, columns + PADDING)[:, :columns]
 
 
-@ws.kernel
+@ws.kernel(dependent=True)
 def gemm(
     tile: Const[BlockTile],
     turn: Const[int],

@@ -31,7 +31,7 @@ def own_slice(batch: Sequence[int], depth: int, units: int | None) -> tuple[Sequ
     return batch[1:], first, max(min(depth - first, min(max(units, 0), depth) * UNIT), 0)
 
 
-@ws.kernel
+@ws.kernel(dependent=True)
 def _add_partials(partials: View, columns: Const[int], out: View, epilogue: Epilogue, *extras: Any) -> None:
     """Gives each block a tile of `out`. A warp loads all its partials at once, so there is only one wait."""
     rows, warp, warps = TILE_ELEMENTS // columns, ws.warp_in_block(), ws.warps_per_block()

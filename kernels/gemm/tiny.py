@@ -14,7 +14,7 @@ from warpsimd.kernels.movement import unravel
 MAX_SIZE = 32  # This limits each of M, N and K.
 
 
-@ws.kernel
+@ws.kernel(dependent=True)
 def _tiny_gemm(
     sizes: Const[tuple[int, int, int]], a: View, b: View, out: View, epilogue: Epilogue, *extras: Any
 ) -> None:
