@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import warpsimd as ws
-from warpsimd import View
+from warpsimd import View, u32
 from warpsimd.experimental import copy_async, mbarrier, shared
 from warpsimd.kernels.arrays import next_power_of_two
 
@@ -41,14 +41,18 @@ class Ring:
         self.buffers = [_buffer(stages, *tile) for tile in tiles]
         self.full, self.empty = mbarrier(producers, self.stages), mbarrier(consumers, self.stages)
 
+    def locate(self, step: int) -> tuple[u32, u32]:
+        """Returns the step's phase and its stage. In 64 bits, a division by 3 would stall the products."""
+        return divmod(u32(step), self.stages)
+
     def acquire(self, step: int) -> None:
         """Waits until the step's stage is free."""
-        phase, stage = divmod(step, self.stages)
+        phase, stage = self.locate(step)
         self.empty[stage].wait(phase - 1)  # On the first lap this is phase -1, which needs no wait.
 
     def fill(self, step: int, *sources: View, producer: int = 0) -> None:
         """Starts to copy the tile at each source's corner. Each producer takes an equal share of rows."""
-        stage = step % self.stages
+        _, stage = self.locate(step)
         for buffer, tile, source in zip(self.buffers, self.tiles, sources, strict=True):
             share = tile.rows // self.producers
             first = producer * share
@@ -61,10 +65,10 @@ class Ring:
 
     def consume(self, step: int) -> list[View]:
         """Waits for the step's tiles, and returns them."""
-        phase, stage = divmod(step, self.stages)
+        phase, stage = self.locate(step)
         self.full[stage].wait(phase)
         return [x[stage, :, : tile.columns] for x, tile in zip(self.buffers, self.tiles, strict=True)]
 
     def release(self, step: int) -> None:
         """Tells the producers that this warp has finished reading the step's tiles."""
-        self.empty[step % self.stages].arrive()
+        self.empty[self.locate(step)[1]].arrive()

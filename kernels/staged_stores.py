@@ -13,28 +13,30 @@ from warpsimd.experimental import copy_async, copy_wait, shared
 from warpsimd.kernels.rings import SWIZZLE_BYTES
 
 WARP_ROWS = SUBTILE = 16
-BUFFERS = 2
 
 
 class StagedStores:
-    """A double buffer of boxes for each warp. They are contiguous along the same axis as the result."""
+    """One or two boxes for each warp. They are contiguous along the same axis as the result."""
 
-    def __init__(self, T: Any, warps: int, columns: int, is_transposed: bool = False) -> None:
+    def __init__(
+        self, T: Any, warps: int, columns: int, is_transposed: bool = False, buffers: int = 2
+    ) -> None:
+        self.buffers = buffers
         self.columns, self.is_transposed, itemsize = columns, is_transposed, np.dtype(T).itemsize
         self.width = min(columns, SWIZZLE_BYTES // itemsize)
         shape = (self.width, WARP_ROWS) if is_transposed else (WARP_ROWS, self.width)
         is_swizzled = shape[1] * itemsize == SWIZZLE_BYTES
-        self.boxes = shared(T, (warps, BUFFERS, *shape), SWIZZLE_BYTES if is_swizzled else None)
+        self.boxes = shared(T, (warps, buffers, *shape), SWIZZLE_BYTES if is_swizzled else None)
 
     def store(self, warp: int, acc: Simd, out: View, finish: Callable[[Simd, int], Simd]) -> None:
-        """Each square of `acc` goes through `finish`, with its first column, and then to its place in `out`."""
+        """Each square of `acc` goes through `finish`, with its first column, to its place in `out`."""
         starts = range(0, self.columns, self.width)
         for index, start in enumerate(starts):
-            box, width = self.boxes[warp, index % BUFFERS], min(self.width, self.columns - start)
+            box, width = self.boxes[warp, index % self.buffers], min(self.width, self.columns - start)
             box = box.T if self.is_transposed else box
             for column in range(0, width, SUBTILE):
                 result = finish(acc[:, start + column : start + min(column + SUBTILE, width)], start + column)
                 if column == 0:  # The last copy out of this box must have finished, and it may be the latest.
-                    copy_wait(pending=0 if index == 0 and len(starts) % BUFFERS else BUFFERS - 1)
+                    copy_wait(pending=0 if index == 0 and len(starts) % self.buffers else self.buffers - 1)
                 result.store(box[:, column:])
             copy_async(out[:, start:], box[:, :width])

@@ -18,6 +18,7 @@ from warpsimd.kernels.gemm.operands import Alignment, alignment, is_transposed
 from warpsimd.kernels.movement import contiguous
 
 MAX_SIZE, SIZE_UNIT = 256, 8
+MAX_PACKED_QUERIES = 64
 LEAST_SCALE, GREATEST_SCALE = 1e-30, 1e30
 LOG2_E = math.log2(math.e)
 CACHED_BYTES = 24 * 2**20  # This much of the keys and values stays in the L2 cache.
@@ -125,7 +126,7 @@ def attention(
     ):  # Without `modify`, a kernel finds the maximum before it scales.
         modify = _unchanged
     # With few queries, the heads that share their keys become the rows of one tile, which loads those once.
-    is_packed = heads > key_heads and queries <= plans.MAX_PACKED_QUERIES
+    is_packed = heads > key_heads and queries <= MAX_PACKED_QUERIES
     shape = (
         (batches, key_heads, heads // key_heads * queries, size)
         if is_packed
@@ -162,11 +163,9 @@ def _launch(
     queries: int, scale: float, modify: Modify,
 ) -> None:  # fmt: skip
     (batches, heads, rows, size), keys, gpu = q.shape, k.shape[2], card(q)
-    count = recomputed(
-        plans.count_spans, batches * heads, rows, ws.cdiv(keys, plans.keys_per_step(keys, size))
-    )
-    tiling, uses_wgmma = plans.choose(
-        batches * heads, rows, keys, int(size), count, is_causal and not is_packed, gpu
+    is_triangular = is_causal and not is_packed
+    tiling, uses_wgmma, count = plans.choose(
+        batches * heads, rows, keys, int(size), is_triangular, modify is not None, gpu
     )
     tiling = tiling._replace(is_causal=is_causal, is_packed=is_packed)
     partials, statistics = out[None], None
@@ -179,7 +178,7 @@ def _launch(
     arguments = q, k, v, partials, statistics, lengths, queries, section, scale, factor, modify
     jobs = count * batches * heads * ws.cdiv(rows, tiling.rows)
     if uses_wgmma:
-        is_uneven = jobs > gpu.multiprocessors and (lengths is not None or (is_causal and not is_packed))
+        is_uneven = jobs > gpu.multiprocessors and (lengths is not None or is_triangular)
         counter = empty(q, (1,), np.uint32, zeroed=True) if is_uneven else None
         hopper.attend[min(jobs, gpu.multiprocessors), hopper.warps_per_block(tiling)](
             tiling, counter, *arguments

@@ -16,6 +16,7 @@ from warpsimd.kernels.rings import Ring, Tile
 from warpsimd.kernels.staged_stores import StagedStores
 
 WARPGROUP, WARPGROUP_ROWS = 4, 64
+STAGES = 2
 
 
 def warps_per_block(tiling: Tiling) -> int:
@@ -31,8 +32,7 @@ class Pipeline:
         query_stages = 2 if tiling.size <= 128 and tiling.keys <= 128 and "q" not in tiling.x else 1
         self.queries = Ring(query_stages, [Tile(T, tiling.rows, tiling.depth)], 1, self.consumers)
         self.keys, self.values = (
-            Ring(tiling.stages, [Tile(T, tiling.keys, x)], 1, self.consumers)
-            for x in (tiling.depth, tiling.size)
+            Ring(STAGES, [Tile(T, tiling.keys, x)], 1, self.consumers) for x in (tiling.depth, tiling.size)
         )
         self.fields = ws.shared(i32, (query_stages, len(Job._fields) - 1))  # A job comes with its queries.
         self.turns = mbarrier(WARPGROUP, tiling.rows // WARPGROUP_ROWS)

@@ -18,7 +18,6 @@ class Tiling(NamedTuple):
     rows: int  # A job has this many queries.
     keys: int  # A step takes this many keys.
     size: int
-    stages: int  # This many steps are in flight.
     is_causal: bool = False
     is_packed: bool = False  # The rows hold the queries of all the heads that share their keys.
     x: str = ""

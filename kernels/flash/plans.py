@@ -10,62 +10,80 @@ from typing import NamedTuple
 
 import warpsimd as ws
 from warpsimd.experimental import Card, recomputed
-from warpsimd.kernels.arrays import next_power_of_two
-from warpsimd.kernels.flash.jobs import Tiling
+from warpsimd.kernels.flash.jobs import WARP_ROWS, Tiling
 from warpsimd.kernels.flash.spans import MAX_SPANS
+from warpsimd.kernels.gemm.cost_model import H100
 from warpsimd.kernels.gemm.variants import AMPERE, HOPPER
 
-H100_MULTIPROCESSORS = 132
-MAX_PACKED_QUERIES = 64
-STEP_TIMES = {64: 0.72, 128: 1.0, 192: 1.23}  # by the rows of a job, as measured on an H100
+SMALL_HEAD, LARGE_HEAD = 64, 128  # These are the greatest sizes whose rows take one panel, and two.
+# Times are in steps of a job of 128 rows on an H100, which take about 1.5 µs.
+STEP_TIMES = {64: 0.72, 128: 1.0, 192: 1.23}  # by the rows of a job
+MERGE_TIME, PARTIAL_SUMS_PER_STEP = 1.5, 300_000
 
 
 class Plan(NamedTuple):
     tiling: Tiling
     uses_wgmma: bool
+    spans: int
 
 
-def keys_per_step(keys: int, size: int) -> int:
-    return 64 if size > 128 or keys <= 64 else 128
+class _Work(NamedTuple):
+    heads: int  # in all the batches
+    rows: int
+    steps: int
+    size: int
+    is_triangular: int  # If 1, a later row sees more keys, and the jobs of earlier rows skip some.
+
+    def time(self, tile: int, spans: int, multiprocessors: int) -> float:
+        """Estimates the time of the Hopper kernel. Starting and ending a job takes about one step."""
+        tiles, longest = ws.cdiv(self.rows, tile), ws.cdiv(self.steps, spans) + 1
+        waves = self.heads * tiles * spans / multiprocessors
+        if not self.is_triangular:
+            return math.ceil(waves) * longest * STEP_TIMES[tile]
+        skipped = (self.rows - (tiles + 1) * tile / 2) / _keys_per_step(self.rows, self.size) / spans
+        return max(waves * (longest - skipped), longest) * STEP_TIMES[tile]
+
+
+def _keys_per_step(keys: int, size: int) -> int:
+    return 64 if size > LARGE_HEAD or keys <= 64 else 128
 
 
 @lru_cache(maxsize=1024)
-def count_spans(heads: int, rows: int, steps: int) -> int:
-    """Minimises an estimate of the time, in steps. `heads` counts those of every batch."""
-    jobs, tile_rows = heads * ws.cdiv(rows, 128), min(rows, 128)
+def _count_spans(*numbers: int) -> int:
+    work = _Work(*numbers)
+    blocks, jobs = H100.multiprocessors, work.heads * ws.cdiv(work.rows, 128)
+    most = ws.cdiv(4 * blocks, jobs)
+    if work.rows <= WARP_ROWS:  # Such blocks only stream keys, and a few share an SM if each step is small.
+        blocks *= max(LARGE_HEAD // work.size, 1)
+        most = max(blocks // jobs, 1)
 
     def time(spans: int) -> float:
-        # A span's partial sums are stored and loaded again, and merging them takes a launch.
-        per_job, merging = (1, 0) if spans == 1 else (1 + tile_rows / 64, 1.5)
-        return ws.cdiv(jobs * spans, H100_MULTIPROCESSORS) * (ws.cdiv(steps, spans) + per_job) + merging
+        merging = MERGE_TIME + spans * work.heads * work.rows * work.size / PARTIAL_SUMS_PER_STEP
+        return min(work.time(tile, spans, blocks) for tile in (64, 128)) + (spans > 1) * merging
 
-    most = min(steps, MAX_SPANS, ws.cdiv(4 * H100_MULTIPROCESSORS, jobs))
-    return min(range(1, most + 1), key=time)
+    return min(range(1, min(most, work.steps, MAX_SPANS) + 1), key=time)
 
 
 @lru_cache(maxsize=1024)
-def rows_per_job(heads: int, rows: int, steps: int, size: int, is_causal: bool, multiprocessors: int) -> int:
-    """Picks the tile with which the Hopper kernel should end soonest."""
-
-    def time(tile: int) -> float:
-        tiles, longest = ws.cdiv(rows, tile), steps + 1  # Starting and ending a job takes about a step.
-        waves = heads * tiles / multiprocessors
-        if not is_causal:
-            return math.ceil(waves) * longest * STEP_TIMES[tile]
-        mean = longest - (rows - (tiles + 1) * tile / 2) / keys_per_step(rows, size)
-        return max(waves * mean, longest) * STEP_TIMES[tile]
-
-    return min((tile for tile in STEP_TIMES if tile <= 128 or size <= 64), key=time)
+def _rows_per_job(most: int, spans: int, multiprocessors: int, *numbers: int) -> int:
+    tiles = (tile for tile in STEP_TIMES if tile <= most)
+    return min(tiles, key=lambda tile: _Work(*numbers).time(tile, spans, multiprocessors))
 
 
-def choose(heads: int, rows: int, keys: int, size: int, spans: int, is_causal: bool, gpu: Card) -> Plan:
+def choose(
+    heads: int, rows: int, keys: int, size: int, is_triangular: bool, has_modify: bool, gpu: Card
+) -> Plan:
+    """`heads` counts those of every batch."""
     if gpu.capability < AMPERE:
         raise ws.Error(f"attention needs sm_{AMPERE} or later, not sm_{gpu.capability}")
-    step = keys_per_step(keys, size)
-    if gpu.capability == HOPPER and keys > 64:
-        steps = ws.cdiv(keys, step * spans)
-        tile = recomputed(rows_per_job, heads * spans, rows, steps, size, is_causal, gpu.multiprocessors)
-        return Plan(Tiling(int(tile), step, size, stages=2, x="uf"), uses_wgmma=True)
-    return Plan(
-        Tiling(next_power_of_two(rows, least=16, most=64), step, size, stages=1, x="f"), uses_wgmma=False
-    )
+    step = _keys_per_step(keys, size)
+    work = heads, rows, ws.cdiv(keys, step), size, is_triangular
+    spans = recomputed(_count_spans, *work)
+    # The Hopper kernel runs one block on an SM, which cannot hide the latency of many light jobs.
+    is_light = (rows <= WARP_ROWS and heads * spans > gpu.multiprocessors) or max(keys, size) <= SMALL_HEAD
+    if gpu.capability != HOPPER or is_light:
+        return Plan(Tiling(WARP_ROWS if rows <= WARP_ROWS else 64, step, size), False, spans)
+    # With three consumer warpgroups, a lane has few registers to spare.
+    most = 192 if size <= SMALL_HEAD and not has_modify else 128
+    tile = recomputed(_rows_per_job, most, spans, gpu.multiprocessors, *work)
+    return Plan(Tiling(int(tile), step, size), True, spans)

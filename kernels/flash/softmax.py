@@ -56,10 +56,7 @@ class OnlineSoftmax:
             scores = is_seen.select(scores, -math.inf)
         top = self.top.simd_max(scores.reduce_max(axis=1))
         shrink, self.top = weights(self.top, top, self.factor)[:, None], top
-        if "f" in self.job.problem.tiling.x:
-            p = self._weights(scores)
-        else:
-            p = weights(scores, top[:, None], self.factor)
+        p = self._weights(scores)
         sums = reduce(add, [p[:, i : i + SUMS_PER_ROW] for i in range(0, columns, SUMS_PER_ROW)])
         self.totals = self.totals.mul_add(shrink, sums)
         return p, shrink

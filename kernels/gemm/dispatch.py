@@ -89,7 +89,7 @@ def _launch_once(variant: Variant, units: int | None, a: Array, b: Array, out: A
     )
     grid = tile.grid(out.shape)
     if family == "wgmma":
-        warps = hopper.warps_per_block(tile, a.dtype)
+        warps = hopper.warps_per_block(tile)
         hopper.gemm[grid if is_one_wave else gpu.multiprocessors, warps](tile, *arguments)
     elif warp_tile:
         tile, warps = (

@@ -26,7 +26,7 @@ MAX_COLUMN_BYTES = 512
 MIN_COLUMN_BYTES = 64  # A block reads at least so much of each column, even if that leaves SMs idle.
 
 
-@ws.kernel(dependent=True)
+@ws.kernel
 def _row_major(
     tile: Const[tuple[int, int, int]],
     units: int | None,
@@ -55,7 +55,7 @@ def _row_major(
         _store_column(acc.reduce_sum(group=partials)[::partials], corner, out, epilogue, extras)
 
 
-@ws.kernel(dependent=True)
+@ws.kernel
 def _column_major(
     tile: Const[tuple[int, int, int]],
     units: int | None,

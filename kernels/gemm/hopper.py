@@ -16,24 +16,28 @@ from warpsimd.experimental import Accumulator, donate_registers, wgmma, wgmma_wa
 from warpsimd.kernels.arrays import FP8
 from warpsimd.kernels.gemm.epilogues import Epilogue, Extras, apply_to_tile, from_corner
 from warpsimd.kernels.gemm.pipeline import Pipeline
+from warpsimd.kernels.gemm.overlap import await_previous_kernel
 from warpsimd.kernels.gemm.split_k import own_slice
 from warpsimd.kernels.gemm.tiles import BlockTile, Location
 from warpsimd.kernels.staged_stores import StagedStores
 
 WARP_ROWS, WARPGROUP_ROWS = 16, 64  # wgmma gives each warp 16 of its warpgroup's 64 rows.
-# fp8 takes a second accumulator. A larger tile than this then needs most of the producer's registers, and one
-# of more columns than this is multiplied in parts.
-MAX_FP8_AREA, MAX_FP8_COLUMNS = 128 * 128, 192
-PRODUCER_REGISTERS = 40
+MAX_PART = 192
 
 
-def _donates(tile: BlockTile, T: Any) -> bool:
-    return np.dtype(T) in FP8 and tile.rows * tile.columns > MAX_FP8_AREA
+def _is_tall(tile: BlockTile) -> bool:
+    """Three consumer warpgroups are short of registers, and of shared memory."""
+    return tile.rows > 2 * WARPGROUP_ROWS
 
 
-def warps_per_block(tile: BlockTile, T: Any) -> int:
+def _donates(tile: BlockTile) -> bool:
+    """A large accumulator leaves few registers for an epilogue, or for the second accumulator of fp8."""
+    return tile.rows * tile.columns > 128 * 128
+
+
+def warps_per_block(tile: BlockTile) -> int:
     """Counts the consumer warps, and the producer after them. Only a whole warpgroup can donate registers."""
-    return tile.rows // WARP_ROWS + (4 if _donates(tile, T) else 1)
+    return tile.rows // WARP_ROWS + (4 if _donates(tile) else 1)
 
 
 @ws.kernel(dependent=True)
@@ -43,7 +47,9 @@ def gemm(
     """`units` is explained in `split_k.py`."""
     consumers, warp = tile.rows // WARP_ROWS, ws.warp_in_block()
     pipeline = Pipeline((a.dtype, b.dtype), tile, producers=1, consumers=consumers, swizzled=(True, True))
-    stores = StagedStores(out.dtype, consumers, tile.columns, tile.out_is_transposed)
+    stores = StagedStores(
+        out.dtype, consumers, tile.columns, tile.out_is_transposed, 1 if _is_tall(tile) else 2
+    )
     step = 0  # This counts the pipeline's steps across all of the block's tiles.
     period = 2 * tile.stages  # The pipeline repeats after this. Counting modulo it keeps steps in 32 bits.
 
@@ -57,10 +63,9 @@ def gemm(
     def steps_for(depth: int) -> int:
         return max(ws.cdiv(depth, tile.depth), 1)  # If K is 0, one step multiplies tiles of zeros.
 
-    ws.wait_for_previous_kernel()
-    ws.start_next_kernel()
-    if _donates(tile, a.dtype):
-        donate_registers(keep=PRODUCER_REGISTERS)
+    await_previous_kernel(a.shape[-1])
+    if _donates(tile):
+        donate_registers(keep=32 if _is_tall(tile) else 40)
     if warp >= consumers:  # The first of these warps is the producer.
         if warp > consumers:
             return
@@ -86,21 +91,32 @@ def gemm(
         stores.store(warp, acc, target, partial(_finished, epilogue, target, own_extras))
 
 
+def _parts(columns: int) -> list[slice]:
+    """Cuts the columns of a tile that is short of registers. One wgmma may use only those of the launch."""
+    return [slice(0, columns)] if columns <= MAX_PART else [slice(0, 128), slice(128, columns)]
+
+
+def _zeros(part: slice) -> Simd:
+    return Simd[f32, (WARP_ROWS, part.stop - part.start)].splat(0)
+
+
 def _mainloop(pipeline: Pipeline, first_step: int, steps: int, first_row: int, columns: int) -> Simd:
     """Multiplies a warpgroup's rows of one tile along all of K, and returns this warp's accumulator.
 
-    One wgmma stays in flight so that the tensor cores never idle. A stage is therefore released a step late.
+    One step stays in flight so that the tensor cores never idle. A stage is therefore released a step late.
     """
-    acc = Accumulator(Simd[f32, (WARP_ROWS, columns)].splat(0))
+    parts = _parts(columns) if _is_tall(pipeline.tile) else [slice(0, columns)]
+    accs = [Accumulator(_zeros(part)) for part in parts]
     for step in range(steps):
         a, b = pipeline.consume(first_step + step)
-        acc = wgmma(a[first_row : first_row + WARPGROUP_ROWS], b, acc)
-        wgmma_wait(pending=1)
+        a = a[first_row : first_row + WARPGROUP_ROWS]
+        accs = [wgmma(a, b[:, part], acc) for part, acc in zip(parts, accs, strict=True)]
+        wgmma_wait(pending=len(parts))
         if step > 0:
             pipeline.release(first_step + step - 1)
-    result = wgmma_wait(acc)
+    results = [wgmma_wait(acc) for acc in accs]
     pipeline.release(first_step + steps - 1)
-    return result
+    return ws.concat(results, axis=1)
 
 
 def _promoting_mainloop(
@@ -110,17 +126,16 @@ def _promoting_mainloop(
 
     While one warpgroup adds, the tensor cores multiply for the other.
     """
-    width = columns // ws.cdiv(columns, MAX_FP8_COLUMNS)
-    zeros, starts = Simd[f32, (WARP_ROWS, width)].splat(0), range(0, columns, width)
-    totals = [zeros for _ in starts]
+    parts = _parts(columns)
+    totals = [_zeros(part) for part in parts]
     for step in range(steps):
         a, b = pipeline.consume(first_step + step)
         a = a[first_row : first_row + WARPGROUP_ROWS]
-        for part, start in enumerate(starts):
-            sums = wgmma_wait(wgmma(a, b[:, start : start + width], Accumulator(zeros)))
-            if start == starts[-1]:
+        for index, part in enumerate(parts):
+            sums = wgmma_wait(wgmma(a, b[:, part], Accumulator(_zeros(part))))
+            if part == parts[-1]:
                 pipeline.release(first_step + step)
-            totals[part] += sums
+            totals[index] += sums
     return ws.concat(totals, axis=1)
 
 

@@ -12,6 +12,7 @@ import warpsimd as ws
 from warpsimd import Const, Simd, View, f32
 from warpsimd.experimental import mma
 from warpsimd.kernels.gemm.epilogues import Epilogue, store_tile
+from warpsimd.kernels.gemm.overlap import await_previous_kernel
 from warpsimd.kernels.gemm.split_k import own_slice
 from warpsimd.kernels.gemm.tiles import BlockTile
 
@@ -38,6 +39,7 @@ def gemm(
     out_batch, row, column = tile.locate_block(out.shape)
     batch, first_k, depth = own_slice(out_batch, a.shape[-1], units)
     a, b = a[*batch, row:], b[*batch, :, column:]
+    await_previous_kernel(a.shape[-1])
 
     sizes = [rows * (columns + PADDING) for rows, columns in tile.stored_shapes]
     memory = ws.shared(a.dtype, (warps, max(sum(sizes), 2 * tile.rows * (tile.columns + PADDING))))

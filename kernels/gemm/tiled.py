@@ -15,6 +15,7 @@ from warpsimd.kernels.arrays import compute_dtype
 from warpsimd.kernels.gemm.epilogues import Epilogue, Extras, from_corner, store_tile, subtiles
 from warpsimd.kernels.gemm.pipeline import Pipeline
 from warpsimd.kernels.gemm.simt import SimtAccumulator
+from warpsimd.kernels.gemm.overlap import await_previous_kernel
 from warpsimd.kernels.gemm.split_k import own_slice
 from warpsimd.kernels.gemm.tiles import BlockTile, WarpTile
 from warpsimd.kernels.rings import SWIZZLE_BYTES
@@ -60,8 +61,7 @@ def gemm(
     out_batch, row, column = tile.locate_block(out.shape)
     batch, first_k, depth = own_slice(out_batch, a.shape[-1], units)
     a, b = a[*batch, row:], b[*batch, :, column:]
-    ws.wait_for_previous_kernel()
-    ws.start_next_kernel()
+    await_previous_kernel(a.shape[-1])
     warp_row, warp_column = divmod(warp, tile.columns // warp_tile.columns)
     top, left = warp_row * warp_tile.rows, warp_column * warp_tile.columns
     steps = ws.cdiv(depth, tile.depth)

@@ -86,6 +86,7 @@ class Variant(NamedTuple):
 # The tile of these is what the cost model takes as the work of a block. `gemv.py` chooses the real one.
 GEMV = [Variant("gemv", BlockTile(32, vectors, 128, 1), may_swap=True) for vectors in (1, 4)]
 WGMMA = [
+    *(Variant("wgmma", BlockTile(192, columns, 64, 3)) for columns in (256, 224, 192)),
     *(Variant("wgmma", BlockTile(128, columns, 64, 4)) for columns in (256, 224, 192, 128)),
     *(Variant("wgmma", BlockTile(128, columns, 64, 4), may_swap=True) for columns in (160, 96)),
     *(Variant("wgmma", BlockTile(128, columns, 64, 8), may_swap=True) for columns in (64, 32, 16)),

@@ -95,7 +95,7 @@ def test_the_gpu_clamps_a_length():
 
 
 def test_few_queries_take_the_keys_in_spans(backend):
-    assert plans.count_spans(2, 6, 12) > 1
+    assert plans.choose(2, 6, 1500, 40, False, False, Card(90, 132, 227 << 10)).spans > 1
     check(*operands((), 4, 2, 3, 1500, 40), causal=True)
 
 
