@@ -16,14 +16,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from benchmarks.sweeps.harness import PROCESSES
+from benchmarks.sweeps.harness import PROCESSES, free_memory
 from benchmarks.sweeps.matmul import DTYPES, HALVES, SINGLES, Product
 from benchmarks.sweeps.timing import MOST_CALLS_PER_BATCH, events_around, seconds_between
 from warpsimd.experimental import replayed_operation
@@ -126,12 +125,16 @@ def _calls(options: list[Option]) -> Iterator[Callable[[], Any]]:
         a, b = product.operands()
         result = DTYPES["bf16" if product.dtype == "fp8" else product.dtype]
         yield partial(launch, splits, a, b, a.new_empty(product.m, product.n, dtype=result))
-    torch.cuda.empty_cache()  # The other processes need the memory.
 
 
 @cache
 def _launcher(variant: Variant) -> Callable[..., Any]:
     return replayed_operation(lambda splits, a, b, out: dispatch.launch(variant, splits, a, b, out, None))
+
+
+def _compile(options: list[Option]) -> None:
+    for call in _calls(options):
+        call()
 
 
 def _time(options: list[Option]) -> Iterator[str]:
@@ -149,17 +152,19 @@ def _time(options: list[Option]) -> Iterator[str]:
         yield json.dumps([option.product, option.variant.name, option.splits, time])
 
 
-def _measure_share(compiled: Any, lock: Any, groups: list[list[Option]]) -> list[str]:
+def _measure_share(compiled: Any, lock: Any, path: Path, groups: list[list[Option]]) -> None:
     """All the processes compile side by side, and then each has the GPU to itself."""
     with torch.cuda.stream(torch.cuda.Stream()):
         try:
-            for call in chain.from_iterable(map(_calls, groups)):
-                call()
-            torch.cuda.synchronize()
+            for group in groups:
+                _compile(group)
+                free_memory()
         finally:
             compiled.wait()
-        with lock:
-            return [*chain.from_iterable(map(_time, groups))]
+        with lock, path.open("a") as file:
+            for group in groups:
+                file.writelines(f"{line}\n" for line in _time(group))
+                free_memory()
 
 
 def measure(path: Path) -> None:
@@ -171,10 +176,10 @@ def measure(path: Path) -> None:
         for option in _options(product):
             groups[option.variant, product.dtype, product.transposed].append(option)
     ordered = sorted(groups.values(), key=lambda x: (x[0].variant.family, len(x)))
-    with multiprocessing.Manager() as manager, ProcessPoolExecutor(PROCESSES) as pool, path.open("w") as file:
-        work = partial(_measure_share, manager.Barrier(PROCESSES), manager.Lock())
-        for lines in pool.map(work, [ordered[first::PROCESSES] for first in range(PROCESSES)]):
-            print(*lines, sep="\n", file=file, flush=True)
+    path.write_text("")
+    with multiprocessing.Manager() as manager, ProcessPoolExecutor(PROCESSES) as pool:
+        work = partial(_measure_share, manager.Barrier(PROCESSES), manager.Lock(), path)
+        list(pool.map(work, [ordered[first::PROCESSES] for first in range(PROCESSES)]))
 
 
 def _fitted(times: dict[Option, float]) -> Timing:

@@ -1,6 +1,9 @@
 """FlashAttention on the tensor cores. `warpsimd.kernels.attention` is the finished form of this kernel."""
 
+# mypy: disable-error-code="misc, name-defined, valid-type"
+
 import math
+from typing import Any
 
 import numpy as np
 
@@ -38,16 +41,15 @@ def attention(q: View, k: View, v: View, out: View, size: Const[int]) -> None:
     (sums / total[:, None]).cast(q.dtype).store(out[head, row:])
 
 
-def attend(q, k, v, out):
+def attend(q: Any, k: Any, v: Any, out: Any) -> None:
     heads, length, size = q.shape
     attention[(ws.cdiv(length, WARPS * ROWS), heads), WARPS](q, k, v, out, size)
-    return out
 
 
 def main() -> None:
     q, k, v = np.random.default_rng(0).standard_normal((3, 2, 150, 64)).astype(np.float16)
     with ws.backend("cuda" if ws.has_gpu() else "emulator"):
-        out = attend(q, k, v, np.empty_like(q))
+        attend(q, k, v, out := np.empty_like(q))
     weights = np.exp(q.astype(np.float64) @ k.swapaxes(1, 2) / 8)
     np.testing.assert_allclose(out, weights @ v / weights.sum(axis=2, keepdims=True), atol=1e-3)
     print("attention on", q.shape, "matches NumPy")

@@ -28,7 +28,9 @@ class StagedStores:
         is_swizzled = shape[1] * itemsize == SWIZZLE_BYTES
         self.boxes = shared(T, (warps, buffers, *shape), SWIZZLE_BYTES if is_swizzled else None)
 
-    def store(self, warp: int, acc: Simd, out: View, finish: Callable[[Simd, int], Simd]) -> None:
+    def store(
+        self, warp: int, acc: Simd, out: View, finish: Callable[[Simd, int], Simd] = lambda x, _: x
+    ) -> None:
         """Each square of `acc` goes through `finish`, with its first column, to its place in `out`."""
         starts = range(0, self.columns, self.width)
         for index, start in enumerate(starts):

@@ -24,6 +24,11 @@ def _through_torch(backend: SDPBackend, q: Any, k: Any, v: Any, causal: bool) ->
         return attention(q, k, v, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1])
 
 
+def _by_the_example(*operands: Any) -> Any:
+    attend(*(x.flatten(0, 1) for x in (*operands, out := torch.empty_like(operands[0]))))
+    return out
+
+
 def _runs(peer: Any) -> bool:
     """Torch raises if the backend that it is held to does not take the shapes."""
     try:
@@ -70,11 +75,7 @@ class Attention(NamedTuple):
         q, k, v = self.operands()
 
         def is_right(result: Any) -> bool:
-            rows, result, group = (
-                some_positions(self.queries),
-                result.view_as(q),
-                self.heads // self.key_heads,
-            )
+            rows, group = some_positions(self.queries), self.heads // self.key_heads
             is_hidden = (torch.arange(self.keys, device="cuda") > rows[:, None]) & self.causal
             for batch, head in (0, 0), (self.batches // 2, self.heads // 2), (-1, self.heads - 1):
                 keys, values = (x[batch, head // group].double() for x in (k, v))
@@ -88,7 +89,7 @@ class Attention(NamedTuple):
         peers = {name: partial(_through_torch, x, q, k, v, self.causal) for name, x in PEERS.items()}
         ours: Any = partial(kernels.attention, q, k, v, causal=self.causal)
         if self.is_example:
-            ours = partial(attend, *(x.flatten(0, 1) for x in (q, k, v, torch.empty_like(q))))
+            ours = partial(_by_the_example, q, k, v)
             del peers["cuDNN"]
         with warnings.catch_warnings():
             warnings.filterwarnings("error", ".* spills ")

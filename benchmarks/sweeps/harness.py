@@ -98,8 +98,15 @@ def _time(workload: Workload) -> dict[str, float]:
     return time_in_turn({OURS: trial.ours, **trial.peers}, trial.uncaptured_peers, SECONDS_PER_WORKLOAD)
 
 
+def free_memory() -> None:
+    """All the processes share the GPU's memory."""
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    cp.get_default_memory_pool().free_all_blocks()
+
+
 def _attempt(step: Callable[[Workload], Any], workload: Workload) -> Any:
-    """Returns False if the step fails. It frees the GPU's memory, which all the processes share."""
+    """Returns False if the step fails."""
     torch.manual_seed(0)
     try:
         return step(workload)
@@ -107,8 +114,7 @@ def _attempt(step: Callable[[Workload], Any], workload: Workload) -> Any:
         print(f"{workload.name}: {type(error).__name__}: {error}", file=sys.stderr, flush=True)
         return False
     finally:
-        torch.cuda.empty_cache()
-        cp.get_default_memory_pool().free_all_blocks()
+        free_memory()
 
 
 def measure(workloads: Sequence[Workload], processes: int = PROCESSES) -> Iterator[Measurement]:

@@ -8,7 +8,7 @@ from warpsimd import Const, Simd, View, f32, u32
 from warpsimd.experimental import copy_async, mma
 from warpsimd.kernels.flash.jobs import WARP_ROWS, Problem, Tiling, find_job
 from warpsimd.kernels.flash.softmax import OnlineSoftmax
-from warpsimd.kernels.rings import Ring, Tile
+from warpsimd.kernels.rings import Ring
 
 
 @ws.kernel(dependent=True)
@@ -16,13 +16,8 @@ def attend(tiling: Const[Tiling], producers: Const[int], *arguments: Any) -> Non
     """The first `producers` warps also share the loading."""
     problem, warp, warps = Problem(tiling, *arguments), ws.warp_in_block(), ws.warps_per_block()
     T = problem.q.dtype
-    tiles = (
-        Tile(T, tiling.rows, tiling.depth),
-        Tile(T, tiling.keys, tiling.depth),
-        Tile(T, tiling.keys, tiling.size),
-    )
     # One stage is enough, since the keys load while the values are used, and the other way round.
-    queries, keys, values = (Ring(1, [tile], producers, warps) for tile in tiles)
+    queries, keys, values = (Ring(1, [tile], producers, warps) for tile in tiling.tiles(T))
     ws.wait_for_previous_kernel()
     ws.start_next_kernel()
     job = find_job(problem, u32(ws.block_id()))

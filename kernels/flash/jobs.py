@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, SupportsInt
 
 import warpsimd as ws
 from warpsimd import Simd, View, i32, u32
+from warpsimd.kernels.rings import Tile
 
 WARP_ROWS, MMA_DEPTH = 16, 16
 MAX_COUNT = 2**30  # No length, and no count of heads or of jobs, is larger.
@@ -20,12 +21,11 @@ class Tiling(NamedTuple):
     size: int
     is_causal: bool = False
     is_packed: bool = False  # The rows hold the queries of all the heads that share their keys.
-    x: str = ""
 
-    @property
-    def depth(self) -> int:
-        """The head size, padded with zeros for the tensor cores."""
-        return ws.cdiv(self.size, MMA_DEPTH) * MMA_DEPTH
+    def tiles(self, T: Any) -> list[Tile]:
+        """Returns the tiles of the queries, keys and values. The first two are padded for the product."""
+        depth = ws.cdiv(self.size, MMA_DEPTH) * MMA_DEPTH
+        return [Tile(T, self.rows, depth), Tile(T, self.keys, depth), Tile(T, self.keys, self.size)]
 
 
 class Problem(NamedTuple):
@@ -134,6 +134,5 @@ def find_job(problem: Problem, index: u32) -> Job:
         first_step = bounded(span * steps_per_span)
         steps = min(steps - first_step, steps_per_span)
     # A job with no keys takes one step, in which all are masked.
-    return Job(
-        problem, *[bounded(x) for x in (span, batch, head, key_head, row)], length, first_step, max(steps, 1)
-    )
+    place = bounded(span), bounded(batch), bounded(head), bounded(key_head), bounded(row)
+    return Job(problem, *place, length, first_step, max(steps, 1))

@@ -12,21 +12,18 @@ from warpsimd import Simd, f32, i32
 from warpsimd.experimental import per_element
 from warpsimd.kernels.flash.jobs import WARP_ROWS, Job
 
-SUMS_PER_ROW = 8  # So many columns of the scores lie in different registers, or lanes, from the first.
-GREATEST_SHIFT = 256
+SUMS_PER_ROW = 8  # Columns that are this far apart are in the same lane, so adding them takes no shuffle.
+GREATEST_SHIFT = 256  # Rounding an exponent of this size changes a weight by about 1e-5.
 MODIFIED_COLUMNS = 32  # The temporaries of a user's function for a whole tile would not fit in registers.
 
 
-def weights(scores: Simd, top: Simd, factor: float) -> Simd:
-    """Returns the exponentials relative to the maximum `top`. Where all the scores are -inf, they are 0.
-
-    The difference comes before the product. With one fma, the largest of some huge scores would not cancel.
-    """
+def relative_weights(scores: Simd, top: Any, factor: float | f32) -> Simd:
+    """Returns the exponentials relative to the maximum `top`. Where all the scores are -inf, they are 0."""
     return ((scores - (top == -math.inf).select(0, top)) * factor).exp2(fast=True)
 
 
-def normalised(sums: Simd, total: Simd) -> Simd:
-    """A total is at least 1, the weight of the maximum, unless the query has no key and its sums are 0."""
+def normalised(sums: Simd, total: Simd | f32) -> Simd:
+    """A total includes the maximum's weight of about 1, unless the query has no key and its sums are 0."""
     return sums * (1 / total.simd_max(0.5))
 
 
@@ -42,7 +39,7 @@ class OnlineSoftmax:
         self.job, self.row, problem = job, job.row + warp * WARP_ROWS, job.problem
         self.factor = f32(problem.factor)
         self.top = Simd[f32, WARP_ROWS].splat(-math.inf)
-        self.totals = Simd[f32, (WARP_ROWS, SUMS_PER_ROW)].splat(0)  # Adding to these takes no shuffle.
+        self.totals = Simd[f32, (WARP_ROWS, SUMS_PER_ROW)].splat(0)
 
     def take(self, scores: Simd, step: int) -> tuple[Simd, Simd]:
         """Returns the weights of a step's keys, and the factor by which each row's earlier sums shrink."""
@@ -55,15 +52,19 @@ class OnlineSoftmax:
             is_seen = Simd[i32, columns].iota() <= (self._last_keys() - first_key)[:, None]
             scores = is_seen.select(scores, -math.inf)
         top = self.top.simd_max(scores.reduce_max(axis=1))
-        shrink, self.top = weights(self.top, top, self.factor)[:, None], top
-        p = self._weights(scores)
-        sums = reduce(add, [p[:, i : i + SUMS_PER_ROW] for i in range(0, columns, SUMS_PER_ROW)])
+        shrink, self.top = relative_weights(self.top, top, self.factor)[:, None], top
+        weights = self._weights(scores)
+        sums = reduce(add, [weights[:, i : i + SUMS_PER_ROW] for i in range(0, columns, SUMS_PER_ROW)])
         self.totals = self.totals.mul_add(shrink, sums)
-        return p, shrink
+        return weights, shrink
 
     def _weights(self, scores: Simd) -> Simd:
-        """Like `weights`, with one fma for each score in the rows where rounding `shift` does no harm."""
+        """Like `relative_weights`, with one fma for each score in place of a difference and a product.
+
+        A huge maximum would not cancel against its rounded `shift`, so such a row is subtracted first.
+        """
         shift = self.top * -self.factor
+        # With `abs` here, the compiler would guard each exp2 against being folded, at an addition apiece.
         if (is_large := shift.simd_max(-shift) > GREATEST_SHIFT).any():
             scores -= (is_large & (self.top != -math.inf)).select(self.top, 0)[:, None]
             shift = is_large.select(0, shift)
@@ -84,7 +85,7 @@ class OnlineSoftmax:
         return apply_modify(self.job.problem.modify, *flat).reshape(scores.shape)
 
     def finish(self, sums: Simd) -> tuple[Simd, ws.View]:
-        """Returns the warp's results, and where they go. Those of a span are left for `spans.py` to divide."""
+        """Returns the warp's results, and where they go. A span's are left for `spans.py` to divide."""
         job, total = self.job, self.totals.reduce_sum(axis=1)
         corner, statistics = (job.span, job.batch, job.head, slice(self.row, None)), job.problem.statistics
         if statistics is None:

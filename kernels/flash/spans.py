@@ -9,7 +9,7 @@ import math
 import warpsimd as ws
 from warpsimd import Const, Simd, View, f32
 from warpsimd.kernels.arrays import Array, next_power_of_two
-from warpsimd.kernels.flash.softmax import normalised, weights
+from warpsimd.kernels.flash.softmax import normalised, relative_weights
 from warpsimd.kernels.movement import unravel
 
 MAX_SPANS = 128
@@ -24,7 +24,7 @@ def _merge(shape: Const[tuple[int, int]], partials: View, statistics: View, out:
     tops = Simd[f32, spans].load(statistics[0, :, *row], fill=-math.inf)
     totals = Simd[f32, spans].load(statistics[1, :, *row])
     sums = Simd[f32, shape].load(partials[:, *row, part * columns :])
-    shares = weights(tops, tops.reduce_max(), factor)
+    shares = relative_weights(tops, tops.reduce_max(), factor)
     result = normalised((sums * shares[:, None]).reduce_sum(axis=0), (totals * shares).reduce_sum())
     result.cast(out.dtype).store(out[*row, part * columns :])
 

@@ -15,8 +15,8 @@ from warpsimd import Const, Simd, View, f32
 from warpsimd.experimental import Accumulator, donate_registers, wgmma, wgmma_wait
 from warpsimd.kernels.arrays import FP8
 from warpsimd.kernels.gemm.epilogues import Epilogue, Extras, apply_to_tile, from_corner
-from warpsimd.kernels.gemm.pipeline import Pipeline
 from warpsimd.kernels.gemm.overlap import await_previous_kernel
+from warpsimd.kernels.gemm.pipeline import Pipeline
 from warpsimd.kernels.gemm.split_k import own_slice
 from warpsimd.kernels.gemm.tiles import BlockTile, Location
 from warpsimd.kernels.staged_stores import StagedStores
@@ -103,19 +103,21 @@ def _zeros(part: slice) -> Simd:
 def _mainloop(pipeline: Pipeline, first_step: int, steps: int, first_row: int, columns: int) -> Simd:
     """Multiplies a warpgroup's rows of one tile along all of K, and returns this warp's accumulator.
 
-    One step stays in flight so that the tensor cores never idle. A stage is therefore released a step late.
+    One step stays in flight so that the tensor cores never idle, and a stage is then released a step late.
+    Three warpgroups keep them busy anyway, and have no stage to spare.
     """
-    parts = _parts(columns) if _is_tall(pipeline.tile) else [slice(0, columns)]
+    parts, lag = (_parts(columns), 0) if _is_tall(pipeline.tile) else ([slice(0, columns)], 1)
     accs = [Accumulator(_zeros(part)) for part in parts]
     for step in range(steps):
         a, b = pipeline.consume(first_step + step)
         a = a[first_row : first_row + WARPGROUP_ROWS]
         accs = [wgmma(a, b[:, part], acc) for part, acc in zip(parts, accs, strict=True)]
-        wgmma_wait(pending=len(parts))
-        if step > 0:
-            pipeline.release(first_step + step - 1)
+        wgmma_wait(pending=lag)
+        if step >= lag:
+            pipeline.release(first_step + step - lag)
     results = [wgmma_wait(acc) for acc in accs]
-    pipeline.release(first_step + steps - 1)
+    if lag:
+        pipeline.release(first_step + steps - 1)
     return ws.concat(results, axis=1)
 
 

@@ -15,7 +15,6 @@ from warpsimd.kernels.arrays import compute_dtype
 from warpsimd.kernels.gemm.epilogues import Epilogue, Extras, from_corner, store_tile, subtiles
 from warpsimd.kernels.gemm.pipeline import Pipeline
 from warpsimd.kernels.gemm.simt import SimtAccumulator
-from warpsimd.kernels.gemm.overlap import await_previous_kernel
 from warpsimd.kernels.gemm.split_k import own_slice
 from warpsimd.kernels.gemm.tiles import BlockTile, WarpTile
 from warpsimd.kernels.rings import SWIZZLE_BYTES
@@ -36,7 +35,7 @@ class MmaAccumulator:
             store_tile(subtile, np.s_[row:, column:], out, epilogue, extras)
 
 
-@ws.kernel(dependent=True)
+@ws.kernel
 def gemm(
     tile: Const[BlockTile],
     warp_tile: Const[WarpTile],
@@ -61,7 +60,6 @@ def gemm(
     out_batch, row, column = tile.locate_block(out.shape)
     batch, first_k, depth = own_slice(out_batch, a.shape[-1], units)
     a, b = a[*batch, row:], b[*batch, :, column:]
-    await_previous_kernel(a.shape[-1])
     warp_row, warp_column = divmod(warp, tile.columns // warp_tile.columns)
     top, left = warp_row * warp_tile.rows, warp_column * warp_tile.columns
     steps = ws.cdiv(depth, tile.depth)

@@ -11,11 +11,12 @@ import pytest
 from tests.support.compiler import known
 from tests.support.fp8 import E4M3, E5M2
 from tests.support.tensors import BF16, F16, F32, F64
-from warpsimd import kernels
+from warpsimd import Error, kernels
 from warpsimd.codegen.cuda.nvrtc import has_nvrtc
 from warpsimd.experimental import Card
 from warpsimd.experimental import card as card_of
 from warpsimd.ir.nodes import require_shared_fits
+from warpsimd.kernels import flash
 from warpsimd.kernels.gemm import dispatch, hopper, sliced, variants
 from warpsimd.kernels.gemm.matmul import elementwise_epilogue
 from warpsimd.launch.decorated import Decorated
@@ -131,6 +132,23 @@ def products(call):
     call("Linear", 8, 8)(zeros(F32, 8, 8))
 
 
+def attention(call):
+    """Has each width of tile, with few queries and with many."""
+    for size, queries, keys in (
+        (64, 40, 40),
+        (64, 9600, 9600),
+        (128, 1, 9600),
+        (128, 960, 960),
+        (256, 960, 960),
+    ):
+        q, k = zeros(BF16, 1, 16, queries, size), zeros(BF16, 1, 4, keys, size)
+        if card_of(q).capability >= 80:
+            call("attention", q, k, k, causal=True, lengths=zeros(np.int32, 1))
+        else:
+            with pytest.raises(Error, match="needs sm_80"):
+                call("attention", q, k, k)
+
+
 @pytest.mark.skipif(not has_nvrtc(), reason="needs NVRTC")
 @pytest.mark.parametrize("card", CARDS, ids=lambda card: f"sm_{card.capability}")
 @pytest.mark.slow
@@ -147,21 +165,24 @@ def test_every_kernel_compiles_and_fits(card, pretend, monkeypatch):
         require_shared_fits(lowered.lowered.function.shared, card.shared_bytes)
         binary = lowered.binary(f"sm_{card.capability}")
         assert binary.cubin.startswith(b"\x7fELF")
-        assert not (calls is products and card.capability == 90 and binary.spilled_bytes)
+        assert not (calls in (products, attention) and card.capability == 90 and binary.spilled_bytes)
         compiled.add(program.function.where)
         if calls is counting:  # the host reads their results
             run(program, backend, blocks, arguments)
 
     pretend(card)
     monkeypatch.setattr(Program, "run", compile_for_card)
-    for calls in pointwise, rows, movement, indexing, counting, products:
+    for calls in pointwise, rows, movement, indexing, counting, products, attention:
         calls(call)
 
     assert called == set(kernels.__all__)
     missed = {kernel for kernel in KERNELS if kernel._where not in compiled}
-    assert missed - {elementwise_epilogue} == {75: {hopper.gemm, sliced.gemm}, 90: set()}.get(
-        card.capability, {hopper.gemm}
+    on_hopper, from_ampere = (
+        {hopper.gemm, flash.hopper.attend},
+        {sliced.gemm, flash.ampere.attend, flash.spans._merge},
     )
+    unused = {75: on_hopper | from_ampere, 90: set()}.get(card.capability, on_hopper)
+    assert missed - {elementwise_epilogue, flash.attention.elementwise_modify} == unused
 
 
 def test_no_kernel_hides_in_a_function_or_a_class():

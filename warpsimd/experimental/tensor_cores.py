@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, overload
 from warpsimd.errors import CompileError, Where
 from warpsimd.experimental.copies import as_pending
 from warpsimd.experimental.tiles import Tile
+from warpsimd.ir.builder import Builder
 from warpsimd.ir.dtypes import F32, F64, FP8, HALVES, NAMES, DType
-from warpsimd.ir.function import Body
 from warpsimd.ir.hardware import MMA_DEPTH, MMA_ROWS, PANEL_BYTES, WARPGROUP, WIDEST_ACCESS
 from warpsimd.ir.nodes import ALWAYS, Constant, Type, Value
 from warpsimd.ir.semantics.tensor_cores import step_of
@@ -210,7 +210,7 @@ def wgmma_wait(acc: Accumulator | None = None, *, pending: int = 0) -> Simd[f32,
     """Waits until this warp's calls of `wgmma` have ended, and returns the contents of `acc`, if it is given.
 
     The latest `pending` calls, a constant from 0 to 7, may still be running. They must then all come after
-    the call that gave `acc`, in the same branch or loop. The other three warps of the warpgroup may still be
+    the call that gave `acc`, on every path and in one iteration. The other three warps of the warpgroup may still be
     reading the tiles of any call.
     """
     pending = as_pending(pending)
@@ -220,16 +220,17 @@ def wgmma_wait(acc: Accumulator | None = None, *, pending: int = 0) -> Simd[f32,
     if not isinstance(acc, Accumulator):
         raise CompileError(f"wgmma_wait takes an Accumulator, not {type(acc).__name__}")
     if pending and (context := current()) and context.builder:
-        _require_later_calls(context.builder.body, acc._vector._value, pending)
+        _require_later_calls(context.builder, acc._vector._value, pending)
     return wrap(apply("wgmma_wait", ALWAYS, acc._vector._value, pending=pending))
 
 
-def _require_later_calls(body: Body, accumulator: Value, pending: int) -> None:
+def _require_later_calls(builder: Builder, accumulator: Value, pending: int) -> None:
     """Raises unless the wait covers the accumulator on every path. Only the GPU would read it too early."""
-    results = [op.results[0] for op in body.ops if op.attrs.get("is_wgmma")]
+    surely_run = (op for body in (*builder.enclosing, builder.body) for op in body.ops)
+    results = [op.results[0] for op in surely_run if op.attrs.get("is_wgmma")]
     later = results[results.index(accumulator) + 1 :] if accumulator in results else []
     if len(later) < pending:
         raise CompileError(
             f"with pending={pending} this accumulator may be unfinished: {pending} more wgmma call(s) must "
-            "come between its own and this wait, all in the same branch or loop"
+            "come between its own and this wait, on every path and in one iteration"
         )

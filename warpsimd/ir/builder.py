@@ -26,6 +26,7 @@ class Builder:
     def __init__(self, where: Where) -> None:
         self.where = where  # the source line that new ops are attributed to
         self.body = Body()
+        self.enclosing: list[Body] = []  # the bodies that are open around `body`, from the outermost
         self.out_of_scope: set[Value] = set()  # the values of nested bodies that have been closed
         self.after_body: Callable[[], None] = lambda: None  # It is called at the end of each nested body.
         # The results of each pure op in scope, for merging equal ones. Those of inner bodies come last.
@@ -84,13 +85,14 @@ class Builder:
     def nested(self, *params: Value) -> Iterator[Body]:
         """Sends new ops into a fresh body, which the caller gives to a control flow op or to `splice`."""
         outer, computed, count = self.body, self._computed, len(self._computed)
+        self.enclosing.append(outer)
         inner = self.body = Body(params=params)
         try:
             yield inner
             self.after_body()
         finally:
             self._last_closed = inner, [computed.popitem() for _ in range(len(computed) - count)]
-            self.body = outer
+            self.body = self.enclosing.pop()
             self.out_of_scope.update(params, *[op.results for op in inner.ops])
 
     @contextmanager
