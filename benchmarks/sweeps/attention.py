@@ -25,7 +25,8 @@ def _through_torch(backend: SDPBackend, q: Any, k: Any, v: Any, causal: bool) ->
 
 
 def _by_the_example(*operands: Any) -> Any:
-    attend(*(x.flatten(0, 1) for x in (*operands, out := torch.empty_like(operands[0]))))
+    out = torch.empty_like(operands[0])
+    attend(*(x.flatten(0, 1) for x in (*operands, out)))
     return out
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,7 @@ def _require_operands(q: Array, k: Array, v: Array) -> None:
 def _require_options(q: Array, causal: object, scale: Any, lengths: Array | None, modify: Modify) -> None:
     if not isinstance(causal, bool | np.bool_):
         raise TypeError(f"`causal` is True or False, not {type(causal).__name__}")
-    if scale is not None and not isinstance(scale, Real):
+    if not isinstance(scale, int | float | np.integer | np.floating | None):
         raise TypeError(f"`scale` is a number, not {type(scale).__name__}")
     if scale is not None and not abs(scale) <= GREATEST_SCALE:
         raise ValueError(f"`scale` is a number of at most {GREATEST_SCALE} in size, not {scale}")
