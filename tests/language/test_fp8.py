@@ -1,5 +1,6 @@
 """The element types f8e4m3 and f8e5m2, which are converted and moved but have no arithmetic."""
 
+import math
 import pickle
 
 import numpy as np
@@ -159,6 +160,22 @@ def test_scalars_pass_through_parameters_and_branches(backend, dtype):
 
     last_large[1](encoded([3, 5, 1], dtype), out := np.zeros(3, dtype), dtype.type(-1.5))
     assert_same_bytes(out, encoded([5, -1.5, 0.3], dtype))
+
+
+@each_fp8
+@pytest.mark.parametrize("is_elementwise", [False, True])
+def test_a_scalar_converts_to_the_types_of_python(backend, dtype, is_elementwise):
+    def converted(x):
+        if math.isnan(float(x)):
+            return 1 if x else 0, 0, 0, 0
+        return int(bool(x)), round(x), math.floor(x), math.ceil(x)
+
+    x = encoded([0, -0.0, 2**-9, 0.5, 2.5, 3.5, -2.5, -448, np.nan], dtype)
+    if is_elementwise:
+        results = ws.elementwise(converted)(x)
+    else:
+        results = ws.jit(lambda row: converted(row[0]))(x[:, None])
+    assert [*zip(*results, strict=True)] == [*map(converted, decoded(x).tolist())]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from warpsimd.language import math_functions
 from warpsimd.language.elements import current_elements
 from warpsimd.language.indices import is_vector
 from warpsimd.language.library_calls import has_mark, is_left_to_us, rejection, with_mark
-from warpsimd.language.operands import Operand, Uniform, is_run_time, unify, wrap
+from warpsimd.language.operands import Operand, Uniform, fp8_as_f32, is_run_time, unify, wrap
 from warpsimd.language.origins import marked
 from warpsimd.language.tracing import current
 from warpsimd.language.untyped import untyped
@@ -91,7 +91,7 @@ def _conversion(builtin: _Function) -> _Function:
             return builtin(*args, **kwargs)
         x = wrap(args[0]._value)
         if builtin is round and x.dtype in FLOATS:
-            x = x.round_ties_even()
+            x = fp8_as_f32(x).round_ties_even()
         return untyped(x.cast(F64) if builtin is float else math_functions.as_int(x))
 
     return convert

@@ -18,7 +18,7 @@ from warpsimd.ir.dtypes import F64, FLOATS, I64, U64
 from warpsimd.language.elements import current_elements
 from warpsimd.language.formulas import ON_FLOATS, ON_NUMBERS, Formula
 from warpsimd.language.library_calls import cannot_be_told, has_mark, of_one_type, unsupported
-from warpsimd.language.operands import adapt, fault_if, is_typed_float, typed_value, unify, wrap
+from warpsimd.language.operands import adapt, fault_if, fp8_as_f32, is_typed_float, typed_value, unify, wrap
 from warpsimd.language.simd import Simd
 from warpsimd.language.untyped import OVERFLOW, untyped
 
@@ -69,7 +69,7 @@ def _on_doubles(name: str, *operands: Any) -> Any:
 
 def _on_scalars(name: str, arguments: tuple[Any, ...]) -> Any:
     if name in _ROUNDING:
-        x = wrap(*unify(*arguments))
+        x = fp8_as_f32(wrap(*unify(*arguments)))
         return untyped(as_int(_FORMULAS[name](x) if x._value.type.dtype in FLOATS else x))
     doubles = [wrap(adapt(x, F64)).cast(F64) for x in arguments]
     if name == "log":  # The second argument is a base.

@@ -14,7 +14,7 @@ import numpy as np
 
 from warpsimd.errors import CompileError
 from warpsimd.ir.builder import integer_constant
-from warpsimd.ir.dtypes import BOOL, F64, FLOATS, FP8, I64, INTEGERS, NAMES, U64, Data, DType, limits
+from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, FP8, I64, INTEGERS, NAMES, U64, Data, DType, limits
 from warpsimd.ir.hardware import MAX_ROW, MAX_WIDTH
 from warpsimd.ir.nodes import ALWAYS, Constant, Type, Value
 from warpsimd.ir.ops import evaluate
@@ -297,9 +297,14 @@ def lanewise(name: str, *operands: Any) -> Any:
     return wrap(apply(name, *unify(*operands)))
 
 
+def fp8_as_f32(x: Any) -> Any:
+    """Widens fp8, which has no arithmetic, for a conversion to one of Python's types that needs some."""
+    return x.cast(F32) if x._value.type.dtype in FP8 else x
+
+
 def nonzero(value: Value) -> Value:
     """Returns the bool or the mask that a value stands for as a condition."""
-    return value if value.type.dtype == BOOL else (wrap(value) != 0)._value
+    return value if value.type.dtype == BOOL else (fp8_as_f32(wrap(value)) != 0)._value
 
 
 def fault_if(condition: Value, message: str, *details: Value) -> None:
