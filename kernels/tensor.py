@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +32,7 @@ from warpsimd.kernels.arrays import (
     DType,
     Shape,
     as_axis,
+    as_bits,
     as_dtype,
     require_array,
     view_as,
@@ -384,6 +385,18 @@ class Tensor(ArrayWrapper):
     def __dlpack_device__(self) -> tuple[int, int]:
         """Returns DLPack's code for the kind of device, and the device's number."""
         return self.array.__dlpack_device__()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Pickles and deep copies take fp8 on the GPU as bytes, since CuPy cannot copy it."""
+        if self.dtype not in FP8 or self.device == "cpu":
+            return super().__reduce_ex__(protocol)
+        others = {name: x for name, x in vars(self).items() if name != "array"}
+        return self._from_bits, (as_bits(self.array), self.dtype), others
+
+    @classmethod
+    def _from_bits(cls, bits: Array, dtype: DType) -> Self:
+        """Pickles name this method, so it must stay."""
+        return cls(bits.view(dtype))
 
     def __repr__(self) -> str:
         """Shows the elements, the dtype and the device. On the GPU this copies all of them to the host."""

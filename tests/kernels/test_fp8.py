@@ -1,6 +1,8 @@
 """The library on arrays of fp8."""
 
+import copy
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -57,6 +59,25 @@ def test_assignments_saturate(device, dtype):
     assert_same_bytes(t.numpy(), expected)
     assert t.tolist() == decoded(expected).tolist()
     assert str(dtype) in repr(t)
+
+
+@each_fp8
+def test_a_tensor_is_pickled_and_copied(device, dtype):
+    t = Tensor(every(dtype)).to(device)
+    t.label = "weights"
+    loaded, shallow = pickle.loads(pickle.dumps(t)), copy.copy(t)
+    t[0] = 1
+    assert_same_bytes(loaded.numpy(), every(dtype))
+    assert_same_bytes(shallow.numpy(), t.numpy())
+    for other in loaded, shallow:
+        assert (type(other), other.device, other.label) == (Tensor, device, "weights")
+
+
+@each_fp8
+def test_a_deep_copy_has_its_own_memory(device, dtype):
+    deep = copy.deepcopy(t := Tensor(every(dtype)).to(device))
+    t[0] = 1
+    assert_same_bytes(deep.numpy(), every(dtype))
 
 
 TAKE_FP8 = "astype compress concatenate contiguous masked_fill matmul split stack take take_along_axis Tensor"
