@@ -35,6 +35,22 @@ def test_dlpack_and_jax(torch, dtype):
         assert_same_bits(to_host(convert(x, ws.f64)), decoded(every(dtype)))
 
 
+@each_fp8
+@pytest.mark.parametrize("launcher", [ws.elementwise, ws.jit])
+def test_the_gradient_of_a_broadcast_argument_is_summed_in_f32(torch, dtype, launcher):
+    from warpsimd.torch import custom_op
+
+    def scale(s, x):
+        return s.cast(ws.f32) * x
+
+    def backward(grad, s, x):
+        return (grad * x).cast(s.dtype), 0
+
+    s = torch.ones(()).to(getattr(torch, dtype.name)).requires_grad_()
+    custom_op(launcher(scale), backward=launcher(backward))(s, torch.full((4, 32), 0.5)).sum().backward()
+    assert (s.grad.dtype, s.grad.item()) == (s.dtype, 64)
+
+
 def test_other_8_bit_floats_are_refused(torch):
     for x in (tensor := torch.zeros(4, dtype=torch.float8_e4m3fnuz)), OnlyDLPack(tensor):
         with pytest.raises(TypeError, match="float8_e4m3fn or float8_e5m2"):

@@ -194,7 +194,12 @@ class Backward:
                 f"`{name}` has rows of shape {kind.row}, but those of its gradient have "
                 f"{tuple(gradient.shape[batch_rank:])}: sum it in the backward, as in reduce_sum(axis=0)"
             )
-        return gradient.flatten(batch_rank).sum(-1)
+        return _summable(gradient).flatten(batch_rank).sum(-1)
+
+
+def _summable(gradient: Any) -> Any:
+    """Widens fp8, which torch cannot add."""
+    return gradient.float() if gradient.is_floating_point() and gradient.itemsize == 1 else gradient
 
 
 def _summed(gradient: Any, shape: tuple[int, ...], name: str) -> Any:
@@ -204,4 +209,4 @@ def _summed(gradient: Any, shape: tuple[int, ...], name: str) -> Any:
     pairs = zip(shape[::-1], gradient.shape[::-1], strict=False)
     if gradient.ndim < len(shape) or any(size != given and size != 1 for size, given in pairs):
         raise ValueError(f"`{name}` has shape {shape}, but its gradient has {tuple(gradient.shape)}")
-    return gradient.sum_to_size(shape)
+    return _summable(gradient).sum_to_size(shape)
