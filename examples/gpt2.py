@@ -6,6 +6,7 @@ On a GPU each token is one launch of a CUDA graph. With none, the emulator compu
 
 import argparse
 import json
+import math
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -29,6 +30,10 @@ tanh_gelu = partial(gelu, approximate="tanh")
 
 def add_residual(product: Simd, bias: Simd, residual: Simd) -> Simd:
     return product + bias + residual
+
+
+def finite_or_nan(logit: Simd) -> Simd:
+    return logit.is_finite().select(logit, math.nan)
 
 
 class Block:
@@ -82,7 +87,7 @@ class GPT2:
         x, length = self.words[tokens] + self.places[positions], positions[-1] + 1
         for block in self.blocks:
             x = block(x, positions, length)
-        logits = matmul(self.head, layer_norm(x[-1], *self.norm, self.eps), dtype=f32)
+        logits = matmul(self.head, layer_norm(x[-1], *self.norm, self.eps), dtype=f32, epilogue=finite_or_nan)
         logits.argmax(keepdims=True, out=self.token)
         self.position[...] = length
         return logits

@@ -213,3 +213,13 @@ def test_an_overflow_of_f16_is_an_error(run, folder, peer, layer):
     change_weights(folder, lambda weights: weights | {name: weights[name] * 6e4})
     with pytest.raises(SystemExit, match="do not fit in f16"):
         run("abc")
+
+
+def test_an_overflow_in_the_last_norm_is_an_error(folder, peer):
+    """One infinity among its results gives logits that are infinite, and none that is NaN."""
+    peer.transformer.ln_f.weight[3] = peer.transformer.ln_f.bias[3] = 6.5e4
+    peer.transformer.wpe.weight[:, 3] = 100
+    peer.lm_head.weight[:2, 3] = torch.tensor([-1, 0.01])
+    peer.save_pretrained(folder)
+    with pytest.raises(ValueError, match="do not fit in f16"):
+        generated(gpt2.load(str(folder), "cpu")[0], TEXT[:2], 1)
