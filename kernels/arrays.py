@@ -35,17 +35,16 @@ def as_dtype(T: Any, fp8: bool = False) -> DType:
     return dtype
 
 
-def require_no_fp8(dtype: DType, name: str, unless: bool) -> None:
-    if dtype in FP8 and not unless:
+def require_no_fp8(dtype: DType, name: str) -> None:
+    if dtype in FP8:
         raise TypeError(f"`{name}` holds {dtype}, which has no arithmetic: convert it with astype first")
 
 
 def require_array(x: Array, name: str = "x", floats: bool = False, fp8: bool = False) -> None:
     if not is_array(x):
         raise TypeError(f"`{name}` must be an array or a Tensor, not {type(x).__name__}")
-    if x.dtype in FP8:
-        require_no_fp8(x.dtype, name, unless=fp8)
-    elif x.dtype not in (FLOATS if floats else DTYPES):
+    if x.dtype not in (FLOATS if floats else DTYPES) and not (fp8 and x.dtype in FP8):
+        require_no_fp8(x.dtype, name)
         wanted = "floats" if floats else "bools, integers or floats, in native byte order"
         raise TypeError(f"`{name}`, of shape {x.shape}, holds {x.dtype}, but this takes {wanted}")
 

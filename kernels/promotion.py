@@ -43,11 +43,13 @@ def operand_dtype(x: Any, name: str = "x", floats: bool = False, fp8: bool = Fal
     """Returns the dtype of an array or a kernel value, and refuses anything else."""
     if not _is_kernel_value(x):
         require_array(x, name, floats, fp8)
-    elif np.dtype(x.dtype) in FP8:
-        require_no_fp8(np.dtype(x.dtype), name, unless=fp8)
-    elif floats and np.dtype(x.dtype) not in FLOATS:
-        raise TypeError(f"`{name}` holds {np.dtype(x.dtype)}, but this takes floats")
-    return np.dtype(x.dtype)
+        return np.dtype(x.dtype)
+    dtype = np.dtype(x.dtype)
+    if not fp8:
+        require_no_fp8(dtype, name)
+    if floats and dtype not in FLOATS:
+        raise TypeError(f"`{name}` holds {dtype}, but this takes floats")
+    return dtype
 
 
 def promotion_type(x: object, name: str, fp8: bool = False) -> DType | type:
