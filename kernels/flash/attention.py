@@ -53,7 +53,7 @@ def _require_options(q: Array, causal: object, scale: Any, lengths: Array | None
         raise TypeError(f"`causal` is True or False, not {type(causal).__name__}")
     if not isinstance(scale, int | float | np.integer | np.floating | None):
         raise TypeError(f"`scale` is a number, not {type(scale).__name__}")
-    if scale is not None and not abs(scale) <= GREATEST_SCALE:
+    if scale is not None and not -GREATEST_SCALE <= scale <= GREATEST_SCALE:
         raise ValueError(f"`scale` is a number of at most {GREATEST_SCALE} in size, not {scale}")
     if lengths is not None:
         require_array(lengths, "lengths")
