@@ -223,7 +223,8 @@ class Card:
         source, lowered = program.source, program.lowered.function
         assert (threads, shared, device + 1) == (source.threads, source.shared_bytes, self.ctxGetCurrent())
         addresses = iter((ctypes.c_void_p * (len(source.params) + len(source.boxes))).from_address(pointers))
-        values = [param.type.dtype.type(0) for param in lowered.params]
+        # A number that only a fault reads is not passed. With 0 in its place, a division by it would fault.
+        values = [param.type.dtype.type(not param.type.is_buffer) for param in lowered.params]
         for position in source.params:
             dtype = np.dtype(np.uint64) if lowered.params[position].type.is_buffer else values[position].dtype
             values[position] = np.frombuffer(ctypes.string_at(next(addresses), dtype.itemsize), dtype)[0]
