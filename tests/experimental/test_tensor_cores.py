@@ -262,6 +262,29 @@ def test_a_product_is_the_left_factor_of_the_next_while_another_runs(backend, pr
     assert_same_bits(out, x @ y.T + x @ y @ (y + y.T))
 
 
+@pytest.mark.parametrize("count", [0, 2, 7])
+def test_a_left_factor_crosses_branches_and_loops(backend, count):
+    @ws.kernel
+    def kernel(x, out, count):
+        b = other = Simd[ws.f16, (16, 16)].load(x)
+        a, acc = Simd[ws.f16, (16, 16)].splat(1), Simd[f32, (16, 16)].splat(0)
+        for i in range(count):
+            acc = mma(a, b, acc)
+            if i == 1:
+                a, other = other, a
+                continue
+            if i == 4:
+                break
+            a = a.T + 1
+        (mma(a, b, acc) + a.cast(f32)).store(out)
+
+    x = np.random.default_rng(0).integers(-3, 4, (16, 16)).astype(F32)
+    lefts = [np.ones_like(x), np.full_like(x, 2), x, x.T + 1, x + 2]
+    last = lefts[min(count, 4)]
+    kernel[1, 1](x.astype(F16), out := np.zeros_like(x), count)
+    assert_same_bits(out, sum(lefts[:count], last) @ x + last)
+
+
 def zeros(width=1024):
     return Simd[f32, width].splat(0)
 

@@ -210,8 +210,8 @@ def wgmma_wait(acc: Accumulator | None = None, *, pending: int = 0) -> Simd[f32,
     """Waits until this warp's calls of `wgmma` have ended, and returns the contents of `acc`, if it is given.
 
     The latest `pending` calls, a constant from 0 to 7, may still be running. They must then all come after
-    the call that gave `acc`, on every path and in one iteration. The other three warps of the warpgroup may still be
-    reading the tiles of any call.
+    the call that gave `acc`, on every path and in one iteration. The other three warps of the warpgroup may
+    still be reading the tiles of any call.
     """
     pending = as_pending(pending)
     if acc is None:
