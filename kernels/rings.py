@@ -18,15 +18,17 @@ class Tile(NamedTuple):
     rows: int
     columns: int
     is_swizzled: bool = True
+    is_padded: bool = False  # Lanes that copy a power of two of panels keep far fewer addresses in registers.
 
 
-def _buffer(stages: int, T: Any, rows: int, columns: int, is_swizzled: bool) -> View:
+def _buffer(stages: int, T: Any, rows: int, columns: int, is_swizzled: bool, is_padded: bool) -> View:
     """A swizzled buffer is filled in whole panels, and its rows have room for a power of two of them."""
     if not is_swizzled:
         return shared(T, (stages, rows, columns))
     panel = SWIZZLE_BYTES // np.dtype(T).itemsize
     filled = ws.cdiv(columns, panel) * panel
-    return shared(T, (stages, rows, next_power_of_two(filled)), SWIZZLE_BYTES)[:, :, :filled]
+    buffer = shared(T, (stages, rows, next_power_of_two(filled)), SWIZZLE_BYTES)
+    return buffer if is_padded else buffer[:, :, :filled]
 
 
 class Ring:

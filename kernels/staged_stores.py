@@ -19,9 +19,16 @@ class StagedStores:
     """One or two boxes for each warp. They are contiguous along the same axis as the result."""
 
     def __init__(
-        self, T: Any, warps: int, columns: int, is_transposed: bool = False, buffers: int = 2
+        self,
+        T: Any,
+        warps: int,
+        columns: int,
+        is_transposed: bool = False,
+        buffers: int = 2,
+        has_whole_rows: bool = False,
     ) -> None:
-        self.buffers = buffers
+        """With `has_whole_rows`, the result ends after `columns`, so TMA can also store a part-filled box."""
+        self.buffers, self.has_whole_rows = buffers, has_whole_rows
         self.columns, self.is_transposed, itemsize = columns, is_transposed, np.dtype(T).itemsize
         self.width = min(columns, SWIZZLE_BYTES // itemsize)
         shape = (self.width, WARP_ROWS) if is_transposed else (WARP_ROWS, self.width)
@@ -41,4 +48,4 @@ class StagedStores:
                 if column == 0:  # The last copy out of this box must have finished, and it may be the latest.
                     copy_wait(pending=0 if index == 0 and len(starts) % self.buffers else self.buffers - 1)
                 result.store(box[:, column:])
-            copy_async(out[:, start:], box[:, :width])
+            copy_async(out[:, start:], box if self.has_whole_rows else box[:, :width])

@@ -17,7 +17,7 @@ def attend(tiling: Const[Tiling], producers: Const[int], *arguments: Any) -> Non
     problem, warp, warps = Problem(tiling, *arguments), ws.warp_in_block(), ws.warps_per_block()
     T = problem.q.dtype
     # One stage is enough, since the keys load while the values are used, and the other way round.
-    queries, keys, values = (Ring(1, [tile], producers, warps) for tile in tiling.tiles(T))
+    queries, keys, values = (Ring(1, [x], producers, warps) for x in problem.tiles(is_copied_by_lanes=True))
     ws.wait_for_previous_kernel()
     ws.start_next_kernel()
     job = find_job(problem, u32(ws.block_id()))

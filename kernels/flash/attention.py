@@ -49,13 +49,9 @@ def _require_operands(q: Array, k: Array, v: Array) -> None:
         raise refused(f"it takes at most {MAX_COUNT:,} keys in a head, and as many queries in all")
 
 
-def _require_options(q: Array, causal: object, scale: Any, lengths: Array | None, modify: Modify) -> None:
+def _require_options(q: Array, causal: object, lengths: Array | None, modify: Modify) -> None:
     if not isinstance(causal, bool | np.bool_):
         raise TypeError(f"`causal` is True or False, not {type(causal).__name__}")
-    if scale is not None and not isinstance(scale, Real):
-        raise TypeError(f"`scale` is a number, not {type(scale).__name__}")
-    if scale is not None and not abs(scale) <= GREATEST_SCALE:
-        raise ValueError(f"`scale` is a number of at most {GREATEST_SCALE} in size, not {scale}")
     if lengths is not None:
         require_array(lengths, "lengths")
         if lengths.dtype.kind not in "iu":
@@ -72,6 +68,17 @@ def _require_options(q: Array, causal: object, scale: Any, lengths: Array | None
 
 def _default_scale(size: int) -> float:
     return 1 / math.sqrt(size)
+
+
+def _as_scale(scale: Any, size: int) -> float:
+    if scale is None:
+        return recomputed(_default_scale, size)
+    if not isinstance(scale, Real):
+        raise TypeError(f"`scale` is a number, not {type(scale).__name__}")
+    number = recomputed(float, scale)  # In the type of an np.float16, the limit would be infinite.
+    if not abs(number) <= GREATEST_SCALE:
+        raise ValueError(f"`scale` is a number of at most {GREATEST_SCALE} in size, not {scale}")
+    return number
 
 
 @signatures.on_arrays
@@ -101,8 +108,8 @@ def attention(
     `query_index` is the query's position among the keys. Each new function object is compiled anew.
     """
     _require_operands(q, k, v)
-    _require_options(q, causal, scale, lengths, modify)
+    _require_options(q, causal, lengths, modify)
+    scale = _as_scale(scale, q.shape[-1])
     if not (q.size and k.size):
         return empty(q, q.shape, q.dtype, zeroed=True)
-    scale = recomputed(_default_scale, q.shape[-1]) if scale is None else recomputed(float, scale)
     return attend(q, k, v, bool(causal), scale, lengths, modify).reshape(q.shape)

@@ -10,7 +10,7 @@ from typing import Any
 import warpsimd as ws
 from warpsimd import Const, Simd, View, f32, i32, u32
 from warpsimd.experimental import Accumulator, donate_registers, mbarrier, wgmma, wgmma_wait
-from warpsimd.kernels.flash.jobs import WARP_ROWS, Job, Problem, Tiling, bounded, find_job
+from warpsimd.kernels.flash.jobs import LARGE_HEAD, WARP_ROWS, Job, Problem, Tiling, bounded, find_job
 from warpsimd.kernels.flash.softmax import OnlineSoftmax
 from warpsimd.kernels.rings import Ring
 from warpsimd.kernels.staged_stores import StagedStores
@@ -24,12 +24,22 @@ def warps_per_block(tiling: Tiling) -> int:
     return tiling.rows // WARP_ROWS + WARPGROUP
 
 
+def _producer_registers(problem: Problem) -> int:
+    """With `lengths`, the producer's lanes copy the tile in which the keys end, since TMA cannot clip it."""
+    if problem.tiling.rows > 2 * WARPGROUP_ROWS:
+        return 32
+    if problem.lengths is not None:
+        return 56
+    return 24 if problem.modify is not None and problem.tiling.size > LARGE_HEAD else 40
+
+
 class Pipeline:
     """The rings of tiles, and how far this warp has come in them."""
 
-    def __init__(self, T: Any, tiling: Tiling) -> None:
-        consumers, (queries, keys, values) = tiling.rows // WARP_ROWS, tiling.tiles(T)
-        self.queries = Ring(2 if tiling.size <= 128 else 1, [queries], 1, consumers)
+    def __init__(self, problem: Problem) -> None:
+        tiling, consumers = problem.tiling, problem.tiling.rows // WARP_ROWS
+        queries, keys, values = problem.tiles(is_copied_by_lanes=problem.lengths is not None)
+        self.queries = Ring(2 if tiling.size <= LARGE_HEAD else 1, [queries], 1, consumers)
         self.keys, self.values = (Ring(STAGES, [tile], 1, consumers) for tile in (keys, values))
         self.fields = ws.shared(i32, (self.queries.stages, JOB_FIELDS))  # A job comes with its queries.
         self.turns = mbarrier(WARPGROUP, tiling.rows // WARPGROUP_ROWS)
@@ -53,14 +63,12 @@ class Pipeline:
 def attend(tiling: Const[Tiling], counter: View | None, *arguments: Any) -> None:
     """If jobs differ in length, blocks take them from the zeroed `counter`, and otherwise in turn."""
     problem, warp, consumers = Problem(tiling, *arguments), ws.warp_in_block(), tiling.rows // WARP_ROWS
-    pipeline, stores = (
-        Pipeline(problem.q.dtype, tiling),
-        StagedStores(problem.out.dtype, consumers, tiling.size),
-    )
+    pipeline = Pipeline(problem)
+    stores = StagedStores(problem.out.dtype, consumers, tiling.size, has_whole_rows=True)
     ws.wait_for_previous_kernel()
     ws.start_next_kernel()
     if consumers > WARPGROUP:
-        donate_registers(40 if consumers == 2 * WARPGROUP else 32)
+        donate_registers(_producer_registers(problem))
     if warp >= consumers:
         if warp == consumers:
             _produce(problem, pipeline, counter)

@@ -8,6 +8,7 @@ from warpsimd import Simd, View, i32, u32
 from warpsimd.kernels.rings import Tile
 
 WARP_ROWS, MMA_DEPTH = 16, 16
+SMALL_HEAD, LARGE_HEAD = 64, 128  # These are the greatest sizes whose rows take one panel, and two.
 MAX_COUNT = 2**30  # No length, and no count of heads or of jobs, is larger.
 
 Modify = Callable[..., Any] | None
@@ -21,11 +22,6 @@ class Tiling(NamedTuple):
     size: int
     is_causal: bool = False
     is_packed: bool = False  # The rows hold the queries of all the heads that share their keys.
-
-    def tiles(self, T: Any) -> list[Tile]:
-        """Returns the tiles of the queries, keys and values. The first two are padded for the product."""
-        depth = ws.cdiv(self.size, MMA_DEPTH) * MMA_DEPTH
-        return [Tile(T, self.rows, depth), Tile(T, self.keys, depth), Tile(T, self.keys, self.size)]
 
 
 class Problem(NamedTuple):
@@ -43,6 +39,13 @@ class Problem(NamedTuple):
     scale: float
     factor: float  # It turns a difference of two scores into a power of two.
     modify: Modify
+
+    def tiles(self, is_copied_by_lanes: bool) -> list[Tile]:
+        """Returns the tiles of the queries, keys and values. The first two are padded for the product."""
+        T, tiling = self.q.dtype, self.tiling
+        depth = ws.cdiv(tiling.size, MMA_DEPTH) * MMA_DEPTH
+        shapes = (tiling.rows, depth), (tiling.keys, depth), (tiling.keys, tiling.size)
+        return [Tile(T, *shape, is_padded=is_copied_by_lanes) for shape in shapes]
 
     def count_jobs(self) -> u32:
         spans, batches, heads, rows = [u32(size) for size in self.out.shape[:-1]]
@@ -122,7 +125,9 @@ def find_job(problem: Problem, index: u32) -> Job:
 
     length = problem.k.shape[2]
     if problem.lengths is not None:
-        given = int(problem.lengths[batch])
+        given = problem.lengths[batch]
+        # In 64 signed bits, the upper half of u64 would be negative, and be clamped to 0.
+        given = int(given.simd_min(2**63 - 1) if problem.lengths.dtype is ws.u64 else given)
         assert 0 <= given <= length, f"a length is {given}, but there are {length} keys"
         length = min(given, length)
     seen = length = bounded(length)

@@ -10,6 +10,7 @@ import numpy as np
 import warpsimd as ws
 from warpsimd import Simd, f32, i32
 from warpsimd.experimental import per_element
+from warpsimd.kernels.arrays import FLOATS
 from warpsimd.kernels.flash.jobs import WARP_ROWS, Job
 
 SUMS_PER_ROW = 8  # Columns that are this far apart are in the same lane, so adding them takes no shuffle.
@@ -29,9 +30,11 @@ def normalised(sums: Simd, total: Simd | f32) -> Simd:
 
 def apply_modify(modify: Any, scores: Simd, query_index: Simd, key_index: Simd, head: Simd) -> Simd:
     result = per_element(modify, scores, query_index, key_index, head)
-    if not (isinstance(result, Simd) and np.dtype(result.dtype) == np.float32):
-        raise TypeError(f"`modify` returns the scores as a vector of f32, not {result.__class__.__name__}")
-    return result
+    if isinstance(result, float | f32):
+        return scores.__class__.splat(result)
+    if not (isinstance(result, Simd) and np.dtype(result.dtype) in FLOATS):
+        raise TypeError(f"`modify` returns the scores as floats, not {result.__class__.__name__}")
+    return result.cast(f32)  # It is f64 if every path returns a Python float.
 
 
 class OnlineSoftmax:

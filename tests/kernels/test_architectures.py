@@ -132,6 +132,10 @@ def products(call):
     call("Linear", 8, 8)(zeros(F32, 8, 8))
 
 
+def window(scores, query_index, key_index, head):
+    return scores if query_index - key_index < 256 else -np.inf
+
+
 def attention(call):
     """Has each width of tile, with few queries and with many."""
     for size, queries, keys in (
@@ -147,6 +151,17 @@ def attention(call):
         else:
             with pytest.raises(Error, match="needs sm_80"):
                 call("attention", q, k, k)
+    if card_of(q).capability == 90:  # These leave the producer or the consumers the fewest registers.
+        lengths = zeros(np.int32, ())
+        for size, options in (
+            (120, {}),
+            (248, {}),
+            (192, {"lengths": lengths}),
+            (256, {"lengths": lengths}),
+            (128, {"lengths": lengths, "modify": window}),
+            (256, {"modify": window}),
+        ):
+            call("attention", *[zeros(BF16, 16, 4000, size)] * 3, causal=True, **options)
 
 
 @pytest.mark.skipif(not has_nvrtc(), reason="needs NVRTC")

@@ -78,6 +78,13 @@ def test_nothing_past_a_length_is_seen(backend, queries, keys, causal):
     assert not check(q, k, v, causal=causal, lengths=lengths)[1].any()
 
 
+@pytest.mark.parametrize("size", [72, 136, 192, 248])
+def test_a_length_clips_tiles_of_any_width(backend, size):
+    q, k, v = operands((), 1, 1, 18, 150, size)
+    k[:, 131:] = v[:, 131:] = np.nan
+    check(q, k, v, lengths=np.array(131, np.uint64))
+
+
 @pytest.mark.parametrize("length", [-1, 21])
 def test_a_length_out_of_range_is_a_fault(cpu_backend, length):
     with pytest.raises(
@@ -87,10 +94,11 @@ def test_a_length_out_of_range_is_a_fault(cpu_backend, length):
 
 
 @pytest.mark.real_gpu
-def test_the_gpu_clamps_a_length():
+@pytest.mark.parametrize("lengths", [np.int64([-(2**40), 2**40]), np.uint64([0, 2**64 - 1])], ids=str)
+def test_the_gpu_clamps_a_length(lengths):
     arrays = operands((2,), 1, 1, 2, 200, 8)
     with ws.backend("cuda"):
-        result = kernels.attention(*arrays, lengths=np.array([-(2**40), 2**40]))
+        result = kernels.attention(*arrays, lengths=lengths)
     assert_same_bits(result, kernels.attention(*arrays, lengths=np.array([0, 200])))
 
 
@@ -134,11 +142,25 @@ def test_modify_gets_scaled_scores_and_positions(backend, modify, queries):
     check(*arrays, (modify, MODIFIERS[modify]), causal=True, lengths=np.array(lengths))
 
 
+def only_a_mask(scores, query_index, key_index, head):
+    if key_index > query_index:
+        return -math.inf
+    return 0.0
+
+
+@pytest.mark.parametrize("modify", [only_a_mask, lambda *_: 0.0, lambda *_: f32(0)])
+def test_modify_may_return_only_constants(backend, modify):
+    q, k, v = operands((), 1, 1, 9, 9, 8)
+    result = kernels.attention(q, k, v, causal=modify is not only_a_mask, modify=modify)
+    expected, size_of_terms = reference(q, k, v, causal=True, scale=0)
+    assert_close(result, expected, q.dtype, size_of_terms)
+
+
 def test_without_causal_queries_count_from_zero(backend):
     check(*operands((), 2, 1, 30, 50, 8), (window, MODIFIERS[window]))
 
 
-@pytest.mark.parametrize("scale", [0, -0.3, 1e-40, np.float32(2), 1])
+@pytest.mark.parametrize("scale", [0, -0.3, 1e-40, np.float32(2), np.float16(0.5), 1])
 def test_any_scale(backend, scale):
     check(*operands((), 1, 1, 5, 9, 8), causal=True, scale=scale)
 
@@ -212,6 +234,20 @@ def test_a_growing_cache_is_replayed(full_calls):
         assert_same_bits(result, kernels.attention(q, k[:, :, :keys], v[:, :, :keys]))
 
 
+@pytest.mark.gpu
+def test_a_replay_follows_the_scale_and_what_modify_captures():
+    def scaled(scores, *_):
+        return scores * gain
+
+    arrays = operands((2,), 2, 1, 3, 20, 8)
+    on_gpu = [*map(to_gpu, arrays)]
+    for scale, gain in (0.5, 2), (0.25, 2), (-0.5, 2), (0.25, 2), (0.25, 4):
+        for modify, total in (None, scale), (scaled, scale * gain):
+            expected, size_of_terms = reference(*arrays, scale=total)
+            result = to_host(kernels.attention(*on_gpu, scale=scale, modify=modify))
+            assert_close(result, expected, BF16, size_of_terms)
+
+
 @pytest.mark.real_gpu
 @each_seed(24)
 def test_large_shapes(seed):
@@ -252,11 +288,12 @@ BAD_CALLS = [
     (TypeError, "`causal` is True or False", [Q, K, K], {"causal": K}),
     (TypeError, "`scale` is a number", [Q, K, K], {"scale": "1"}),
     (ValueError, "`scale` is a number of at most", [Q, K, K], {"scale": math.nan}),
+    (ValueError, "in size, not inf", [Q, K, K], {"scale": np.float16("inf")}),
     (TypeError, "must hold integers", [Q, K, K], {"lengths": np.ones(2)}),
     (TypeError, "`lengths` must be an array", [Q, K, K], {"lengths": [1, 2]}),
     (ValueError, r"batch axes are \(2,\)", [Q, K, K], {"lengths": np.ones(3, int)}),
     (TypeError, "`modify` is a function", [Q, K, K], {"modify": 3}),
-    (TypeError, "a vector of f32, not Mask", [Q, K, K], {"modify": lambda s, i, j, h: i >= j}),
+    (TypeError, "as floats, not Mask", [Q, K, K], {"modify": lambda s, i, j, h: i >= j}),
     (ws.CompileError, "elementwise", [Q, K, K], {"modify": lambda s, *_: s - s.reduce_max()}),
 ]
 
