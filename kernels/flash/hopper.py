@@ -10,7 +10,16 @@ from typing import Any
 import warpsimd as ws
 from warpsimd import Const, Simd, View, f32, i32, u32
 from warpsimd.experimental import Accumulator, donate_registers, mbarrier, wgmma, wgmma_wait
-from warpsimd.kernels.flash.jobs import LARGE_HEAD, WARP_ROWS, Job, Problem, Tiling, bounded, find_job
+from warpsimd.kernels.flash.jobs import (
+    LARGE_HEAD,
+    SMALL_HEAD,
+    WARP_ROWS,
+    Job,
+    Problem,
+    Tiling,
+    bounded,
+    find_job,
+)
 from warpsimd.kernels.flash.softmax import OnlineSoftmax
 from warpsimd.kernels.rings import Ring
 from warpsimd.kernels.staged_stores import StagedStores
@@ -29,7 +38,7 @@ def _producer_registers(problem: Problem) -> int:
     if problem.tiling.rows > 2 * WARPGROUP_ROWS:
         return 32
     if problem.lengths is not None:
-        return 56
+        return 72 if problem.tiling.size <= SMALL_HEAD else 56
     return 24 if problem.modify is not None and problem.tiling.size > LARGE_HEAD else 40
 
 

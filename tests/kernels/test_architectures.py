@@ -152,12 +152,13 @@ def attention(call):
             with pytest.raises(Error, match="needs sm_80"):
                 call("attention", q, k, k)
     if card_of(q).capability == 90:  # These leave the producer or the consumers the fewest registers.
-        lengths = zeros(np.int32, ())
+        lengths = zeros(np.int32)
         for size, options in (
             (120, {}),
             (248, {}),
             (192, {"lengths": lengths}),
             (256, {"lengths": lengths}),
+            (64, {"lengths": lengths, "modify": window}),
             (128, {"lengths": lengths, "modify": window}),
             (256, {"modify": window}),
         ):
