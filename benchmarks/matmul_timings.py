@@ -193,7 +193,10 @@ def _fitted(times: dict[Option, float]) -> Timing:
         priors = [x[1] - x[3], x[0], x[2] - x[0] + 1, *x[4:] * 3]
         return [*np.log(work.time(Timing(*np.exp(x)))) - logs, *np.array(priors) * PULL]
 
-    best = least_squares(errors, np.zeros(len(Timing._fields)), loss="soft_l1", f_scale=0.1)
+    least = [-np.inf] * (len(Timing._fields) - 1) + [0]  # An uneven load never helps.
+    best = least_squares(
+        errors, np.full(len(least), 0.01), bounds=(least, np.inf), loss="soft_l1", f_scale=0.1
+    )
     return Timing(*(float(f"{x:.3g}") for x in np.exp(best.x)))
 
 

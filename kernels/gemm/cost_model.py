@@ -147,6 +147,13 @@ def splits_to_try(variant: Variant, problem: Problem) -> set[int]:
     return {1} | {max(min(count * H100.multiprocessors // tiles, most), 1) for count in waves}
 
 
+def _reads_twice_for_nothing(variant: Variant, problem: Problem) -> bool:
+    """Tells whether a tile twice as wide would cover the short side at once, and still fill the SMs."""
+    (short_side, long_side), (rows, columns) = sorted((problem.m, problem.n)), variant.tile[:2]
+    is_busy = problem.batches * long_side >= H100.multiprocessors * rows
+    return variant in NARROW_SIMT[1:] and is_busy and columns < short_side <= 2 * columns
+
+
 def plausible(variants: Sequence[Variant], problem: Problem) -> Iterator[Variant]:
     """Leaves out the variants that would be much slower than the model says."""
     short_side, long_side = sorted((problem.m, problem.n))
@@ -159,8 +166,8 @@ def plausible(variants: Sequence[Variant], problem: Problem) -> Iterator[Variant
             is_plausible = short_side == 1
         else:  # Several vectors are read well in only some layouts.
             work = problem.batches * problem.k * long_side * max(short_side, extent)
-            is_plausible = short_side > 1 and work <= MAX_GEMV_WORK
-        if is_plausible:
+            is_plausible = short_side > 1 and work <= MAX_GEMV_WORK // (2 if short_side > 32 else 1)
+        if is_plausible and not _reads_twice_for_nothing(variant, problem):
             yield variant
 
 

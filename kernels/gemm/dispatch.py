@@ -10,6 +10,7 @@ from warpsimd.kernels.arrays import FP8, Array, DType, broadcast
 from warpsimd.kernels.gemm import gemv, hopper, sliced, split_k, tiled, tiny
 from warpsimd.kernels.gemm.cost_model import Layout, Problem, best_plan
 from warpsimd.kernels.gemm.operands import Alignment, alignment, is_transposed, padded, repacked
+from warpsimd.kernels.gemm.overlap import are_small
 from warpsimd.kernels.gemm.variants import HOPPER, VARIANTS, Variant
 
 TMA_MAX_AXES = 5
@@ -101,4 +102,6 @@ def _launch_once(variant: Variant, units: int | None, a: Array, b: Array, out: A
         producers = 1 if has_tma and min(alignment(a), alignment(b)) >= Alignment.FOR_TMA else warps
         tiled.gemm[grid, warps](tile, warp_tile, producers, *arguments)
     else:
-        sliced.gemm[grid, tile.stages](tile, variant.turn, *arguments)
+        (sliced.small_gemm if are_small(a, b) else sliced.gemm)[grid, tile.stages](
+            tile, variant.turn, *arguments
+        )

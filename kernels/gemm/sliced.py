@@ -23,8 +23,7 @@ def _matrix(memory: View, rows: int, columns: int) -> View:
     return memory[: rows * (columns + PADDING)].reshape(rows, columns + PADDING)[:, :columns]
 
 
-@ws.kernel(dependent=True)
-def gemm(
+def multiply_tile(
     tile: Const[BlockTile],
     turn: Const[int],
     units: int | None,
@@ -67,3 +66,6 @@ def gemm(
     store_tile(
         total, (*out_batch, slice(row + warp * share, None), slice(column, None)), out, epilogue, extras
     )
+
+
+gemm, small_gemm = ws.kernel(multiply_tile), ws.kernel(dependent=True)(multiply_tile)

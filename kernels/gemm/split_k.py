@@ -37,7 +37,7 @@ def _add_partials(partials: View, columns: Const[int], out: View, epilogue: Epil
     rows, warp, warps = TILE_ELEMENTS // columns, ws.warp_in_block(), ws.warps_per_block()
     *batch, tile_row, tile_column = unravel(ws.block_id(), _grid_shape(out.shape, columns))
     corner = (*batch, slice(tile_row * rows, None), slice(tile_column * columns, None))
-    ws.wait_for_previous_kernel()  # The next kernel is not started early, for the reason in `overlap.py`.
+    ws.wait_for_previous_kernel()  # It starts no kernel early, for the reason in `overlap.py`.
     V, last = Simd[partials.dtype, (rows, columns)], partials.shape[0] - 1
     splits = [warp * SPLITS_PER_WARP + i for i in range(SPLITS_PER_WARP)]
     total = reduce(add, [V.load(partials[min(i, last), *corner][: rows if i <= last else 0]) for i in splits])

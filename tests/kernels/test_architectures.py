@@ -193,10 +193,8 @@ def test_every_kernel_compiles_and_fits(card, pretend, monkeypatch):
 
     assert called == set(kernels.__all__)
     missed = {kernel for kernel in KERNELS if kernel._where not in compiled}
-    on_hopper, from_ampere = (
-        {hopper.gemm, flash.hopper.attend},
-        {sliced.gemm, flash.ampere.attend, flash.spans._merge},
-    )
+    on_hopper = {hopper.gemm, flash.hopper.attend}
+    from_ampere = {sliced.gemm, sliced.small_gemm, flash.ampere.attend, flash.spans._merge}
     unused = {75: on_hopper | from_ampere, 90: set()}.get(card.capability, on_hopper)
     assert missed - {elementwise_epilogue, flash.attention.elementwise_modify} == unused
 
