@@ -1,6 +1,6 @@
 """Fits the timings of matmul's cost model, and writes them to `kernels/gemm/timings.py`.
 
-    python -m benchmarks.matmul_timings measure times.jsonl   # on an H100, in about four minutes
+    python -m benchmarks.matmul_timings measure times.jsonl   # on an H100, in about five minutes
     python -m benchmarks.matmul_timings fit times.jsonl       # anywhere
 
 A new variant needs a first guess in that file. New timings can change how a sum is cut, and so the last

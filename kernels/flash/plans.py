@@ -1,7 +1,8 @@
 """Chooses attention's kernel and tiles.
 
 The keys in a step and the number of spans decide the bits, so they are chosen for an H100, from the shapes
-alone. The real card then chooses only among kernels with equal bits.
+alone. So are the rows of a job, which decide how far a NaN among the hidden values reaches. The real card
+then chooses only among kernels with equal bits.
 """
 
 import math
@@ -64,9 +65,9 @@ def _count_spans(*numbers: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _rows_per_job(most: int, spans: int, multiprocessors: int, *numbers: int) -> int:
+def _rows_per_job(most: int, spans: int, *numbers: int) -> int:
     tiles = (tile for tile in STEP_TIMES if tile <= most)
-    return min(tiles, key=lambda tile: _Work(*numbers).time(tile, spans, multiprocessors))
+    return min(tiles, key=lambda tile: _Work(*numbers).time(tile, spans, H100.multiprocessors))
 
 
 def choose(
@@ -84,5 +85,5 @@ def choose(
         return Plan(Tiling(WARP_ROWS if rows <= WARP_ROWS else 64, step, size), False, spans)
     # With three consumer warpgroups, a lane has few registers to spare.
     most = 192 if size <= SMALL_HEAD and not has_modify else 128
-    tile = recomputed(_rows_per_job, most, spans, gpu.multiprocessors, *work)
+    tile = recomputed(_rows_per_job, most, spans, *work)
     return Plan(Tiling(int(tile), step, size), True, spans)

@@ -182,16 +182,29 @@ def test_a_nan_in_a_query_stays_in_its_row(backend, keys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("card", [86, Card(90, 1, 227 << 10), Card(90, 3, 227 << 10)], ids=str)
+@pytest.mark.parametrize(
+    ("card", "rows"), [(86, 64), (Card(90, 1, 227 << 10), 192), (Card(90, 3, 227 << 10), 128)], ids=str
+)
 @pytest.mark.parametrize(("queries", "keys", "size"), [(190, 260, 16), (2, 1300, 136)])
-def test_the_card_does_not_change_the_bits(backend, pretend, card, queries, keys, size):
-    """With few multiprocessors, the tiles are larger, and each block takes several jobs."""
+def test_cards_and_tiles_do_not_change_the_bits(
+    backend, pretend, monkeypatch, card, rows, queries, keys, size
+):
+    """With few multiprocessors, each block takes several jobs."""
     arrays = operands((), 2, 2, queries, keys, size)
     with ws.backend("emulator"):
         expected = [kernels.attention(*arrays, causal=causal) for causal in (False, True)]
     pretend(card)
+    monkeypatch.setattr(plans, "_rows_per_job", lambda most, *_: min(rows, most))
     for causal in False, True:
         assert_same_bits(kernels.attention(*arrays, causal=causal), expected[causal])
+
+
+def test_a_hidden_nan_reaches_the_same_queries_on_any_hopper(pretend):
+    q, k, v = operands((), 1, 1, 200, 200, 8)
+    v[0, -1] = np.nan
+    expected = kernels.attention(q, k, v, causal=True)
+    pretend(Card(90, 1, 227 << 10))
+    assert_same_bits(kernels.attention(q, k, v, causal=True), expected)
 
 
 def test_a_card_with_no_tensor_cores_for_it_is_refused(pretend):
