@@ -200,7 +200,7 @@ def test_cards_and_tiles_do_not_change_the_bits(
 
 
 def test_a_hidden_nan_reaches_the_same_queries_on_any_hopper(pretend):
-    q, k, v = operands((), 1, 1, 200, 200, 8)
+    q, k, v = operands((), 1, 1, 190, 190, 8)
     v[0, -1] = np.nan
     expected = kernels.attention(q, k, v, causal=True)
     pretend(Card(90, 1, 227 << 10))
