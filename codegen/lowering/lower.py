@@ -200,14 +200,10 @@ class _Lowering(Rebuilder):
     def passed_on(self, sender: Op | Body, values: tuple[Value, ...]) -> tuple[Value, ...]:
         is_condition = isinstance(sender, Op) and sender.name == "if"
         receivers = self.flows[sender][1] if sender in self.flows else ()
-        parts = tuple(
-            part
-            for value, phi in zip_longest(values, receivers[: len(values)])
-            for part in (
-                mma.packed(self.lanes, self.parts(value)) if phi in self.paired else self.parts(value)
-            )
-        )
-        return tuple(map(self.lanes.broadcast, parts)) if self._scalars_vary and not is_condition else parts
+        parts: Registers = []
+        for value, phi in zip_longest(values, receivers[: len(values)]):
+            parts += mma.packed(self.lanes, self.parts(value)) if phi in self.paired else self.parts(value)
+        return tuple(map(self.lanes.broadcast, parts) if self._scalars_vary and not is_condition else parts)
 
     @property
     def _scalars_vary(self) -> bool:

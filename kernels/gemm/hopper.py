@@ -22,7 +22,7 @@ from warpsimd.kernels.gemm.tiles import BlockTile, Location
 from warpsimd.kernels.staged_stores import StagedStores
 
 WARP_ROWS, WARPGROUP_ROWS = 16, 64  # wgmma gives each warp 16 of its warpgroup's 64 rows.
-MAX_PART = 192
+MAX_PART = 192  # Where registers are short, one wgmma takes at most this many columns.
 
 
 def _is_tall(tile: BlockTile) -> bool:
@@ -92,7 +92,7 @@ def gemm(
 
 
 def _parts(columns: int) -> list[slice]:
-    """Cuts the columns of a tile that is short of registers. One wgmma may use only those of the launch."""
+    """Cuts a tile's columns, since one wgmma must fit the registers that a lane had before the donation."""
     return [slice(0, columns)] if columns <= MAX_PART else [slice(0, 128), slice(128, columns)]
 
 
