@@ -166,7 +166,8 @@ def plausible(variants: Sequence[Variant], problem: Problem) -> Iterator[Variant
             is_plausible = short_side == 1
         else:  # Several vectors are read well in only some layouts.
             work = problem.batches * problem.k * long_side * max(short_side, extent)
-            is_plausible = short_side > 1 and work <= MAX_GEMV_WORK // (2 if short_side > 32 else 1)
+            work *= 2 if short_side > 32 else 1  # So many vectors fill a tile of the other kernels.
+            is_plausible = short_side > 1 and work <= MAX_GEMV_WORK
         if is_plausible and not _reads_twice_for_nothing(variant, problem):
             yield variant
 
