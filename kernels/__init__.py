@@ -68,9 +68,8 @@ from warpsimd.kernels.tensor import Tensor
 
 __all__ = [
     "Linear", "Tensor", "abs", "add", "all", "any", "argmax", "argmin", "argsort", "astype", "attention",
-    "bincount",
-    "clip", "compress", "concatenate", "contiguous", "cos", "cumsum", "divide", "equal", "exp", "floor",
-    "gelu", "gelu_backward", "greater", "greater_equal", "isnan", "layer_norm", "less", "less_equal",
+    "bincount", "clip", "compress", "concatenate", "contiguous", "cos", "cumsum", "divide", "equal", "exp",
+    "floor", "gelu", "gelu_backward", "greater", "greater_equal", "isnan", "layer_norm", "less", "less_equal",
     "linear", "log", "log_softmax", "masked_fill", "matmul", "max", "maximum", "mean", "min", "minimum",
     "multiply", "negative", "nonzero", "not_equal", "power", "prod", "relu", "rms_norm", "rsqrt",
     "scatter_add", "searchsorted", "sigmoid", "silu", "sin", "softmax", "sort", "split", "sqrt", "stack",

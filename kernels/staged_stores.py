@@ -11,8 +11,7 @@ import numpy as np
 from warpsimd import Simd, View
 from warpsimd.experimental import copy_async, copy_wait, shared
 from warpsimd.kernels.rings import SWIZZLE_BYTES
-
-WARP_ROWS = SUBTILE = 16
+from warpsimd.kernels.tensor_core_shapes import SUBTILE, WARP_ROWS
 
 
 class StagedStores:

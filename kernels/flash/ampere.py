@@ -6,9 +6,10 @@ from typing import Any
 import warpsimd as ws
 from warpsimd import Const, Simd, View, f32, u32
 from warpsimd.experimental import copy_async, mma
-from warpsimd.kernels.flash.jobs import WARP_ROWS, Problem, Tiling, find_job
+from warpsimd.kernels.flash.jobs import Problem, Tiling, find_job
 from warpsimd.kernels.flash.softmax import OnlineSoftmax
 from warpsimd.kernels.rings import Ring
+from warpsimd.kernels.tensor_core_shapes import WARP_ROWS
 
 
 @ws.kernel(dependent=True)

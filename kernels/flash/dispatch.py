@@ -8,10 +8,11 @@ import warpsimd as ws
 from warpsimd.experimental import card, empty
 from warpsimd.kernels.arrays import Array, Shape, view_as
 from warpsimd.kernels.flash import ampere, hopper, plans, spans
-from warpsimd.kernels.flash.jobs import WARP_ROWS, Modify
+from warpsimd.kernels.flash.jobs import Modify
 from warpsimd.kernels.gemm.operands import Alignment, alignment, is_transposed
 from warpsimd.kernels.gemm.variants import HOPPER
 from warpsimd.kernels.movement import contiguous
+from warpsimd.kernels.tensor_core_shapes import WARP_ROWS
 
 MAX_PACKED_QUERIES = 64
 LEAST_SCALE = 1e-30

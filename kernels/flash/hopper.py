@@ -10,21 +10,13 @@ from typing import Any
 import warpsimd as ws
 from warpsimd import Const, Simd, View, f32, i32, u32
 from warpsimd.experimental import Accumulator, donate_registers, mbarrier, wgmma, wgmma_wait
-from warpsimd.kernels.flash.jobs import (
-    LARGE_HEAD,
-    SMALL_HEAD,
-    WARP_ROWS,
-    Job,
-    Problem,
-    Tiling,
-    bounded,
-    find_job,
-)
+from warpsimd.kernels.flash.jobs import LARGE_HEAD, SMALL_HEAD, Job, Problem, Tiling, bounded, find_job
 from warpsimd.kernels.flash.softmax import OnlineSoftmax
 from warpsimd.kernels.rings import Ring
 from warpsimd.kernels.staged_stores import StagedStores
+from warpsimd.kernels.tensor_core_shapes import WARP_ROWS, WARPGROUP, WARPGROUP_ROWS
 
-WARPGROUP, WARPGROUP_ROWS, STAGES = 4, 64, 2
+STAGES = 2
 JOB_FIELDS = len(Job._fields) - 1  # The consumers have the problem already.
 
 

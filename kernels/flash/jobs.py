@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, SupportsInt
 import warpsimd as ws
 from warpsimd import Simd, View, i32, u32
 from warpsimd.kernels.rings import Tile
+from warpsimd.kernels.tensor_core_shapes import MMA_DEPTH, WARP_ROWS
 
-WARP_ROWS, MMA_DEPTH = 16, 16
 SMALL_HEAD, LARGE_HEAD = 64, 128  # These are the greatest sizes whose rows take one panel, and two.
 MAX_COUNT = 2**30  # No length, and no count of heads or of jobs, is larger.
 
@@ -41,7 +41,7 @@ class Problem(NamedTuple):
     modify: Modify
 
     def tiles(self, is_copied_by_lanes: bool) -> list[Tile]:
-        """Returns the tiles of the queries, keys and values. The first two are padded for the product."""
+        """Returns the tiles of the queries, keys and values. Zeros fill up a last `MMA_DEPTH` of terms."""
         T, tiling = self.q.dtype, self.tiling
         depth = ws.cdiv(tiling.size, MMA_DEPTH) * MMA_DEPTH
         shapes = (tiling.rows, depth), (tiling.keys, depth), (tiling.keys, tiling.size)

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import warpsimd as ws
 from warpsimd.experimental import Card, recomputed
-from warpsimd.kernels.flash.jobs import LARGE_HEAD, SMALL_HEAD, WARP_ROWS, Tiling
+from warpsimd.kernels.flash.jobs import LARGE_HEAD, SMALL_HEAD, Tiling
 from warpsimd.kernels.flash.spans import MAX_SPANS
 from warpsimd.kernels.gemm.cost_model import H100
 from warpsimd.kernels.gemm.variants import AMPERE, HOPPER
+from warpsimd.kernels.tensor_core_shapes import WARP_ROWS
 
 # Times are in steps of a job of 128 rows on an H100, which take about 1.5 µs.
 STEP_TIMES = {64: 0.72, 128: 1.0, 192: 1.23}  # by the rows of a job

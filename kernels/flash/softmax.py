@@ -11,7 +11,8 @@ import warpsimd as ws
 from warpsimd import Simd, f32, i32
 from warpsimd.experimental import per_element
 from warpsimd.kernels.arrays import FLOATS
-from warpsimd.kernels.flash.jobs import WARP_ROWS, Job
+from warpsimd.kernels.flash.jobs import Job
+from warpsimd.kernels.tensor_core_shapes import WARP_ROWS
 
 SUMS_PER_ROW = 8  # Columns that are this far apart are in the same lane, so adding them takes no shuffle.
 GREATEST_SHIFT = 256  # Rounding an exponent of this size changes a weight by about 1e-5.

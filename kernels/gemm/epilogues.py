@@ -9,12 +9,11 @@ import numpy as np
 from warpsimd import Mask, Simd, View, i32
 from warpsimd.experimental import per_element
 from warpsimd.kernels.arrays import FLOATS, compute_dtype
+from warpsimd.kernels.tensor_core_shapes import SUBTILE
 
 Epilogue = Callable[..., Any] | None
 Extras = Sequence[Any]  # An epilogue's further arguments are numbers, and views of the result's shape.
 Corner = tuple[Any, ...]  # This is an index such as [batch, row:, column:], which moves a view's origin.
-
-SUBTILE = 16  # An epilogue takes a tensor core's accumulator in squares of this side.
 
 
 def multiply_add(a: Simd, b: Simd, acc: Simd) -> Simd:

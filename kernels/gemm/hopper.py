@@ -20,8 +20,8 @@ from warpsimd.kernels.gemm.pipeline import Pipeline
 from warpsimd.kernels.gemm.split_k import own_slice
 from warpsimd.kernels.gemm.tiles import BlockTile, Location
 from warpsimd.kernels.staged_stores import StagedStores
+from warpsimd.kernels.tensor_core_shapes import WARP_ROWS, WARPGROUP, WARPGROUP_ROWS
 
-WARP_ROWS, WARPGROUP_ROWS = 16, 64  # wgmma gives each warp 16 of its warpgroup's 64 rows.
 MAX_PART = 192  # Where registers are short, one wgmma takes at most this many columns.
 
 
@@ -37,7 +37,7 @@ def _donates(tile: BlockTile) -> bool:
 
 def warps_per_block(tile: BlockTile) -> int:
     """Counts the consumer warps, and the producer after them. Only a whole warpgroup can donate registers."""
-    return tile.rows // WARP_ROWS + (4 if _donates(tile) else 1)
+    return tile.rows // WARP_ROWS + (WARPGROUP if _donates(tile) else 1)
 
 
 @ws.kernel(dependent=True)
@@ -84,7 +84,7 @@ def gemm(
     for index in tile_indices():
         out_batch, row, column = locate(index)
         steps = steps_for(own_slice(out_batch, a.shape[-1], units)[2])
-        acc = mainloop(pipeline, step % period, steps, warp // 4 * WARPGROUP_ROWS, tile.columns)
+        acc = mainloop(pipeline, step % period, steps, warp // WARPGROUP * WARPGROUP_ROWS, tile.columns)
         step += steps
         corner = (*out_batch, slice(row + warp * WARP_ROWS, None), slice(column, None))
         target, own_extras = from_corner(corner, out, extras)
