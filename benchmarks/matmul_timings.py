@@ -13,7 +13,7 @@ import math
 import multiprocessing
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from benchmarks.sweeps.harness import PROCESSES, free_memory
+from benchmarks.sweeps.harness import PROCESSES, Family, free_memory
 from benchmarks.sweeps.matmul import DTYPES, HALVES, SINGLES, Product
 from benchmarks.sweeps.timing import MOST_CALLS_PER_BATCH, events_around, seconds_between
 from warpsimd.experimental import replayed_operation
@@ -72,21 +72,22 @@ class Option(NamedTuple):
 
 def _problem(product: Product) -> Problem:
     return Problem.near(
-        as_dtype(DTYPES[product.dtype], fp8=True),
-        product.batches,
-        product.m,
-        product.k,
-        product.n,
+        as_dtype(DTYPES[product.dtype], fp8=True), product.batches, product.m, product.k, product.n
     )
+
+
+def _unbatched(family: Family, seeds: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+    """Yields M, K and N of each drawn product, with its batches joined to N if M is short, or else to M."""
+    drawn: list[Any] = [x for seed in seeds for x in family.drawn(seed, SHAPES)]
+    for _, m, k, n, _, batches in drawn:
+        yield (m, k, n * batches) if m < 32 else (m * batches, k, n)
 
 
 def _products() -> Iterator[Product]:
     """Yields aligned and misaligned products. They have few layouts, since each layout must be compiled."""
     yield from (x for family in (HALVES, SINGLES) for x in family.named if x.batches == 1)
     for family, dtype, seeds in (HALVES, "bf16", SEEDS), (SINGLES, "f32", SEEDS), (SINGLES, "f64", SEEDS[:1]):
-        drawn: list[Any] = [x for seed in seeds for x in family.drawn(seed, SHAPES)]
-        for index, (_, m, k, n, _, batches) in enumerate(drawn):
-            m, n = (m, n * batches) if m < 32 else (m * batches, n)
+        for index, (m, k, n) in enumerate(_unbatched(family, seeds)):
             transposed = ["B", "", "A" if m > n else "B"][index % 3]
             padded_m = m + -m % 8 * (transposed == "A")
             yield Product(
@@ -101,9 +102,7 @@ def _products() -> Iterator[Product]:
 
 def _fp8_products() -> Iterator[Product]:
     """Yields K-major, aligned products, since any other is copied into that form."""
-    drawn: list[Any] = [x for seed in SEEDS for x in HALVES.drawn(seed, SHAPES)]
-    for _, m, k, n, _, batches in drawn:
-        m, n = (m, n * batches) if m < 32 else (m * batches, n)
+    for m, k, n in _unbatched(HALVES, SEEDS):
         yield Product("fp8", m, k + -k % 128, n + -n % 64, "B")
 
 
