@@ -62,11 +62,13 @@ from warpsimd.language.scalars import (
 )
 from warpsimd.language.shapes import concat
 from warpsimd.language.simd import Mask, Simd
+from warpsimd.language.slopes import stop_gradient
 from warpsimd.language.sorting import sort
 from warpsimd.language.swizzles import concat_swizzle
 from warpsimd.language.untyped import cdiv
 from warpsimd.language.views import View
 from warpsimd.launch.annotations import Const
+from warpsimd.launch.backward.vjp import vjp
 from warpsimd.launch.focus import focus
 from warpsimd.launch.graphs import graph
 from warpsimd.launch.kernel import kernel
@@ -82,8 +84,8 @@ __all__ = [
     "concat_swizzle", "element_id", "elementwise", "explain", "f8e4m3", "f8e5m2", "f16", "f32", "f64",
     "focus", "graph", "has_gpu", "i8", "i16", "i32", "i64", "jit", "kernel", "num_blocks", "num_warps",
     "range", "reduce", "row_id", "sanitize", "scan", "scatter_run", "shared", "show", "sort",
-    "start_next_kernel", "synchronize", "u8", "u16", "u32", "u64", "wait_for_previous_kernel", "warp_id",
-    "warp_in_block", "warps_per_block",
+    "start_next_kernel", "stop_gradient", "synchronize", "u8", "u16", "u32", "u64", "vjp",
+    "wait_for_previous_kernel", "warp_id", "warp_in_block", "warps_per_block",
 ]  # fmt: skip
 
 _numpy_functions.install()

@@ -1,6 +1,6 @@
 """Every family that the benchmark sweeps."""
 
-from benchmarks.sweeps import attention, axes, jit_rows, matmul, sorting
+from benchmarks.sweeps import attention, axes, derivatives, jit_rows, matmul, sorting
 
 FAMILIES = [
     jit_rows.JIT_ROWS,
@@ -10,4 +10,5 @@ FAMILIES = [
     sorting.TOPK,
     axes.AXES,
     attention.ATTENTION,
+    derivatives.DERIVATIVES,
 ]

@@ -60,6 +60,11 @@ class Function(NamedTuple):
     parameters: int = 0  # how many vectors all the rows share
     has_labels: bool = False
 
+    def inputs(self, dtype: Any, rows: int, width: int) -> list[Any]:
+        normal = partial(torch.randn, dtype=dtype, device="cuda")
+        labels = [torch.randint(width, (rows,), device="cuda")] if self.has_labels else []
+        return [normal(rows, width), *(normal(width) for _ in range(self.parameters)), *labels]
+
 
 FUNCTIONS = {
     "softmax": Function(softmax, lambda x: torch.softmax(x, -1)),
@@ -94,12 +99,7 @@ class Shape(NamedTuple):
         return self.width
 
     def make_inputs(self) -> list[Any]:
-        function = FUNCTIONS[self.function]
-        normal = partial(torch.randn, dtype=DTYPES[self.dtype], device="cuda")
-        inputs = [normal(self.rows, self.width), *(normal(self.width) for _ in range(function.parameters))]
-        if function.has_labels:
-            inputs.append(torch.randint(self.width, (self.rows,), device="cuda"))
-        return inputs
+        return FUNCTIONS[self.function].inputs(DTYPES[self.dtype], self.rows, self.width)
 
     def is_right(self, inputs: list[Any], result: Any) -> bool:
         """Compares with torch's result in f64, on a sample of rows that includes the first and the last."""

@@ -1,5 +1,6 @@
 """Rewrites ops before layouts are chosen: formulas such as `math`, bit fields, and accesses down columns."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from warpsimd.ir.function import Body, Function, Op
 from warpsimd.ir.math.terms import Emitter, Term
 from warpsimd.ir.nodes import Value
 from warpsimd.ir.rebuild import Rebuilder
+from warpsimd.ir.semantics.values import next_power_of_two
 
 
 def decompose(function: Function) -> Function:
@@ -49,6 +51,8 @@ class _Decomposer(Rebuilder):
             op = replace(op, attrs={**op.attrs, "fold": Combiner(_decomposed(combiner.body, op, False))})
         if op.name == "each":
             return [[result] for result in self._each(op)]
+        if op.attrs.get("reverse"):
+            return [[result] for result in self._reversed_scan(op)]
         return super().rebuild_op(op)
 
     def _compared(self, x: Value) -> Value:
@@ -69,6 +73,21 @@ class _Decomposer(Rebuilder):
         # A warp whose elements chose for themselves could have to run both versions.
         is_general = self._any(is_any_large(self.builder, [inputs[i] for i in small]))
         return self.builder.branch(is_general, lambda: run(general), lambda: run(special))
+
+    def _reversed_scan(self, op: Op) -> list[Value]:
+        """Mirroring a whole matrix mirrors each of its lines."""
+        emit, identities, shape = self.builder.emit, self.flat(op.identities), op.sources[0].type.shape
+        width = math.prod(shape)
+        padded = width if "columns" in op.attrs else next_power_of_two(width)
+        indices = tuple(min(i, width) for i in reversed(range(padded)))
+        mirrored = [
+            emit("swizzle", x, emit("splat", fill, shape=(1,)), indices=indices)
+            for x, fill in zip(self.flat(op.sources), identities, strict=True)
+        ]
+        attrs = {name: x for name, x in op.attrs.items() if name != "reverse"}
+        scanned = self.builder.emit_all("scan", *mirrored, *identities, **attrs)
+        restoring = tuple(reversed(range(padded - width, padded)))
+        return [emit("reshape", emit("swizzle", x, indices=restoring), shape=shape) for x in scanned]
 
     def _transposed(self, x: Value) -> Value:
         return self.builder.emit("transpose", x, shape=x.type.shape[::-1]) if x.type.width else x

@@ -33,7 +33,7 @@ def _elements_loop(function: Function) -> bool:
 
 
 def _vector_accesses(function: Function) -> list[Op]:
-    return [op for op in function.body.ops if op.definition.strided and op.payload.type.width]
+    return [op for op in function.body.walk() if op.definition.strided and op.payload.type.width]
 
 
 def has_many_narrow_rows(function: Function, rows: int, multiprocessors: int) -> bool:
@@ -83,7 +83,8 @@ def rows_per_lane(function: Function, lanes: int) -> int:
     """Returns how many rows a lane should take at once, if there are many, to have more loads in flight."""
     ops = _all_ops(function)
     may_raise = any(op.name == "exit" and op.attrs["label"] is None for op in ops)  # That ends all its rows.
-    if may_raise or _elements_loop(function) or not _can_share(function):
+    loops_over_rows = any(op.target and op not in function.body.ops for op in _vector_accesses(function))
+    if may_raise or loops_over_rows or _elements_loop(function) or not _can_share(function):
         return 1
     loads = [op for op in _vector_accesses(function) if op.results and not op.offset.is_always(0)]
     row_bytes, rows = sum(op.payload.type.width * op.element_size for op in loads), 1

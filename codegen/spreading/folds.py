@@ -19,7 +19,7 @@ class StripFolder:
 
     def __init__(self, team: Team, op: Op, identities: Item) -> None:
         self.team, self.builder, self.fold, self.identities = team, team.builder, op.attrs["fold"], identities
-        self.is_exclusive = bool(op.attrs.get("exclusive"))
+        self.is_exclusive, self.is_reversed = bool(op.attrs.get("exclusive")), bool(op.attrs.get("reverse"))
         self.combine = partial(team.combine, self.fold)
 
     def select(self, condition: Term, if_true: Item, if_false: Item) -> Item:
@@ -45,8 +45,11 @@ class StripFolder:
         """Scans consecutive strips, and returns them and their total.
 
         Each piece is scanned alone. It then takes in the total of each earlier span, from the shortest up.
+        In reverse, the strips come last first, and their pieces and warps are mirrored here.
         """
         emit, team, piece = self.builder.emit, self.team, self.team.plan.piece
+        pieces = [self._mirrored(item, piece) for item in pieces]
+        rank = team.rank ^ (team.size - 1) if self.is_reversed else team.rank
 
         def scanned(item: Item, **attrs: bool) -> Item:
             return self.builder.emit_all("scan", *item, *self.identities, fold=self.fold, **attrs)
@@ -55,7 +58,8 @@ class StripFolder:
             return [emit("lookup", x, index.cast(I32).value) for x in item]
 
         own_totals = [at(scanned(item), team.term(piece - 1)) for item in pieces]
-        spans = [team.gather(own_totals, self.identities, next_power_of_two(len(pieces)))]
+        totals = team.gather(own_totals, self.identities, next_power_of_two(len(pieces)))
+        spans = [self._mirrored(totals, team.size)]
         while (count := spans[-1][0].type.width or 0) > 1:
             lefts, rights = (
                 [emit("swizzle", x, indices=tuple(range(first, count, 2))) for x in spans[-1]]
@@ -65,13 +69,17 @@ class StripFolder:
 
         results = []
         for strip, item in enumerate(pieces):
-            place = team.rank + strip * team.size
+            place = rank + strip * team.size
             earlier = [((place >> i) & 1, at(x, (place >> i) ^ 1)) for i, x in enumerate(spans[:-1])]
             earlier += [((batch >> i) & 1, x) for i, x in enumerate(self.levels(stack))]
-            results.append(
-                self._after(earlier, scanned(item, exclusive=True) if self.is_exclusive else scanned(item))
-            )
+            running = scanned(item, exclusive=True) if self.is_exclusive else scanned(item)
+            results.append(self._mirrored(self._after(earlier, running), piece))
         return results, at(spans[-1], team.term(0))
+
+    def _mirrored(self, item: Item, group: int) -> Item:
+        """In reverse, this mirrors each group of elements. Its size is a power of two."""
+        indices = tuple(i ^ (group - 1) for i in range(item[0].type.width or 0))
+        return [self.builder.emit("swizzle", x, indices=indices) for x in item] if self.is_reversed else item
 
     def _after(self, earlier: list[tuple[Term, Item]], running: Item) -> Item:
         """Puts each total that exists before a piece. The first replaces an exclusive scan's start."""

@@ -11,7 +11,7 @@ from warpsimd.errors import CompileError, Where
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.function import Function, Op
 from warpsimd.ir.hardware import MAX_WIDTH, WARP_SIZE, WIDEST_ACCESS
-from warpsimd.ir.nodes import Constant, Value
+from warpsimd.ir.nodes import Constant, Shared, Value
 from warpsimd.ir.semantics.folds import is_order_free
 from warpsimd.ir.semantics.values import next_power_of_two
 
@@ -83,8 +83,8 @@ class WideRows:
             )
 
     def _works_on_pieces(self, op: Op) -> bool:
-        if op.name == "store":  # The kernel around a `jit` function has these only at its end.
-            return op in self.function.body.ops
+        if op.name == "store":  # The kernel around a `jit` function has these only at the end of a row.
+            return not isinstance(op.buffer, Shared)
         if any(inner.name == "print" for inner in ops_of_elements([op])):  # A piece may be computed twice.
             return False
         if op.name == "lookup":

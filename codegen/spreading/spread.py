@@ -44,9 +44,9 @@ class Spread(NamedTuple):
 
 
 def spread(function: Function, plan: Plan, may_alias: bool) -> Spread:
-    spreader = (_InPasses if plan.in_passes else _InRegisters)(function, plan)
+    spreader = (_InPasses if plan.in_passes else _InRegisters)(function, plan, may_alias)
     spreader.rebuild(function.body.ops)
-    spreader.store_results(may_alias)
+    spreader.store_results()
     body, grid, relay = spreader.builder.finish(), spreader.team.grid, spreader.relay
     params = function.params + ((relay.scratch, relay.launch) if relay.launches > 1 else ())
     function = replace(function, params=params, body=body, grid=grid, maps_rows=False, cluster=plan.cluster)
@@ -56,8 +56,9 @@ def spread(function: Function, plan: Plan, may_alias: bool) -> Spread:
 class _Spreader(Rebuilder, ABC):
     """Every warp of a row computes all its scalars and narrow vectors, and so takes the same branches."""
 
-    def __init__(self, function: Function, plan: Plan) -> None:
+    def __init__(self, function: Function, plan: Plan, may_alias: bool) -> None:
         super().__init__(Builder(function.where))
+        self.may_alias = may_alias
         assert function.grid
         self.team = Team(self.builder, plan)
         self.recipes = Recipes(self, self.team)
@@ -79,6 +80,8 @@ class _Spreader(Rebuilder, ABC):
     def rebuild(self, ops: Iterable[Op]) -> None:
         for op in ops:
             self.builder.where = op.where
+            if op.is_control_flow and self.stores:  # A loop over rows stores each before it goes on.
+                self.store_results()
             is_wide = any(map(self.recipes.is_wide, op.operands + op.results))
             if op.name == "store":
                 self.stores.append(op)
@@ -100,6 +103,21 @@ class _Spreader(Rebuilder, ABC):
 
     def put_off(self, op: Op) -> None:
         self.recipes.add(op)
+
+    def scanned_batches(self, op: Op, strips_per_batch: int) -> range:
+        """Returns the numbers of a scan's batches. In reverse it skips the first, if they are all padding."""
+        strips = self.recipes.strips_in(op.sources[0])
+        if not op.attrs.get("reverse"):
+            return range(-(-strips // strips_per_batch))
+        padded = next_power_of_two(strips)
+        return range((padded - strips) // strips_per_batch, -(-padded // strips_per_batch))
+
+    def padded(
+        self, op: Op, strips: Sequence[Term], items: Iterable[Item], folder: StripFolder
+    ) -> list[Item]:
+        """Returns pieces of a fold's sources, with the identities past the end of the row."""
+        inside = (self.recipes.is_inside(op.sources[0], strip) for strip in strips)
+        return [folder.select(*pair, folder.identities) for pair in zip(inside, items, strict=True)]
 
     def _by_first_warp(self, op: Op) -> None:
         enabled, *others = self.flat(op.operands)
@@ -124,8 +142,9 @@ class _Spreader(Rebuilder, ABC):
         folder = StripFolder(self.team, op, identities)
 
         def visit(batch: Term, strips: list[Term], known: Known, stack: Sequence[Value]) -> Sequence[Value]:
-            items = zip(strips, *self.recipes.compute(op.sources, strips, known), strict=True)
-            padded = [folder.select(self.recipes.is_inside(first, x), item, identities) for x, *item in items]
+            padded = self.padded(
+                op, strips, zip(*self.recipes.compute(op.sources, strips, known), strict=True), folder
+            )
             return folder.push(stack, batch, self.team.in_halves(folder.fold, padded, identities))
 
         def fold_strips() -> Item:
@@ -182,16 +201,17 @@ class _Spreader(Rebuilder, ABC):
         if any(inner.name == "fault" for inner in ops_of_elements([op])):
             self.each_batch(op.enabled, compute)
 
-    def store_results(self, may_alias: bool) -> None:
+    def store_results(self) -> None:
         """Stores all the results together, since one may take the place of an argument that another needs.
 
         Each piece of them all is computed before any is stored. What every warp reads needs a barrier.
         """
-        if may_alias:
+        if self.may_alias:
             self.team.barrier()
         by_width = defaultdict[int | None, list[Op]](list)
         for op in self.stores:
             by_width[op.payload.type.width].append(op)
+        self.stores = []
         for stores in by_width.values():
             if self.recipes.is_wide(stores[0].payload):
                 self._store_pieces(stores)
@@ -269,14 +289,19 @@ class _InRegisters(_Spreader):
         super().rebuild_control_flow(op)
 
     def scan(self, op: Op, folder: StripFolder, strips_per_batch: int) -> None:
-        items = [*zip(*map(self.parts, op.sources), strict=True)]
-        firsts = range(0, len(items), strips_per_batch)
-        stack, results = [*folder.identities] * (len(firsts) - 1).bit_length(), []
-        for batch, first in zip(map(self.team.term, range(len(firsts))), firsts, strict=True):
-            scanned, total = folder.scan(items[first : first + strips_per_batch], batch, stack)
-            stack = folder.push(stack, batch, total)
+        items: list[Item] = [*zip(*map(self.parts, op.sources), strict=True)]
+        count, batches = len(items), self.scanned_batches(op, strips_per_batch)
+        if folder.is_reversed:
+            empty = [self.team.splat(x, self.team.plan.piece) for x in folder.identities]
+            items = self.padded(op, self._strips(op.sources[0]), items, folder)
+            items = [empty] * (next_power_of_two(count) - count) + items[::-1]
+        stack, results = [*folder.identities] * batches[-1].bit_length(), []
+        for batch in batches:
+            own = items[batch * strips_per_batch :][:strips_per_batch]
+            scanned, total = folder.scan(own, self.team.term(batch), stack)
+            stack = folder.push(stack, self.team.term(batch), total)
             results += scanned
-        self.bind(op.results, zip(*results, strict=True))
+        self.bind(op.results, zip(*(results[::-1][:count] if folder.is_reversed else results), strict=True))
 
 
 class _InPasses(_Spreader):
@@ -285,8 +310,8 @@ class _InPasses(_Spreader):
     A wide vector has no parts. One that a scan or control flow gives is stashed in the lanes' local memory.
     """
 
-    def __init__(self, function: Function, plan: Plan) -> None:
-        super().__init__(function, plan)
+    def __init__(self, function: Function, plan: Plan, may_alias: bool) -> None:
+        super().__init__(function, plan, may_alias)
         self.flows = function.body.flows()
 
     def count_batches(self, vector: Value) -> int:
@@ -335,10 +360,15 @@ class _InPasses(_Spreader):
         self.each_batch(next(iter(assignments)), visit)
 
     def scan(self, op: Op, folder: StripFolder, strips_per_batch: int) -> None:
+        batches = self.scanned_batches(op, strips_per_batch)
+
         def iterate(index: Value, *stack: Value) -> Sequence[Value]:
-            batch = self.team.term(index)
+            batch = self.team.term(index) + batches.start
             strips = [batch * strips_per_batch + i for i in range(strips_per_batch)]
-            items = [*zip(*self.recipes.compute(op.sources, strips, {}), strict=True)]
+            if folder.is_reversed:
+                strips = [batches.stop * strips_per_batch - 1 - strip for strip in strips]
+            items: list[Item] = [*zip(*self.recipes.compute(op.sources, strips, {}), strict=True)]
+            items = self.padded(op, strips, items, folder) if folder.is_reversed else items
             scanned, total = folder.scan(items, batch, stack)
             for strip, item in zip(strips, scanned, strict=True):
                 for result, piece in zip(op.results, item, strict=True):
@@ -346,5 +376,4 @@ class _InPasses(_Spreader):
             return folder.push(stack, batch, total)
 
         self._make_stashes(op.results)
-        batches = -(-self.recipes.strips_in(op.sources[0]) // strips_per_batch)
-        self.builder.repeat(batches, iterate, *[*folder.identities] * (batches - 1).bit_length())
+        self.builder.repeat(len(batches), iterate, *[*folder.identities] * batches[-1].bit_length())

@@ -275,11 +275,10 @@ def test_inductor(randn):
         assert_close(total, after)
 
 
-def test_with_no_backward_only_the_backward_pass_fails(run, randn):
-    @custom_op
-    @ws.elementwise
+def test_for_a_host_function_with_no_backward_only_the_backward_pass_fails(run, randn):
+    @custom_op(fake=torch.empty_like)
     def halve(x):
-        return x / 2
+        return kernels.divide(x, 2)
 
     x = randn(5)
     result = run(halve)(x)

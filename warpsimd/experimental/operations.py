@@ -13,8 +13,7 @@ from warpsimd.interop.exchange import ArrayExchange, as_array
 from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled, is_tensor, to_numpy
 from warpsimd.language import tracing
 from warpsimd.language.type_names import is_torch_dtype
-from warpsimd.launch.fingerprints import MAX_ARGUMENTS
-from warpsimd.launch.replay import Replayer
+from warpsimd.launch.replay import Replayer, every_slot
 from warpsimd.reflection.deep_copy import copyable
 from warpsimd.runtime import arrays, gpu, recording
 from warpsimd.runtime.array_typing import AnyArray, CuPyArray, PlainArray
@@ -110,10 +109,6 @@ def replayed_operation(function: _Function) -> _Function:
     return cast(_Function, copyable(_replayed_operation, function, [function]))
 
 
-def _every_slot(count: int, *keywords: str) -> range:
-    return range(MAX_ARGUMENTS)
-
-
 def _replayed_operation(function: Callable[..., Any]) -> Callable[..., Any]:
     is_users = not is_library(getattr(function, "__globals__", {}))
 
@@ -127,7 +122,7 @@ def _replayed_operation(function: Callable[..., Any]) -> Callable[..., Any]:
                 raise Unrepeatable
         return function(*args, **kwargs)
 
-    replayer = Replayer(call_with_guards, _positional_names(function), _every_slot)
+    replayer = Replayer(call_with_guards, _positional_names(function), every_slot)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -136,22 +136,24 @@ class Builder:
         ).results
 
     def repeat(
-        self, count: int, iterate: Callable[..., Sequence[Value] | None], *initial: Value
+        self, count: int | Value, iterate: Callable[..., Sequence[Value] | None], *initial: Value
     ) -> Sequence[Value]:
         """Adds a loop. `iterate` builds its body from an index below `count` and the values that it carries.
 
-        Returns the values that the last iteration gives.
+        Returns the values that the last iteration gives. `count` is at least 1.
         """
         if count == 1:
             return iterate(integer_constant(0, I64), *initial) or ()
-        label, index = Label(), Value(Type(I64), bounds=Bounds(0, count - 1))
+        limit = count if isinstance(count, Value) else integer_constant(count, I64)
+        last = self.emit("sub", limit, integer_constant(1, I64))
+        label, index = Label(), Value(Type(I64), bounds=Bounds(0, max(last.bounds.high, 0)))
         carried, results = ([Value(x.type) for x in initial] for _ in range(2))
         with self.nested() as around:
             with self.nested(index, *carried) as iteration:
                 passed = iterate(index, *carried) or ()
                 with self.nested() as leave:
                     self.emit_control_flow("exit", passed, label=label)
-                is_last = self.emit("eq", index, integer_constant(count - 1, I64))
+                is_last = self.emit("eq", index, last)
                 self.emit_control_flow("if", [is_last], [leave, Body()])
                 iteration.results = (self.emit("add", index, integer_constant(1, I64)), *passed)
             self.emit_control_flow("loop", [integer_constant(0, I64), *initial], [iteration])

@@ -163,6 +163,11 @@ OPS: dict[str, Definition] = {
     "math": _expanded("*arguments", math_function, is_costly=True),
     # `math` names a `function`. If it is `fast` it may expand to this, which is an instruction of the GPU.
     "approximate": _arithmetic("a", frozenset({F32}), approximations.approximate),
+    # This is its `value`, whose derivative by each input is its slope. Only a trace for `ws.vjp` has it.
+    "with_slopes": _lanewise(
+        "value *inputs *slopes", rules.common_type, lambda value, *_: value,
+        expansion=lambda value, *_: value, lowered_away=True, copies_bits=True,
+    ),
     # Bits. A shift takes its count, `b`, modulo the number of bits.
     "and": _arithmetic("a b", BITS, np.bitwise_and, narrows=True, keeps_low_bits=True),
     "or": _arithmetic("a b", BITS, np.bitwise_or, keeps_low_bits=True),

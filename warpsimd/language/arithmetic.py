@@ -36,6 +36,7 @@ from warpsimd.language.operands import (
     wrap,
 )
 from warpsimd.language.powers import power, refuse_modulus
+from warpsimd.language.slopes import with_slopes
 from warpsimd.language.static_types import PlainNumber, T_co, Truth_co
 from warpsimd.language.tracing import apply, current
 from warpsimd.language.type_names import dtype_named
@@ -130,7 +131,8 @@ def floor_divmod(a: Any, b: Any) -> tuple[Any, Any]:
     quotient = (near - below > 0.5).select(below + 1, below)
     zero = a.dtype(0)
     quotient = (b == 0).select(a / b, (near == 0).select(zero.copysign(a / b), quotient))
-    return quotient, (remainder == 0).select(zero.copysign(b), modulus)
+    modulus = (remainder == 0).select(zero.copysign(b), modulus)
+    return quotient, with_slopes(modulus, [a, b], lambda: [1, -quotient])
 
 
 class Arithmetic(Operand, Generic[T_co, Truth_co]):

@@ -11,6 +11,7 @@ from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import F32, FLOATS, HALVES, NAMES
 from warpsimd.language.arithmetic import Arithmetic, element_dtype
 from warpsimd.language.operands import lanewise, unify, wrap
+from warpsimd.language.slopes import with_slopes
 from warpsimd.language.static_types import PlainNumber, T_co, Truth_co
 from warpsimd.language.tracing import apply, options
 
@@ -47,8 +48,9 @@ class FloatMethods(Arithmetic[T_co, Truth_co]):
 
     def copysign(self, sign: Self | T_co | PlainNumber) -> Self:
         """Returns these floats with the sign bit of `sign`. Zeros and NaN give and take a sign too."""
-        magnitude = self._as_float("copysign").abs()
-        return self._with_bits(magnitude.to_bits() | (self._as_same_type(sign).to_bits() & self._sign_bit))
+        x = self._as_float("copysign")
+        signed = x._with_bits(x.abs().to_bits() | (x._as_same_type(sign).to_bits() & x._sign_bit))
+        return with_slopes(signed, [x], lambda: [(x == 0).select(0, (signed == x).select(x.dtype(1), -1))])
 
     # Rounding
 

@@ -55,9 +55,11 @@ def _applied(name: str, fold: Fold, fields: Fields, identities: Fields, **attrs:
     return [*map(wrap, apply_all(name, *(x._value for x in (*fields, *identities)), fold=fold, **attrs))]
 
 
-def _fold(name: str, fold: str | Combine, fields: Fields, identities: Fields, **attrs: Any) -> Sequence[Any]:
+def apply_fold(
+    name: str, fold: Fold | Combine, fields: Fields, identities: Fields, **attrs: Any
+) -> Sequence[Any]:
     """Applies the op `reduce` or `scan`, for a built-in fold or for a user's function."""
-    if isinstance(fold, str):
+    if not callable(fold):
         return _applied(name, fold, fields, identities, **attrs)
     if traced := user_folds.as_combiner(fold, fields):
         combiner, captured = traced
@@ -71,9 +73,9 @@ def _fold(name: str, fold: str | Combine, fields: Fields, identities: Fields, **
 
 def reduce_fields(fold: str | Combine, fields: Fields, identities: Fields, lines: Lines) -> Fields:
     attrs = lines.attrs | ({"repeats": True} if lines.columns and lines.repeats else {})
-    totals = _fold("reduce", fold, fields, identities, **attrs)
+    totals = apply_fold("reduce", fold, fields, identities, **attrs)
     if lines.block:
-        totals = _fold("reduce", fold, across_block(totals), identities)
+        totals = apply_fold("reduce", fold, across_block(totals), identities)
     if not lines.shape:
         return totals
     return [
@@ -85,9 +87,9 @@ def scan_fields(
     fold: str | Combine, fields: Fields, identities: Fields, lines: Lines, exclusive: bool
 ) -> Fields:
     if not lines.block:
-        return _fold("scan", fold, fields, identities, **lines.attrs, exclusive=bool(exclusive))
-    running = [x.reshape(-1) for x in _fold("scan", fold, fields, identities)]
-    totals = _fold("scan", fold, across_block([x[-1] for x in running]), identities)
+        return apply_fold("scan", fold, fields, identities, **lines.attrs, exclusive=bool(exclusive))
+    running = [x.reshape(-1) for x in apply_fold("scan", fold, fields, identities)]
+    totals = apply_fold("scan", fold, across_block([x[-1] for x in running]), identities)
     warp = i64(warp_in_block())
     carry = [type(x).splat(total[(warp - 1).simd_max(0)]) for x, total in zip(running, totals, strict=True)]
     joined = _applied_lanewise(fold, carry, running)

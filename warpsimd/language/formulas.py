@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from warpsimd.ir.dtypes import F32, F64, FLOATS, HALVES, SIGNED, U8, UNSIGNED, bit_width
+from warpsimd.language.slopes import with_slopes
 
 Formula = Callable[..., Any]
 
@@ -64,24 +65,31 @@ def _asinh(x: Any) -> Any:
     a = x.abs()
     is_huge = a > _HUGE
     logarithm = is_huge.select(a, a + a * a / (1 + a.mul_add(a, 1).sqrt())).ln_1p()
-    return is_huge.select(logarithm + _LN_2, logarithm).copysign(x)
+    result = is_huge.select(logarithm + _LN_2, logarithm).copysign(x)
+    return with_slopes(result, [x], lambda: [1 / x.hypot(1)])
 
 
 def _acosh(x: Any) -> Any:
     excess, is_huge = x - 1, x > _HUGE
     logarithm = is_huge.select(x, excess + excess.mul_add(excess, 2 * excess).sqrt()).ln_1p()
-    return (x < 1).select(math.nan, is_huge.select(logarithm + _LN_2, logarithm))
+    result = (x < 1).select(math.nan, is_huge.select(logarithm + _LN_2, logarithm))
+    return with_slopes(result, [x], lambda: [excess.rsqrt() * (x + 1).rsqrt()])
 
 
 def _atanh(x: Any) -> Any:
     a = x.abs()
-    return (0.5 * (2 * a / (1 - a)).ln_1p()).copysign(x)
+    result = (0.5 * (2 * a / (1 - a)).ln_1p()).copysign(x)
+    return with_slopes(result, [x], lambda: [1 / ((1 - x) * (1 + x))])
 
 
 def _log_of_sum(exponential: str, scale: float) -> Formula:
+    def share(a: Any, b: Any) -> Any:
+        return ((a == b).select(0, a - b) / scale).sigmoid()
+
     def formula(a: Any, b: Any) -> Any:
         gap = (a == b).select(0, -(a - b).abs())  # Equal infinities have no difference.
-        return a.simd_max(b) + getattr(gap, exponential)().ln_1p() * scale
+        result = a.simd_max(b) + getattr(gap, exponential)().ln_1p() * scale
+        return with_slopes(result, [a, b], lambda: [share(a, b), share(b, a)])
 
     return _through_f32(formula)
 
@@ -91,11 +99,11 @@ def _next_after(x: Any, target: Any) -> Any:
     stepped = x._with_bits(((x < target) == (x > 0)).select(bits + 1, bits - 1))
     tiniest = x.dtype.from_bits(1).copysign(target)
     moved = (x == target).select(target, (x == 0).select(tiniest, stepped))
-    return (x.is_nan() | target.is_nan()).select(math.nan, moved)
+    return with_slopes((x.is_nan() | target.is_nan()).select(math.nan, moved), [x], lambda: [1])
 
 
 def _modf(x: Any) -> tuple[Any, Any]:
-    return x.is_infinite().select(0, x.fract()).copysign(x), x.trunc()
+    return with_slopes(x.is_infinite().select(0, x.fract()).copysign(x), [x], lambda: [1]), x.trunc()
 
 
 _FLOAT_METHODS = {

@@ -128,10 +128,10 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **keywo
         high = None if is_plain_int(high) and high > greatest else high
     given = tuple(x for x in (a, low, high) if x is not None)
     result, *bounds = of_one_type("np.clip()", given, floats_only=False)
-    if low is not None:
-        result = _ufunc("maximum", result, bounds[0], call="np.clip()")
+    if low is not None:  # The bound comes first, since at a tie the second operand gets the gradient.
+        result = _ufunc("maximum", bounds[0], result, call="np.clip()")
     if high is not None:
-        result = _ufunc("minimum", result, bounds[-1], call="np.clip()")
+        result = _ufunc("minimum", bounds[-1], result, call="np.clip()")
     return _like(given, result)
 
 

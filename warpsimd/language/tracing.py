@@ -89,6 +89,7 @@ class Context:
     block: Any = None  # It schedules the warps of this thread block, which take turns.
 
     # Only tracing uses these.
+    is_differentiated: bool = False  # The trace is for `ws.vjp`.
     flow: Any = None  # It tracks the run-time branches and loops around the current statement.
     calls: list[tuple[str, Where]] = field(default_factory=list)  # Each active call has a name and a site.
     not_rewritten: dict[CodeType, str] = field(default_factory=dict)  # It says why each rewrite failed.
@@ -247,6 +248,24 @@ def branch(
     sides = [body.results for body in context.builder.body.ops[-1].bodies]
     for result, *incoming in zip(results, *sides, strict=True):
         mark_if_all(result, incoming)
+    context.values.update(results)
+    return results
+
+
+def repeat(count: Value, iterate: Callable[..., Sequence[Value]], *initial: Value) -> Sequence[Value]:
+    """Emits a loop for library code, as `Builder.repeat` does. `iterate` may change no Python object."""
+    context = current()
+    assert context
+    if not context.builder:
+        for index in range(count.bounds.low):
+            initial = (*iterate(Constant.scalar(index), *initial),)
+        return initial
+
+    def iteration(*params: Value) -> Sequence[Value]:
+        context.values.update(params)
+        return iterate(*params)
+
+    results = context.builder.repeat(count, iteration, *initial)
     context.values.update(results)
     return results
 

@@ -30,6 +30,13 @@ MOST_PADDING = 2
 DRAWING_TILE, CROWDED_DRAWING_TILE, FEWEST_DRAWING_ROWS = (16, 32), (8, 32), 4
 
 
+class Loop(NamedTuple):
+    """An axis of the call that warps step along, adding up results. Index i goes to the sum i % `slots`."""
+
+    axis: int
+    slots: int
+
+
 class Axes(NamedTuple):
     """The axes that a call loops over, outermost first, with as many as possible merged."""
 
@@ -41,20 +48,34 @@ class Axes(NamedTuple):
     piece: tuple[int, ...] = ()
     is_numbered: bool = False  # The function asks for positions, so each group is in row-major order.
     holds_a_row: bool = False  # The piece is a chunk that covers a short last axis, which is then not cut.
+    loop: Loop | None = None  # Its axis is merged with no other, and its size here is the number of slots.
 
     @classmethod
     def of(
-        cls, shape: tuple[int, ...], arrays: Sequence[Array], order: list[int], is_numbered: bool
+        cls,
+        shape: tuple[int, ...],
+        arrays: Sequence[Array],
+        order: list[int],
+        is_numbered: bool,
+        loop: Loop | None,
     ) -> "Axes":
         """Drops axes of size 1, and merges neighbours that every array steps through as if they were one."""
         sizes: list[int] = []
         groups: list[list[int]] = []
+        looped = loop and loop.axis
         for axis in order:
             size = shape[axis]
-            if size == 1:
-                continue
             if (
+                loop and axis == looped
+            ):  # A single slot would leave the lanes of a chunk idle, so it goes first.
+                position = 0 if loop.slots == 1 else len(sizes)
+                sizes.insert(position, loop.slots)
+                groups.insert(position, [axis])
+            elif size == 1:
+                continue
+            elif (
                 sizes
+                and groups[-1] != [looped]
                 and all(x.strides[groups[-1][-1]] == x.strides[axis] * size for x in arrays)
                 and (not is_numbered or _are_neighbours(groups[-1][-1], axis, shape))
             ):
@@ -63,15 +84,22 @@ class Axes(NamedTuple):
             else:
                 sizes.append(size)
                 groups.append([axis])
-        return cls(order, sizes or [1], groups or [[]], (), is_numbered)
+        return cls(order, sizes or [1], groups or [[]], (), is_numbered, loop=loop)
 
     def merge(self, array: Array) -> Array:
         """Views an array through the merged axes. The axes of its row, if it has any, stay last."""
         rank = len(self.order)
         strides = [array.strides[group[-1]] if group else 0 for group in self.groups]
-        return array._replace(
-            shape=(*self.sizes, *array.shape[rank:]), strides=(*strides, *array.strides[rank:])
-        )
+        sizes = [*self.sizes]
+        if self.loop:
+            sizes[self.looped] = array.shape[self.loop.axis]
+        return array._replace(shape=(*sizes, *array.shape[rank:]), strides=(*strides, *array.strides[rank:]))
+
+    @property
+    def looped(self) -> int:
+        """The position of the loop's axis among the merged ones."""
+        assert self.loop
+        return self.groups.index([self.loop.axis])
 
     def cut(self, inputs: Sequence[Array], outs: Sequence[Array], is_costly: bool, draws: bool) -> "Axes":
         """Chooses the piece of an elementwise call. The axis of a tile's rows moves next to the last.

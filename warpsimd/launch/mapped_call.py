@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -23,7 +23,7 @@ from warpsimd.language.operands import Operand, unify, wrap
 from warpsimd.language.tracing import Context, apply, require_in_scope
 from warpsimd.language.views import View
 from warpsimd.launch.arguments import Argument, ConstArgument, ScalarArgument, trace_key
-from warpsimd.launch.axes import Axes
+from warpsimd.launch.axes import Axes, Loop
 from warpsimd.launch.decorated import Decorated
 from warpsimd.launch.export.compiled import Compiled
 from warpsimd.launch.export.mapped_interface import mapped_interface
@@ -47,6 +47,8 @@ class MappedCall:
     `inputs`, `views`, `types` and `needs_copy` go by the position of an array among the bound arguments.
     `inputs` are mapped over, and `views` are passed whole.
     """
+
+    loop: Loop | None = None
 
     def __init__(
         self, mapped: Decorated, is_elementwise: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -92,9 +94,16 @@ class MappedCall:
             return shape
         return shape[: max(len(shape) - len(self._trace_piece().result_types[0].shape), 0)]
 
+    @property
+    def _streamed(self) -> list[Array]:
+        """The outputs that are large enough for their layouts to matter."""
+        return self.outs
+
     def _merge_axes(self, is_numbered: bool) -> None:
-        arrays = [*self.outs, *self.inputs.values()]
-        self._whole_axes = Axes.of(self.shape, arrays, self._axis_order(arrays), is_numbered)
+        order = self._axis_order([*self._streamed, *self.inputs.values()])
+        self._whole_axes = Axes.of(
+            self.shape, [*self.outs, *self.inputs.values()], order, is_numbered, self.loop
+        )
         self._cut()
 
     def _cut(self, is_costly: bool = False, elements_loop: bool = False, draws: bool = False) -> None:
@@ -103,7 +112,7 @@ class MappedCall:
         if self.is_elementwise and elements_loop:  # The elements of a lane would only take turns.
             self.axes = self.axes.in_chunks(WARP_SIZE)
         elif self.is_elementwise:
-            self.axes = self.axes.cut([*self.inputs.values()], self.outs, is_costly, draws)
+            self.axes = self.axes.cut([*self.inputs.values()], self._streamed, is_costly, draws)
         self.chunk = math.prod(self.axes.piece) if self.is_elementwise else None  # A tile is traced flat too.
         flat = (self.chunk,) if self.chunk else ()
         self.types = {i: Type.of(x.dtype, x.shape[len(self.shape) :] or flat) for i, x in self.inputs.items()}
@@ -202,7 +211,7 @@ class MappedCall:
         def traced_dtypes() -> list[DType]:
             return [x.dtype for x in self._trace_piece().result_types]
 
-        call = partial(self.bound.invoke, function, values)
+        call = partial(self._call, function, values)
         try:
             returned = (
                 call_elementwise(call, [Type(I64, self.chunk)], True, traced_dtypes, only)
@@ -228,10 +237,14 @@ class MappedCall:
             outputs = [x if x.type.width else apply("splat", x, shape=(self.chunk,)) for x in outputs]
         return outputs, isinstance(returned, tuple)
 
+    def _call(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+        return self.bound.invoke(function, values)
+
     def trace(self) -> RowFunction:
         """The trace of the function for one row, chunk or tile."""
         traced = self._trace_piece()
-        if traced.is_numbered and self.is_elementwise:  # Fewer axes may merge, which may change the piece.
+        if traced.is_numbered and (self.is_elementwise or self.loop):
+            # Fewer axes may merge, which may change the piece.
             self._merge_axes(is_numbered=True)
             traced = self._trace_piece()
         if traced.elements_loop and self.is_elementwise:
@@ -248,9 +261,12 @@ class MappedCall:
         return self._trace_piece()
 
     def _trace_piece(self) -> RowFunction:
+        return self.mapped._traced(self.bound, self._trace_key(), self._trace_anew)
+
+    def _trace_key(self) -> Hashable:
         """The trace depends on the size of a piece, but not on the layouts of the inputs."""
         key = [self.types.get(position) or trace_key(x) for position, x in enumerate(self.bound.arguments)]
-        return self.mapped._traced(self.bound, (self.chunk, *key), self._trace_anew)
+        return self.chunk, *key
 
     def _trace_anew(self) -> RowFunction:
         params, received, grouped = list[Value](), list[Any](), list[Value | View]()
@@ -279,7 +295,7 @@ class MappedCall:
         shapes = [self.shape + (() if self.chunk else x.shape) for x in types]
         if not self.outs:
             pairs = zip(shapes, types, strict=True)
-            made = [_empty_in_order(shape, self.axes.order, x.dtype, device) for shape, x in pairs]
+            made = [empty_in_order(shape, self.axes.order, x.dtype, device) for shape, x in pairs]
             return [Array.of(x, f"out[{i}]" if i else "out") for i, x in enumerate(made)]
         if len(self.outs) != len(types):
             raise ValueError(f"there are {len(types)} results, but out= has {len(self.outs)} arrays")
@@ -323,12 +339,12 @@ class MappedCall:
 
     def _index_in_kernel(self, fault: KernelFault) -> Sequence[Any] | None:
         """Maps the warp and lane of a fault back to an index along the call's own axes."""
-        if fault.warp_id is None:
+        if fault.warp_id is None or self.loop:
             return None
         return self.axes.index_of(fault.warp_id, (fault.lane or 0) if self.chunk else 0, self.shape)
 
 
-def _empty_in_order(shape: tuple[int, ...], order: list[int], dtype: DType, device: int | None) -> Any:
+def empty_in_order(shape: tuple[int, ...], order: list[int], dtype: DType, device: int | None) -> Any:
     """An array whose axes lie in memory in the given order."""
     if order == sorted(order):
         return empty(shape, dtype, device)

@@ -14,7 +14,7 @@ from typing import Any
 
 from warpsimd.interop.exchange import ArrayExchange
 from warpsimd.launch.decorated import put_bounded
-from warpsimd.launch.fingerprints import Fingerprinter, Form, slots_of
+from warpsimd.launch.fingerprints import MAX_ARGUMENTS, Fingerprinter, Form, slots_of
 from warpsimd.launch.replay_runs import DryRun, FullRun, Run
 from warpsimd.launch.replay_source import DOES_NOT_APPLY, Replay
 from warpsimd.reflection.function_builder import FunctionBuilder
@@ -92,6 +92,11 @@ class Replayer(Fingerprinter):
         replay.add_to(code, f"key == {code.name_for(key)}")
         self._add_search(code, site, values)
         return code.function()
+
+
+def every_slot(count: int, *keywords: str) -> range:
+    """Takes every argument as a run-time one. A dry run then pins those that turn out to be constants."""
+    return range(MAX_ARGUMENTS)
 
 
 def _replay_for(full: FullRun, function: Callable[..., Any]) -> Replay | None:

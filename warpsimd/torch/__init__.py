@@ -59,8 +59,9 @@ def custom_op(function: Any = ..., /, *, backward: Any = None, fake: Any = None,
     `fake` takes the function's arguments, and returns tensors with the shapes and dtypes of its results.
     A `jit` or `elementwise` function needs none. `mutates` names the parameters that are written in place.
 
-    Without `backward`, the forward pass works and a backward pass raises. An op that mutates can have no
-    backward, and a `ws.kernel` must be wrapped in a function that gives it a grid.
+    Without `backward`, a `jit` or `elementwise` function gets that of `ws.vjp`, which saves only the
+    arguments. For any other function a backward pass then raises. An op that mutates can have no backward,
+    and a `ws.kernel` must be wrapped in a function that gives it a grid.
 
     `op.opcheck(*args, **kwargs)` runs `torch.library.opcheck` on such a call.
     """

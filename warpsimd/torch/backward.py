@@ -28,6 +28,7 @@ class Forward(NamedTuple):
     parameters: dict[str, Any]
     inputs: list[int]
     values: Callable[[Sequence[Any]], list[Any]]
+    call: Callable[[Function, Sequence[Any]], Any]
     results: list[tuple[Any, int]]
     returns_tuple: bool
     batch_rank: int

@@ -42,6 +42,23 @@ def traced_results(function: Mapped[..., Any], /, *args: Any, **kwargs: Any) -> 
     return tuple(results) if traced.returns_tuple else results[0]
 
 
+def empty_gradients(function: Mapped[..., Any], /, *args: Any, **kwargs: Any) -> dict[int, Any]:
+    """Returns, for the position of each tensor, an empty one that is laid out like its gradient from `ws.vjp`."""
+    run_time, values = function._run_time(len(args), *kwargs), [*args, *kwargs.values()]
+    tensors = {i: x for i, x in enumerate(values) if torch.is_tensor(x)}
+    gradients = {i: x.new_empty(x.shape) for i, x in tensors.items()}
+    if function._is_elementwise:
+        mapped = {i: x for i, x in tensors.items() if not takes_whole(function, run_time[i][0])}
+        shape = torch.broadcast_shapes(*(x.shape for x in mapped.values()))
+        order = _memory_order(shape, [*mapped.values()])
+        for i, x in mapped.items():
+            missing = len(shape) - x.ndim
+            if all(size == full for size, full in zip([1] * missing + [*x.shape], shape, strict=True)):
+                layout = [axis - missing for axis in order if axis >= missing]
+                gradients[i] = torch.empty_permuted(x.shape, layout, dtype=x.dtype, device=x.device)
+    return gradients
+
+
 def _memory_order(shape: Sequence[int], tensors: list[Any]) -> list[int]:
     """The memory order of the first tensor that is not broadcast, which an elementwise call follows."""
     for strides in (x.expand(shape).stride() for x in tensors):

@@ -39,6 +39,7 @@ from warpsimd.torch.arguments import (
     tensors_in,
 )
 from warpsimd.torch.backward import Backward, Forward
+from warpsimd.torch.derived import DerivedBackward
 from warpsimd.torch.fakes import traced_results
 
 _defining = threading.RLock()
@@ -55,7 +56,9 @@ class OperatorFamily(FunctionWrapper):
         backward: Any = None,
         fake: Any = None,
         mutates: Iterable[str] = (),
+        has_exact_fake: bool = False,
     ) -> None:
+        """With `has_exact_fake`, the results are new and have the fake's strides, so they are never copied."""
         for role, x in ("function", function), ("backward", backward), ("fake", fake):
             if isinstance(x, Kernel):
                 raise TypeError(f"{x._name} needs a grid: give custom_op a function that launches it")
@@ -64,7 +67,7 @@ class OperatorFamily(FunctionWrapper):
         self.function, self.backward, self.mutates = function, backward, {*mutates}
         self._function = self.__wrapped__ = function  # searches for captured state follow this
         self.name, self.is_traced = name, isinstance(function, Mapped)
-        self.signature = inspect.signature(function)
+        self.signature, self.has_exact_fake = inspect.signature(function), has_exact_fake or self.is_traced
         self.operators: dict[Hashable, Operator] = {}
         self._row_ranks: dict[Hashable, list[int | None]] = {}  # by the count and keywords of a call
 
@@ -184,8 +187,12 @@ class Operator:
             schema=schema,
         )
         self.op.register_fake(self._fake)
+        self._derived: DerivedBackward | None = None
         if not written and any(dtype.is_floating_point for dtype, _ in self.results):
-            backward = Backward(self._as_forward(), family.backward, OperatorFamily)
+            forward = self._as_forward()
+            if isinstance(family.function, Mapped) and family.backward is None:
+                self._derived = DerivedBackward(forward, family.function, self.guards, OperatorFamily)
+            backward = self._derived or Backward(forward, family.backward, OperatorFamily)
             self.op.register_autograd(backward.run, setup_context=backward.save)
 
     def _as_forward(self) -> Forward:
@@ -196,6 +203,7 @@ class Operator:
             parameters=self.parameters,
             inputs=self.inputs,
             values=self.values,
+            call=self._call,
             results=self.results,
             returns_tuple=self.returns_tuple,
             batch_rank=self.batch_rank,
@@ -282,6 +290,8 @@ class Operator:
 
     def _run(self, *inputs: Any) -> Any:
         returned = self._call(self.family.function, self.values(inputs))
+        if self._derived and not self._derived.state.hold():
+            self._derived.state = self._example(self.values(inputs))[1]
         # The usual result, one new tensor, gets the checks below in a quicker form.
         if self.family.is_traced and type(returned) is torch.Tensor:
             shape = (*returned.shape,)
@@ -302,11 +312,11 @@ class Operator:
                 f"the rows of the results of {self.family.name}() are now {rows}, but were {self.rows} when "
                 "this graph was compiled: call torch.compiler.reset()"
             )
-        return packed(results if self.family.is_traced else _fresh(results, tensors_in(inputs)))
+        return packed(results if self.family.has_exact_fake else _fresh(results, tensors_in(inputs)))
 
     def _fake(self, *inputs: Any) -> Any:
         results = as_tuple(self._call(self.family.fake, self.values(inputs)))
-        if not self.family.is_traced:
+        if not self.family.has_exact_fake:
             results = tuple(x.new_empty(x.shape, device=device_of(inputs)) for x in results)
         return packed(results)
 

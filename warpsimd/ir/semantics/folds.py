@@ -86,14 +86,23 @@ def reduce_warp(x: Data, *, fold: str) -> Data:
 
 
 def scan(
-    *operands: Data, fold: Fold, columns: int | None = None, axis: int = 1, exclusive: bool = False
+    *operands: Data,
+    fold: Fold,
+    columns: int | None = None,
+    axis: int = 1,
+    exclusive: bool = False,
+    reverse: bool = False,
 ) -> tuple[Data, ...]:
     """Joins ever longer spans in pairs, combining the left one's last item with all of the right one.
 
     This is Sklansky's scan. An `exclusive` one then moves every item up, and starts with the identities.
+    A scan in `reverse` is the mirror image. With no `columns`, its padding is mirrored too, and so comes first.
     """
     lines, identities = _as_lines(operands, columns, axis)
-    length, running = lines[0].shape[2], [np.array(x, order="C") for x in map(_padded, lines, identities)]
+    length, way = lines[0].shape[2], -1 if reverse else 1
+    before, after = (way, 1) if columns else (1, way)
+    padded = (_padded(x[..., ::before], fill) for x, fill in zip(lines, identities, strict=True))
+    running = [np.array(x[..., ::after], order="C") for x in padded]
     for bit in range((length - 1).bit_length()):
         pairs = [x.reshape(*x.shape[:2], -1, 2, 2**bit) for x in running]
         rights = [x[..., 1, :] for x in pairs]
@@ -102,5 +111,5 @@ def scan(
             right[...] = joined
     if exclusive:
         firsts = [np.broadcast_to(x, (*lines[0].shape[:2], 1)) for x in identities]
-        running = [np.concatenate(pair, axis=2) for pair in zip(firsts, running, strict=True)]
-    return tuple(_flattened(x[..., :length], axis) for x in running)
+        running = [np.concatenate(pair, axis=2)[..., :-1] for pair in zip(firsts, running, strict=True)]
+    return tuple(_flattened(x[..., ::after][..., :length][..., ::before], axis) for x in running)

@@ -1,0 +1,96 @@
+"""Adds up the gradient of a broadcast argument, in an order that depends only on the shapes.
+
+The derived kernel steps along one of the broadcast axes, and leaves partial sums. A short pass adds those.
+"""
+
+import math
+from typing import Any
+
+from warpsimd.derivatives.gradients import gradient_dtype
+from warpsimd.ir.nodes import Value
+from warpsimd.language.grid import warp_id
+from warpsimd.language.operands import lanewise, wrap
+from warpsimd.language.scalars import i64
+from warpsimd.language.simd import Simd
+from warpsimd.language.tracing import repeat
+from warpsimd.language.untyped import cdiv
+from warpsimd.language.views import View
+from warpsimd.launch.annotations import Const
+from warpsimd.launch.axes import Loop
+from warpsimd.launch.kernel import kernel
+from warpsimd.runtime.arrays import Array, empty
+
+# A call keeps about this many elements side by side, which fills an H100, and takes the rest in steps.
+PARALLEL_ELEMENTS = 2**22
+FEWEST_STEPS = 8  # With fewer, the partial sums would be nearly as large as the arguments.
+SLOT_MULTIPLE = 16  # Many slots are rounded up to this, so that each step keeps the alignment of the first.
+# In the short pass a warp adds up to MOST_TILES tiles, of one of these numbers of terms and of sums.
+TILES, MOST_TILES = [(4, 256), (32, 32), (128, 8), (1024, 1)], 8
+
+
+def loop_for(shape: tuple[int, ...], summed: list[int], elements: int) -> Loop:
+    """Chooses the outermost of the summed axes that is long enough, or else the longest."""
+    steps = max(elements // PARALLEL_ELEMENTS, FEWEST_STEPS)
+    axis = max(summed, key=lambda axis: min(shape[axis], steps))
+    slots = cdiv(shape[axis], steps)
+    return Loop(axis, cdiv(slots, SLOT_MULTIPLE) * SLOT_MULTIPLE if slots > 2 * SLOT_MULTIPLE else slots)
+
+
+class PartialSums:
+    """The array to which the derived kernel gives the partial sums of `gradient`, which is row-major.
+
+    `shape` is that of the call, with the row's axes. `innermost` is the axis along which lanes will lie.
+    """
+
+    def __init__(
+        self,
+        gradient: Any,
+        shape: tuple[int, ...],
+        summed: list[int],
+        loop: Loop,
+        innermost: int,
+        device: int | None,
+    ) -> None:
+        sizes = [loop.slots if axis == loop.axis else size for axis, size in enumerate(shape)]
+        kept = [axis for axis in range(len(shape)) if axis not in summed]
+        terms, sums = (math.prod(sizes[axis] for axis in axes) for axes in (summed, kept))
+        self.totals, self.device, dtype = gradient.reshape(1, sums), device, gradient_dtype(gradient.dtype)
+        order = kept + summed if innermost in summed else summed + kept
+        if terms == 1:
+            self.matrix = self.totals
+        elif innermost in summed:
+            self.matrix = empty((sums, terms), dtype, device).T
+        else:
+            self.matrix = empty((terms, sums), dtype, device)
+        strides = {axis: math.prod(sizes[x] for x in order[i + 1 :]) for i, axis in enumerate(order)}
+        self.array = Array.of(self.matrix, "partial sums")._replace(
+            shape=(*sizes,), strides=tuple(map(strides.__getitem__, range(len(shape))))
+        )
+
+    def add_up(self) -> None:
+        """Fills the gradient. Each pass leaves at least a thousandth as many terms."""
+        matrix = self.matrix
+        while matrix is not self.totals and self.totals.size:
+            terms, sums = matrix.shape
+            tiles = TILES if sums < TILES[-2][1] // 2 else TILES[:-1]
+            tile = next((x for x in tiles if terms <= x[0] * MOST_TILES), tiles[-1])
+            left = max(cdiv(terms, tile[0] * MOST_TILES), 1)
+            target = self.totals if left == 1 else empty((left, sums), matrix.dtype, self.device)
+            _add_terms[left * cdiv(sums, tile[1])](tile, matrix, target)
+            matrix = target
+
+
+@kernel
+def _add_terms(tile: Const[tuple[int, int]], matrix: View, target: View) -> None:
+    """Each warp adds up a part of some columns, and stores the sums in a row of `target`."""
+    (rows, columns), V = tile, Simd[matrix.dtype, tile]
+    across = i64(cdiv(matrix.shape[1], columns)).simd_max(1)
+    row, column = (lanewise(name, i64(warp_id()), across) for name in ("div_trunc", "rem_trunc"))
+    part = matrix[row * (rows * MOST_TILES) :, column * columns :]
+
+    def add_tile(number: Value, total: Value) -> list[Value]:
+        return [(wrap(total) + V.load(part[wrap(number) * rows :]))._value]
+
+    count = i64(cdiv(part.shape[0], rows)).simd_max(1).simd_min(MOST_TILES)
+    (total,) = repeat(count._value, add_tile, V.splat(0)._value)
+    wrap(total).reduce_sum(axis=0).cast(target.dtype).store(target[row, column * columns :])
