@@ -48,7 +48,7 @@ TORCHS = Ops(
 )
 
 
-class Model(nn.Module):
+class Model(nn.Module):  # type: ignore[misc]
     """Predicts each token from the one before it."""
 
     def __init__(self) -> None:

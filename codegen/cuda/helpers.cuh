@@ -447,6 +447,16 @@ __device__ inline void start_next_kernel() {
 #endif
 }
 
+// prefetch
+// One lane asks for whole units of 16 bytes, which never reach into another page.
+__device__ inline void prefetch(bool enabled, const void* first, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+  u64 address = __cvta_generic_to_global(first), start = address & ~u64(15);
+  if (enabled && threadIdx.x % 32 == 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(start), "r"(u32(address - start + bytes + 15) & ~15u));
+#endif
+}
+
 // Cluster
 // Blocks send one another words with st.async, and an mbarrier in each counts the bytes that have arrived.
 // A barrier across the cluster would instead wait for a fence over the whole GPU.

@@ -85,13 +85,13 @@ class _Spreader(Rebuilder, ABC):
             is_wide = any(map(self.recipes.is_wide, op.operands + op.results))
             if op.name == "store":
                 self.stores.append(op)
-            elif op.is_control_flow or not (is_wide or op.name in ("fault", "print", "each")):
+            elif op.is_control_flow or not (is_wide or op.name in ("fault", "print", "prefetch", "each")):
                 super().rebuild([op])
             elif op.name == "fault":
                 self._fault(op)
             elif op.name == "each":
                 self._each(op, is_wide)
-            elif op.name == "print":
+            elif op.name in ("print", "prefetch"):
                 self._by_first_warp(op)
             elif has_recipe(op, self.team.plan.narrow):
                 self.put_off(op)

@@ -60,9 +60,11 @@ class Team:
             own = emit_all("reduce", *pieces, *identities, fold=fold)
             return emit_all("reduce", *self.gather([own], identities), *identities, fold=fold)
         piece, length = self.plan.piece, self.plan.cluster * self.plan.piece
-        totals = self._mailboxes(pieces, length)
+        totals = self._mailboxes(pieces, length, "folded")
         self.fold_block(fold, pieces, identities, [(x, self._member * piece) for x in totals])
-        return emit_all("reduce", *self._receive(totals, identities, length), *identities, fold=fold)
+        return emit_all(
+            "reduce", *self._receive(totals, identities, length, is_folded=True), *identities, fold=fold
+        )
 
     def fold_block(
         self, fold: Fold, pieces: Item, identities: Item, places: list[tuple[Value, Term]]
@@ -111,11 +113,11 @@ class Team:
         buffer.name, buffer.channel = name, channel
         return self._buffers.setdefault((name, key, dtype, length), buffer)
 
-    def _mailboxes(self, fields: Item, length: int) -> list[Shared]:
+    def _mailboxes(self, fields: Item, length: int, name: str = "totals") -> list[Shared]:
         """Exchanges take turns with two sets, so that none overwrites what a slow warp has yet to read."""
         channel = self._turn if self.plan.cluster > 1 else None
         return [
-            self._buffer("totals", (self._turn, i), in_memory(x.type.dtype), length, channel)
+            self._buffer(name, (self._turn, i), in_memory(x.type.dtype), length, channel)
             for i, x in enumerate(fields)
         ]
 
@@ -137,7 +139,7 @@ class Team:
             return x
         return (self.term(x) if dtype == BOOL else self.term(x).to_bits()).cast(U32).value
 
-    def _receive(self, mailboxes: list[Shared], fills: Item, width: int) -> Item:
+    def _receive(self, mailboxes: list[Shared], fills: Item, width: int, is_folded: bool = False) -> Item:
         if self.plan.cluster > 1:  # It is enough to wait for the bytes, which is far quicker than a barrier.
             expected = sum(x.shape[0] * x.type.dtype.itemsize for x in mailboxes)
             self.builder.emit_all("barrier", ALWAYS, cluster="receive", arguments=(self._turn, expected))
@@ -146,7 +148,8 @@ class Team:
         received = [self.load(x, self.term(0), width, fill) for x, fill in zip(mailboxes, fills, strict=True)]
         if self.builder.body is self._top:
             self._turn ^= 1
-        else:  # Under control flow, which exchange comes next is not known.
+        elif self.plan.cluster > 1 or not is_folded:
+            # Under control flow, which exchange comes next is not known. A fold has its own barrier first.
             self.barrier()
         return received
 

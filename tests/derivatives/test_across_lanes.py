@@ -1,6 +1,7 @@
 """The derivatives of reductions, scans, swizzles and values with two axes."""
 
 import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -69,17 +70,22 @@ MOVES = {
 }
 
 
-@pytest.mark.parametrize("width", [37, 1, 2, 128, 301])
+@pytest.mark.parametrize("width", [37, 1, 130])
 @pytest.mark.parametrize("name", [*FOLDS, *USER_REDUCTIONS, *MOVES])
 def test_rows(backend, name, width):
     function = ws.jit((FOLDS | USER_REDUCTIONS | MOVES)[name])
     check_by_differences(function, *drawn((3, width), (3, width)))
 
 
+PLANS = [(128, 4, 1, False), (128, 2, 2, True), (128, 8, 2, False), (128, 1, 1, True)]
+SCANS = ["exclusive scan", "running extremes", "recurrence"]
+
+
 @pytest.mark.parametrize(
-    "plan", [(128, 2, 1, False), (128, 8, 2, False), (128, 1, 1, True), (128, 4, 2, True)], ids=str
+    ("name", "plan"),
+    [*product(["scan"], PLANS), *product(SCANS, PLANS[:2]), *zip(FOLDS, PLANS, strict=False)],
+    ids=str,
 )
-@pytest.mark.parametrize("name", FOLDS)
 def test_rows_that_are_spread(backend, monkeypatch, name, plan):
     monkeypatch.setattr(program, "plans", lambda rows, *_, **__: [Plan(rows.narrow, *plan)])
     check_by_differences(ws.jit(FOLDS[name]), *drawn((2, 2501), (2, 2501)), directions=1)

@@ -195,7 +195,7 @@ def test_a_refusal_waits_until_a_gradient_needs_it(backend):
 
 
 def test_a_view_is_refused_even_if_nothing_else_wants_a_gradient(backend):
-    with pytest.raises(CompileError, match="ws.View"):
+    with pytest.raises(CompileError, match=r"ws\.View"):
         ws.vjp(ws.elementwise(reads_a_view), "table")(1, np.ones(3), 1, np.ones(4))
 
 

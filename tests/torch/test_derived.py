@@ -70,7 +70,10 @@ def test_broadcast_and_transposed_arguments(run, randn, shape):
 def test_the_fake_of_the_backward_has_its_strides(randn):
     assert set(swiglu.opcheck(randn(7, 5).T, randn(1, 1, 7)).values()) == {"SUCCESS"}
     assert_agree(
-        compiled(swiglu, "inductor"), torch_swiglu, randn(2, 7, 5).permute(2, 0, 1), randn(7, 1, 5).permute(2, 1, 0)
+        compiled(swiglu, "inductor"),
+        torch_swiglu,
+        randn(2, 7, 5).permute(2, 0, 1),
+        randn(7, 1, 5).permute(2, 1, 0),
     )
 
 

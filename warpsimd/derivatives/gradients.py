@@ -39,8 +39,13 @@ class Gradient(NamedTuple):
         return self if mask is None else Gradient(self.value, mask if self.live is None else self.live & mask)
 
     def plus(self, other: "Gradient") -> "Gradient":
-        if self.live is None or other.live is None:
-            return Gradient(self.zeroed() + other.zeroed())
+        if self.live is None and other.live is not None:
+            return other.plus(self)
+        if other.live is None:
+            total = self.value + other.value  # With the select last, the GPU makes it one predicated add.
+            return Gradient(
+                total if self.live is None or self.is_zeroed else self.live.select(total, other.value)
+            )
         if self.live._value is other.live._value:
             return Gradient(self.value + other.value, self.live, self.is_zeroed and other.is_zeroed)
         return Gradient(self.zeroed() + other.zeroed(), self.live | other.live, True)

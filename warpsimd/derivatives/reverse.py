@@ -1,4 +1,4 @@
-"""Derives the function that computes gradients: it repeats the ops, and then applies their rules backwards."""
+"""Derives the function that gives gradients. It repeats the ops, and then applies their rules backwards."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -71,13 +71,13 @@ def _pull_back(body: Body, arguments: Sequence[Value], seeds: Gradients, wanted:
         if gradient and x in active:
             gradients[x] = gradients[x].plus(gradient) if x in gradients else gradient
 
-    for pair in seeded:
-        add(*pair)
+    for x, seed in seeded:
+        add(x, seed)
     for op in reversed(body.ops):
         if any(incoming := [gradients.pop(x, None) for x in op.results]):
             context.builder.where, context.options = op.where, Options(op.attrs.get("fast", False))
             operands, results = ([*map(wrap, copier.flat(x))] for x in (op.operands, op.results))
             passed = RULES[op.name](Step(op, operands, results, incoming, active, _pull_back))
-            for pair in zip(op.operands, passed, strict=False):
-                add(*pair)
+            for x, gradient in zip(op.operands, passed, strict=False):
+                add(x, gradient)
     return [*map(gradients.get, body.params)]

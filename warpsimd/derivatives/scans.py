@@ -1,7 +1,7 @@
 """The rule of scans.
 
-A running result y[i] is f(y[i - 1], x[i]), so its gradient is a linear function of that of y[i + 1]. A scan in
-reverse composes those functions.
+A running result y[i] is f(y[i - 1], x[i]), so its gradient is a linear function of that of y[i + 1]. A scan
+in reverse composes those functions.
 """
 
 from dataclasses import replace

@@ -20,7 +20,7 @@ _EXPONENTIALS, _LOGARITHMS = {"exp": 1.0, "exp2": math.log(2)}, {"ln": 1.0, "log
 
 
 class _Move(NamedTuple):
-    """With k as `rate` times the `scalars`, every element grows by k * d or, if it `scales`, exp(k * d) times."""
+    """Each element gains k * d or, if it `scales`, a factor of exp(k * d). k is `rate` with the `scalars`."""
 
     rate: float
     scales: bool = False
@@ -88,7 +88,7 @@ def _shared(values: Sequence[Value], moves: Sequence[_Move]) -> _Move | None:
 
 
 def _joined(a: _Move, b: _Move, is_opposed: bool, scales: bool) -> _Move | None:
-    """Returns the move of a sum or a difference of shifted values, or of a product or a ratio of scaled ones."""
+    """Returns the move of a sum or difference of shifted values, or a product or ratio of scaled ones."""
     moving = [x for x in (a, b.times(-1) if is_opposed else b) if x.rate]
     if any(x.scales != scales or x.scalars != moving[0].scalars for x in moving):
         return None
@@ -96,7 +96,7 @@ def _joined(a: _Move, b: _Move, is_opposed: bool, scales: bool) -> _Move | None:
 
 
 def _multiple(op: Op, given: list[_Move]) -> _Move | None:
-    """Returns the move of a shifted value that is multiplied or divided by a scalar, such as a temperature."""
+    """Returns the move of a shifted value times or over a scalar, such as a temperature."""
     (move, other), factor = (given, op.b) if given[0].rate or op.name == "div" else (given[::-1], op.a)
     if move.scales or not move.rate or other.rate or factor.type.width:
         return None

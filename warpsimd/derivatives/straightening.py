@@ -20,7 +20,7 @@ from warpsimd.ir.nodes import ALWAYS, Constant, Label, Value
 from warpsimd.ir.rebuild import Rebuilder
 
 MAX_ITERATIONS, MAX_OPS = 1024, 10_000
-_NEVER = Constant.scalar(False, BOOL)
+_NEVER: Value = Constant.scalar(False, BOOL)
 
 
 class _Arrival(NamedTuple):

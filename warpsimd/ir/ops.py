@@ -243,6 +243,7 @@ OPS: dict[str, Definition] = {
     "barrier": _ordering(synchronises=True),
     "wait_for_previous_kernel": _ordering(),
     "start_next_kernel": _ordering(),
+    "prefetch": _ordering("enabled source offset"),  # It hints that so many `bytes` will soon be loaded.
     "mbarrier_init": _effect("enabled barrier", rules.once_per_warp, tiles.mbarrier_init),
     "mbarrier_arrive": _effect(
         "enabled barrier barrier_index", rules.once_per_warp, tiles.mbarrier_arrive, synchronises=True

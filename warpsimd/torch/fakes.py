@@ -43,7 +43,7 @@ def traced_results(function: Mapped[..., Any], /, *args: Any, **kwargs: Any) -> 
 
 
 def empty_gradients(function: Mapped[..., Any], /, *args: Any, **kwargs: Any) -> dict[int, Any]:
-    """Returns, for the position of each tensor, an empty one that is laid out like its gradient from `ws.vjp`."""
+    """Returns, by position, an empty tensor that is laid out like each tensor's gradient from `ws.vjp`."""
     run_time, values = function._run_time(len(args), *kwargs), [*args, *kwargs.values()]
     tensors = {i: x for i, x in enumerate(values) if torch.is_tensor(x)}
     gradients = {i: x.new_empty(x.shape) for i, x in tensors.items()}

@@ -58,7 +58,7 @@ class OperatorFamily(FunctionWrapper):
         mutates: Iterable[str] = (),
         has_exact_fake: bool = False,
     ) -> None:
-        """With `has_exact_fake`, the results are new and have the fake's strides, so they are never copied."""
+        """With `has_exact_fake`, the results are new and have the fake's strides, so none is copied."""
         for role, x in ("function", function), ("backward", backward), ("fake", fake):
             if isinstance(x, Kernel):
                 raise TypeError(f"{x._name} needs a grid: give custom_op a function that launches it")

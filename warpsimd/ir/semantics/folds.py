@@ -96,7 +96,7 @@ def scan(
     """Joins ever longer spans in pairs, combining the left one's last item with all of the right one.
 
     This is Sklansky's scan. An `exclusive` one then moves every item up, and starts with the identities.
-    A scan in `reverse` is the mirror image. With no `columns`, its padding is mirrored too, and so comes first.
+    A scan in `reverse` is the mirror image. With no `columns`, its padding is mirrored too, and comes first.
     """
     lines, identities = _as_lines(operands, columns, axis)
     length, way = lines[0].shape[2], -1 if reverse else 1

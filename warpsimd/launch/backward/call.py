@@ -1,4 +1,4 @@
-"""One launch of a derived function. It is mapped like the function itself, with the gradients as more inputs."""
+"""One launch of a derived function, which is mapped like the original with the gradients as more inputs."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -11,6 +11,7 @@ from warpsimd.language.tracing import Context
 from warpsimd.language.views import View
 from warpsimd.launch.arguments import Argument, ConstArgument
 from warpsimd.launch.axes import Loop
+from warpsimd.launch.backward.summing import SummingFunction
 from warpsimd.launch.mapped_call import MappedCall
 from warpsimd.launch.rows import RowFunction
 from warpsimd.runtime.arrays import Array
@@ -39,6 +40,7 @@ class BackwardCall(MappedCall):
         self._first_gradient, self._wanted = len(forward.bound.arguments), (*views, *whole, *summed)
         given = {i: x for i, x in enumerate(gradients, self._first_gradient) if isinstance(x, Array)}
         self.inputs, self.outs = forward.inputs | given, [*whole.values(), *summed.values()]
+        self.user_arrays = self.outs
         self._merge_axes(is_numbered=False)
 
     @property
@@ -63,14 +65,12 @@ class BackwardCall(MappedCall):
         seeds = [*map(params.get, range(self._first_gradient, len(arguments)))]
         derived = differentiate(traced.function, seeds, [params[i] for i in self._wanted])
         derived = replace(derived, name=f"{derived.name}_backward")
-        return RowFunction(derived, traced.params, True, self.chunk, traced.options, self.sums)
+        if self.sums:
+            return SummingFunction(derived, traced, self.sums)
+        return RowFunction(derived, traced.params, True, self.chunk, traced.options)
 
     def outputs(self, types: list[Type], device: int | None) -> list[Array]:
         return self.outs
-
-    @property
-    def device(self) -> int | None:
-        return None
 
     def result(self, outputs: list[Array], returns_tuple: bool) -> None:
         """The caller has the arrays already."""

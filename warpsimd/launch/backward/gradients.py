@@ -29,7 +29,7 @@ def argument_gradients(
         position: empty(wanted[position].shape, wanted[position].dtype, device, True) for position in views
     }
     whole: dict[int, Array] = {}
-    loops: dict[int, Loop] = {}  # These two go by the loop's axis.
+    loops: dict[int, Loop | None] = {}  # These two go by the loop's axis.
     sums = defaultdict[int, dict[int, PartialSums]](dict)
     elements = max((math.prod(x.shape) for x in forward.inputs.values()), default=0)
     for position, x in ((i, x) for i, x in wanted.items() if i not in views):
@@ -38,23 +38,23 @@ def argument_gradients(
         sizes = (1,) * missing + x.shape
         if summed := [axis for axis in range(rank) if sizes[axis] != shape[axis]]:
             results[position] = empty(x.shape, x.dtype, device)
-            loop = loop_for(shape, summed, elements)
+            own = loop_for(shape, summed, elements)
             innermost = max(reversed(order), key=lambda axis: shape[axis] > 1)
-            loops[loop.axis] = loop
-            sums[loop.axis][position] = PartialSums(results[position], shape, summed, loop, innermost, device)
+            loops[own.axis] = own
+            sums[own.axis][position] = PartialSums(results[position], shape, summed, own, innermost, device)
         else:
             own_order = [axis - missing for axis in order if axis >= missing]
             results[position] = empty_in_order(x.shape, own_order, x.dtype, device)
             whole[position] = Array.of(results[position], x.name).broadcast_to(shape)
     for loop in [*loops.values()] or [None]:
-        own = sums[loop.axis] if loop else {}
-        call = BackwardCall(forward, seeds, whole, {i: x.array for i, x in own.items()}, views, loop)
+        parts = sums[loop.axis] if loop else {}
+        call = BackwardCall(forward, seeds, whole, {i: x.array for i, x in parts.items()}, views, loop)
         if call.outs:
             backend.run_mapped(call)
         else:  # Only the trace can tell whether a view's gradient is zero.
             call.trace()
-        for x in own.values():
-            x.add_up()
+        for partial_sums in parts.values():
+            partial_sums.add_up()
         whole, views = {}, []
     return results
 

@@ -7,11 +7,10 @@ import math
 from typing import Any
 
 from warpsimd.derivatives.gradients import gradient_dtype
-from warpsimd.ir.nodes import Value
+from warpsimd.ir.nodes import Type, Value
 from warpsimd.language.grid import warp_id
-from warpsimd.language.operands import lanewise, wrap
+from warpsimd.language.operands import class_of, lanewise, wrap
 from warpsimd.language.scalars import i64
-from warpsimd.language.simd import Simd
 from warpsimd.language.tracing import repeat
 from warpsimd.language.untyped import cdiv
 from warpsimd.language.views import View
@@ -83,7 +82,7 @@ class PartialSums:
 @kernel
 def _add_terms(tile: Const[tuple[int, int]], matrix: View, target: View) -> None:
     """Each warp adds up a part of some columns, and stores the sums in a row of `target`."""
-    (rows, columns), V = tile, Simd[matrix.dtype, tile]
+    (rows, columns), V = tile, class_of(Type.of(matrix._element, tile))
     across = i64(cdiv(matrix.shape[1], columns)).simd_max(1)
     row, column = (lanewise(name, i64(warp_id()), across) for name in ("div_trunc", "rem_trunc"))
     part = matrix[row * (rows * MOST_TILES) :, column * columns :]

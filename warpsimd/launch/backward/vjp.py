@@ -1,7 +1,7 @@
 """`ws.vjp`, and the checks on a call of what it returns."""
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -53,27 +53,22 @@ class Derivative(FunctionWrapper):
         if "out" in kwargs:
             raise TypeError(f"{self!r} returns new arrays, and takes no out=")
         forward, types, given = self._split(args, kwargs)
-        numbered = enumerate(given)
-        seeds = [
-            self._seed(forward, x, *next(numbered)) if x.dtype in FLOATS else classify("", None, Declared())
-            for x in types
-        ]
+        floats = [position for position, x in enumerate(types) if x.dtype in FLOATS]
+        seeds = [classify("", None, Declared())] * len(types)
+        for number, (position, x) in enumerate(zip(floats, given, strict=True)):
+            seeds[position] = self._seed(forward, types[position], number, x)
         bound = forward.bound
         wanted = {
             position: x
             for position, (name, x) in enumerate(zip(bound.names, bound.arguments, strict=True))
             if isinstance(x, Array) and x.dtype in FLOATS and self._asks_for(name)
         }
-        passed = (x for x, value in zip(self._given(seeds, types), given, strict=True) if is_array(value))
+        passed = (seeds[position] for position, x in zip(floats, given, strict=True) if is_array(x))
         arrays = [*bound.arrays, *(x for x in passed if isinstance(x, Array))]
         gradients = argument_gradients(forward, seeds, wanted, arrays)
         if not arrays:  # As for the function itself, vectors give vectors.
             gradients = {position: wrap(Constant.vector(x)) for position, x in gradients.items()}
         return tuple(map(gradients.get, range(len(bound.arguments))))
-
-    @staticmethod
-    def _given(seeds: Sequence[Argument], types: Sequence[Type]) -> list[Argument]:
-        return [seed for seed, type in zip(seeds, types, strict=True) if type.dtype in FLOATS]
 
     def _asks_for(self, name: str) -> bool:
         return self._wrt is None or not self._wrt.isdisjoint({name, name.partition("[")[0]})
@@ -124,8 +119,8 @@ def vjp(function: Mapped[..., Any], wrt: str | Iterable[str] | None = None) -> D
     Call the result with a gradient for each floating-point result, and then the function's arguments. A
     gradient has its result's shape and dtype. A number stands for all its elements, and None for no gradient.
 
-    The call returns a tuple with an entry for each parameter. That is None, unless the argument is an array of
-    floats and, if `wrt` names parameters, one of those. Then it has the argument's shape and dtype, and is
+    The call returns a tuple with an entry for each parameter. That is None, unless the argument is an array
+    of floats and, if `wrt` names parameters, one of those. Then it has the argument's shape and dtype, and is
     summed over the axes along which that was broadcast.
 
     It is a CompileError if a gradient would pass through a run-time loop, a `ws.View` or a value's bits.
