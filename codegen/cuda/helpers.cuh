@@ -448,13 +448,20 @@ __device__ inline void start_next_kernel() {
 }
 
 // prefetch
-// One lane asks for whole units of 16 bytes, which never reach into another page.
-__device__ inline void prefetch(bool enabled, const void* first, u32 bytes) {
+// `Lanes` neighbours call it with the same arguments. TMA takes whole units of 16 bytes.
+template <int Lanes, typename T> __device__ inline void prefetch(bool enabled, const T* first, int count) {
+  u64 start = __cvta_generic_to_global(first);
+  int bytes = enabled ? count * int(sizeof(T)) : 0;
 #if __CUDA_ARCH__ >= 900
-  u64 address = __cvta_generic_to_global(first), start = address & ~u64(15);
-  if (enabled && threadIdx.x % 32 == 0)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(start), "r"(u32(address - start + bytes + 15) & ~15u));
+  if (Lanes == 32) {
+    u32 units = (u32(start & 15) + bytes + 15) & ~15u;
+    if (bytes > 0 && threadIdx.x % 32 == 0)
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(start & ~u64(15)), "r"(units));
+    return;
+  }
 #endif
+  for (int i = threadIdx.x % Lanes * 64; i < bytes; i += Lanes * 64)
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(start + i));
 }
 
 // Cluster

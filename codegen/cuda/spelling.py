@@ -221,7 +221,7 @@ SPELLINGS: dict[str, Spelling] = {
     "sync_warp": "__syncwarp(ALL_LANES)",
     "barrier": _barrier,
     "wait_for_previous_kernel": "wait_for_previous_kernel()",
-    "prefetch": lambda op: f"prefetch({{0}}, &{{1}}[{{2}}], {op.attrs['bytes']})",
+    "prefetch": lambda op: f"prefetch<{op.attrs['lanes']}>({{0}}, &{{1}}[{{2}}], {{3}})",
     "start_next_kernel": "start_next_kernel()",
     "fence": lambda op: f'asm volatile("fence.{op.attrs["order"]}.{op.attrs["scope"]};" ::: "memory")',
 }

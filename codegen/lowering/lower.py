@@ -21,6 +21,7 @@ from warpsimd.codegen.lowering.lanes import Lanes, Registers
 from warpsimd.codegen.lowering.layout import IDLE, Layout
 from warpsimd.codegen.lowering.layout_choice import source_indices
 from warpsimd.codegen.lowering.moves import Move
+from warpsimd.codegen.lowering.signs import with_shorter_exps
 from warpsimd.codegen.lowering.staging import Staging
 from warpsimd.codegen.spreading.plan import Plan
 from warpsimd.codegen.spreading.spread import Spread, spread
@@ -73,6 +74,7 @@ class Lowered:
 
 
 def lower(function: Function, options: LoweringOptions) -> Lowered:
+    function = with_shorter_exps(function)
     function, launches, scratch_words = (
         spread(function, options.plan, options.may_alias) if options.plan else Spread(function)
     )
@@ -375,6 +377,9 @@ class _Lowering(Rebuilder):
             loaded = memory.access_vector(self.lanes, layout, op, enabled, buffer, window, payload, count)
         return [loaded] if op.results else []
 
+    def _prefetch(self, op: Op) -> Sequence[Sequence[Value]]:
+        return self._effect(replace(op, attrs={"lanes": self.lanes.count}))
+
     def _scatter(self, op: Op) -> list[Registers]:
         memory.scatter(self.lanes, self._predicated(op), op.attrs["unique"])
         return []
@@ -499,6 +504,7 @@ RULES: dict[str, Callable[[_Lowering, Op], Sequence[Sequence[Value]]]] = {
     "each": _Lowering._each,
     "load": _Lowering._load_or_store,
     "store": _Lowering._load_or_store,
+    "prefetch": _Lowering._prefetch,
     "scatter": _Lowering._scatter,
     "atomic": _Lowering._atomic,
     "mbarrier_init": _Lowering._mbarrier_init,

@@ -83,8 +83,7 @@ def rows_per_lane(function: Function, lanes: int) -> int:
     """Returns how many rows a lane should take at once, if there are many, to have more loads in flight."""
     ops = _all_ops(function)
     may_raise = any(op.name == "exit" and op.attrs["label"] is None for op in ops)  # That ends all its rows.
-    loops_over_rows = any(op.target and op not in function.body.ops for op in _vector_accesses(function))
-    if may_raise or loops_over_rows or _elements_loop(function) or not _can_share(function):
+    if may_raise or function.steps_over_rows or _elements_loop(function) or not _can_share(function):
         return 1
     loads = [op for op in _vector_accesses(function) if op.results and not op.offset.is_always(0)]
     row_bytes, rows = sum(op.payload.type.width * op.element_size for op in loads), 1

@@ -11,6 +11,7 @@ from warpsimd.ir.semantics.values import next_power_of_two
 # Fewer warps spend less on their exchanges, so a lane keeps many words of a row. It takes the most only if it
 # must, or if they are loaded as 16-bit halves, which wait in fewer registers.
 USUAL_WORDS, MOST_WORDS = 56, 64
+WORDS_IN_A_LOOP = 160  # A loop over rows prefetches the next, so very few warps keep memory busy.
 # Several blocks should fit a multiprocessor, so that one computes while another loads or waits.
 USUAL_BLOCK, LARGEST_BLOCK = 8, 16
 WARPS_TO_FILL = 6  # With fewer for each multiprocessor, a row is better off with more.
@@ -62,7 +63,10 @@ def _in_one_launch(
     rows: WideRows, count: int, multiprocessors: int, largest_block: int, most_blocks: int
 ) -> Plan | None:
     pieces, words = -(-rows.width // rows.piece), rows.width * rows.words_per_element
-    words_per_warp = WARP_SIZE * (MOST_WORDS if rows.loads_only_halves else USUAL_WORDS)
+    usual, most = MOST_WORDS if rows.loads_only_halves else USUAL_WORDS, MOST_WORDS
+    if rows.function.steps_over_rows:
+        usual = most = WORDS_IN_A_LOOP
+    words_per_warp = WARP_SIZE * usual
     warps = next_power_of_two(min(-(-words // words_per_warp), pieces))
     while count * warps < multiprocessors * WARPS_TO_FILL and 2 * warps < pieces:
         warps *= 2
@@ -72,5 +76,7 @@ def _in_one_launch(
     blocks = min(-(-warps // USUAL_BLOCK), most_blocks)
     while 2 * blocks <= min(most_blocks, warps, multiprocessors // count, rows.width // SMALLEST_SHARE):
         blocks *= 2
-    in_passes = warps < pieces and words > warps * WARP_SIZE * MOST_WORDS
+    if warps > USUAL_BLOCK * blocks:  # Such a block has only half the registers for each lane.
+        most = min(most, WORDS_IN_A_LOOP // 2)
+    in_passes = warps < pieces and words > warps * WARP_SIZE * most
     return Plan(rows.narrow, rows.piece, warps // blocks, blocks, in_passes)

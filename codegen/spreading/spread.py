@@ -11,7 +11,7 @@ from warpsimd.codegen.spreading.folds import StripFolder
 from warpsimd.codegen.spreading.pieces import Known, Recipes
 from warpsimd.codegen.spreading.plan import Plan
 from warpsimd.codegen.spreading.relay import Relay
-from warpsimd.codegen.spreading.rows import has_recipe
+from warpsimd.codegen.spreading.rows import PIECE, has_recipe
 from warpsimd.codegen.spreading.team import Item, Team
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.dtypes import BOOL, I32, I64, U32, unsigned
@@ -59,6 +59,8 @@ class _Spreader(Rebuilder, ABC):
     def __init__(self, function: Function, plan: Plan, may_alias: bool) -> None:
         super().__init__(Builder(function.where))
         self.may_alias = may_alias
+        loops = (op for op in function.body.walk() if op.name == "loop" and function.steps_over_rows)
+        self.row_loop = next((op.bodies[0] for op in loops), None)
         assert function.grid
         self.team = Team(self.builder, plan)
         self.recipes = Recipes(self, self.team)
@@ -80,8 +82,6 @@ class _Spreader(Rebuilder, ABC):
     def rebuild(self, ops: Iterable[Op]) -> None:
         for op in ops:
             self.builder.where = op.where
-            if op.is_control_flow and self.stores:  # A loop over rows stores each before it goes on.
-                self.store_results()
             is_wide = any(map(self.recipes.is_wide, op.operands + op.results))
             if op.name == "store":
                 self.stores.append(op)
@@ -91,7 +91,9 @@ class _Spreader(Rebuilder, ABC):
                 self._fault(op)
             elif op.name == "each":
                 self._each(op, is_wide)
-            elif op.name in ("print", "prefetch"):
+            elif op.name == "prefetch":
+                self._prefetch(op)
+            elif op.name == "print":
                 self._by_first_warp(op)
             elif has_recipe(op, self.team.plan.narrow):
                 self.put_off(op)
@@ -100,6 +102,19 @@ class _Spreader(Rebuilder, ABC):
                 self.scan(op, folder, min(max(PIECES_PER_SCAN // self.team.size, 1), STRIPS_PER_BATCH))
             else:
                 self.bind(op.results, [[x] for x in self._to_scalars(op)])
+
+    def rebuild_nested(self, body: Body) -> Body:
+        if body is not self.row_loop:
+            return super().rebuild_nested(body)
+        # A row is stored before the test that ends the loop over rows, which is the last branch.
+        test = max(i for i, op in enumerate(body.ops) if op.is_control_flow)
+        with self.builder.nested(*self._declare(body.params)) as copy:
+            with self.team.for_each_row():
+                self.rebuild(body.ops[:test])
+                self.store_results()
+            self.rebuild(body.ops[test:])
+            copy.results = self.passed_on(body, body.results)
+        return copy
 
     def put_off(self, op: Op) -> None:
         self.recipes.add(op)
@@ -124,6 +139,14 @@ class _Spreader(Rebuilder, ABC):
         self.builder.emit_all(
             op.name, (self.team.rank.equals(0) & self.team.term(enabled)).value, *others, **op.attrs
         )
+
+    def _prefetch(self, op: Op) -> None:
+        """Each warp asks for an equal part."""
+        enabled, source, offset, count = map(self.team.term, self.flat(op.operands))
+        part = -(-op.count.bounds.high // (self.team.size * PIECE)) * PIECE
+        start = self.team.rank * part
+        own = (count - start).minimum(part)
+        self.builder.emit_all("prefetch", enabled.value, source.value, (offset + start).value, own.value)
 
     def _to_scalars(self, op: Op) -> Sequence[Value]:
         """Rebuilds `reduce`, or `any` or `lookup`, which become reductions if they must."""
@@ -278,7 +301,9 @@ class _InRegisters(_Spreader):
 
     def put_off(self, op: Op) -> None:
         super().put_off(op)
-        if op.name == "load" and self.recipes.strips_in(op.payload) <= MAX_STRIPS_LOADED_EARLY:
+        if op.name == "load" and (
+            self.row_loop or self.recipes.strips_in(op.payload) <= MAX_STRIPS_LOADED_EARLY
+        ):
             self.parts(op.results[0])
 
     def rebuild_control_flow(self, op: Op) -> None:

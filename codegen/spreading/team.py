@@ -1,6 +1,7 @@
 """The warps that share a row, and how they combine what each has found."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from warpsimd.codegen.spreading.plan import Plan
@@ -33,6 +34,14 @@ class Team:
 
     def term(self, x: Value | int) -> Term:
         return Term(x if isinstance(x, Value) else Constant.scalar(x), Emitter(self.builder.emit))
+
+    @contextmanager
+    def for_each_row(self) -> Iterator[None]:
+        """Lets the exchanges in a loop's body take turns. An odd number gets one more, to end as it began."""
+        self._top = self.builder.body
+        yield
+        if self._turn:
+            self.gather([[ALWAYS]], [ALWAYS])
 
     def barrier(self) -> None:
         self.builder.emit_all("barrier", ALWAYS, **({"cluster": "sync"} if self.plan.cluster > 1 else {}))

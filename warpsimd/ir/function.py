@@ -147,6 +147,7 @@ class Function:
     maps_rows: bool = False
     checked: bool = False  # The GPU reports faults.
     dependent: bool = False  # It may start before the kernel ahead of it in the stream has ended.
+    steps_over_rows: bool = False  # Its outermost loop takes a row at a time, to add up a gradient.
     cluster: int = 1  # This many consecutive blocks run at once, and can wait for one another.
 
     @property

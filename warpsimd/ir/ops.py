@@ -243,7 +243,8 @@ OPS: dict[str, Definition] = {
     "barrier": _ordering(synchronises=True),
     "wait_for_previous_kernel": _ordering(),
     "start_next_kernel": _ordering(),
-    "prefetch": _ordering("enabled source offset"),  # It hints that so many `bytes` will soon be loaded.
+    # This hints that some consecutive elements will soon be loaded.
+    "prefetch": _effect("enabled source offset count", lambda *_, **__: (), lambda *_, **__: None),
     "mbarrier_init": _effect("enabled barrier", rules.once_per_warp, tiles.mbarrier_init),
     "mbarrier_arrive": _effect(
         "enabled barrier barrier_index", rules.once_per_warp, tiles.mbarrier_arrive, synchronises=True

@@ -8,7 +8,7 @@ from warpsimd.ir.dtypes import I32, I64
 from warpsimd.ir.nodes import Type, Value
 from warpsimd.language.operands import class_of, lanewise, wrap
 from warpsimd.language.scalars import i64
-from warpsimd.language.tracing import apply
+from warpsimd.language.tracing import apply, apply_all
 from warpsimd.language.untyped import cdiv
 from warpsimd.language.views import View
 from warpsimd.launch.axes import Axes
@@ -53,6 +53,13 @@ class Piece(NamedTuple):
             x.store(self.part(view, value.type))
         else:
             self.part(view, value.type)[()] = x
+
+    def prefetch(self, view: View, type: Type, exists: Any) -> None:
+        """Sends for a row that will soon be loaded, if it is contiguous."""
+        part = self.part(view, type)
+        if part.ndim == 1 and part._strides[0]._value.is_always(1):
+            count = part._sizes[0]
+            apply_all("prefetch", exists._value, part._buffer, part._offset._value, count._value)
 
     def live_lanes(self) -> Value:
         """The flat mask of the lanes of a chunk or a tile that hold elements."""

@@ -58,7 +58,11 @@ _Describe = Callable[[Lowered, Source, Sequence[Argument]], Interface]
 
 
 def trace_kernel(
-    name: str, context: Context, body: Callable[[list[Any]], None], arguments: Sequence[Argument]
+    name: str,
+    context: Context,
+    body: Callable[[list[Any]], None],
+    arguments: Sequence[Argument],
+    steps_over_rows: bool = False,
 ) -> "Program":
     """Traces `body`, which is given a view, a scalar or a constant for each argument."""
     builder, grid = context.builder, context.grid
@@ -69,7 +73,7 @@ def trace_kernel(
     with context.entered():
         body(received)
     flags = not context.follows_user_lines, context.options.checked, context.options.dependent
-    function = verify(Function(name, where, tuple(params), builder.finish(), grid, *flags))
+    function = verify(Function(name, where, tuple(params), builder.finish(), grid, *flags, steps_over_rows))
     require_shared_fits(function.shared)
     written = [i for i, x in enumerate(received) if isinstance(x, View) and x._buffer in function.written]
     stored = {op.target for op in function.body.walk() if op.name != "atomic"}

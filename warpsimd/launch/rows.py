@@ -1,5 +1,6 @@
 """The kernel around a `jit` or `elementwise` function: find this warp's piece, load it, compute, store."""
 
+import math
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +18,8 @@ from warpsimd.launch.axes import Axes, broadcast_axes
 from warpsimd.launch.pieces import Piece
 from warpsimd.launch.program import Program, trace_kernel
 from warpsimd.runtime.arrays import Array
+
+NARROWEST_PREFETCHED, BYTES_AHEAD = 2**30, 2**22
 
 Repeats = Sequence[tuple[int, ...]]  # For each input, these are the axes along which it is broadcast.
 
@@ -62,7 +65,7 @@ class RowFunction:
             function, grid = self.function, Grid.unknown(1, None)
             body = partial(self._visit, wrap(grid.block_id[0]), axes, repeats)
             context = Context(Builder(function.where), grid, self.options, follows_user_lines=False)
-            self._programs[key] = trace_kernel(function.name, context, body, arguments)
+            self._programs[key] = trace_kernel(function.name, context, body, arguments, bool(axes.loop))
         return self._programs[key]
 
     def _layout_key(self, axes: Axes) -> Hashable:
@@ -74,6 +77,11 @@ class RowFunction:
         inputs, outputs = handles[: len(self.params)], handles[len(self.params) :]
         nest = outputs[0]._sizes[: len(axes.sizes)]
         piece = self._piece_of(warp, nest, axes)
+        if self.function.widest >= NARROWEST_PREFETCHED:
+            rows = [(view, type) for view, type, repeated in self._mapped(inputs, repeats) if not repeated]
+            later = warp + BYTES_AHEAD // sum((x.width or 1) * x.dtype.itemsize for _, x in rows) + 1
+            for view, type in rows:
+                self._piece_of(later, nest, axes).prefetch(view, type, later < math.prod(nest))
         arguments = self._arguments(piece, inputs, repeats)
         place = piece.positions(nest, self.draws_by_id) if axes.piece and self.is_numbered else warp
         for view, result in zip(outputs, self._inline(piece, [*arguments, place._value]), strict=True):
@@ -81,6 +89,14 @@ class RowFunction:
 
     def _piece_of(self, warp: Any, sizes: Sequence[Any], axes: Axes) -> Piece:
         return Piece.of_warp(warp, sizes, axes, len(axes.piece) == 2 and not self.draws_by_id)
+
+    def _mapped(self, inputs: list[Any], repeats: Repeats) -> list[tuple[View, Type, tuple[int, ...]]]:
+        """The arrays that are mapped over, each with the type that is loaded and its broadcast axes."""
+        return [
+            (view, param.type, repeated)
+            for view, param, repeated in zip(inputs, self.params, repeats, strict=True)
+            if isinstance(view, View) and isinstance(param, Value)
+        ]
 
     def _arguments(self, piece: Piece, inputs: list[Any], repeats: Repeats) -> list[Value]:
         arguments: list[Value] = []

@@ -60,6 +60,22 @@ def _exp_in_range(x: Term) -> Term:
     return _times_power_of_two(r.polynomial(_EXP_TERMS[x.dtype]), rounded)
 
 
+def exp_below_1(x: Term) -> Term:
+    """Returns the bits of `exp` for an x that is not positive, and for f32 in four ops fewer.
+
+    One factor of 2**(n + headroom) is then in range, and the coefficients take the headroom back exactly.
+    """
+    x = x.at_least(_LOWEST[x.dtype])
+    if x.dtype == F64:
+        return _exp_in_range(x)
+    headroom = _HEADROOM - 1  # The magic number stays even, so it breaks ties as that of `exp` does.
+    magic = rounding_magic(F32) + exponent_bias(F32) + headroom
+    rounded = x.mul_add(float(1 / LN_2), magic)
+    r = subtract_multiple(x, rounded - magic, LN_2, pieces=2)
+    scaled = r.polynomial([term * 2.0**-headroom for term in _EXP_TERMS[F32]])
+    return scaled * x.with_bits(rounded.to_bits() << fraction_bits(F32))
+
+
 def exp2(x: Term) -> Term:
     """Computes 2**n * 2**r, where x = n + r and n is the nearest integer."""
     bias, magic = exponent_bias(x.dtype), _exponent_magic(x.dtype)
@@ -168,7 +184,7 @@ def tanh_f64(x: Term) -> Term:
 
 def sigmoid(x: Term) -> Term:
     """Computes 1 / (1 + e) or e / (1 + e), where e = exp(-|x|) cannot overflow."""
-    e = _exp_in_range((-x.abs()).at_least(_LOWEST[x.dtype]))
+    e = exp_below_1(-x.abs())
     dividend = (x < 0).select(e, 1)
     if x.dtype == F64:
         return divide(dividend, exact_sum(1, e)).rounded()

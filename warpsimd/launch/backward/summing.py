@@ -9,13 +9,10 @@ from warpsimd.ir.function import Function
 from warpsimd.ir.hardware import WIDEST_ACCESS
 from warpsimd.ir.nodes import Constant, Value
 from warpsimd.language.operands import lanewise, wrap
-from warpsimd.language.tracing import apply_all, repeat
-from warpsimd.language.views import View
+from warpsimd.language.tracing import repeat
 from warpsimd.launch.axes import Axes
 from warpsimd.launch.pieces import Piece
 from warpsimd.launch.rows import Repeats, RowFunction
-
-SHORTEST_PREFETCH = 513  # Shorter rows may share a warp, and enough of them are in flight at once.
 
 
 class SummingFunction(RowFunction):
@@ -30,24 +27,25 @@ class SummingFunction(RowFunction):
 
     def _visit(self, warp: Any, axes: Axes, repeats: Repeats, handles: list[Any]) -> None:
         inputs, outputs = handles[: len(self.params)], handles[len(self.params) :]
-        mapped = [
-            (view, param.type, repeated)
-            for view, param, repeated in zip(inputs, self.params, repeats, strict=True)
-            if isinstance(view, View) and isinstance(param, Value)
-        ]
+        mapped = self._mapped(inputs, repeats)
         sizes, nest = (x._sizes[: len(axes.sizes)] for x in (mapped[0][0], outputs[-1]))
         first, axis, unit = self._piece_of(warp, nest, axes), axes.looped, _slot_unit(axes)
         slots, cut = (nest[axis] // unit * unit).simd_max(unit), _among_cut_axes(axes)
 
-        def step(number: Value, *totals: Value) -> list[Value]:
+        def piece_at(number: Any) -> Piece:
             piece = Piece(axes, [*first.start], [*first.remaining])
-            piece.start[axis] += wrap(number) * slots
-            left = sizes[axis] - piece.start[axis]
+            piece.start[axis] += number * slots
             if cut >= 0:  # The last step may reach past the end of the axis.
-                piece.remaining[cut] = piece.remaining[cut].simd_min(left).simd_max(0)
+                piece.remaining[cut] = (
+                    piece.remaining[cut].simd_min(sizes[axis] - piece.start[axis]).simd_max(0)
+                )
+            return piece
+
+        def step(number: Value, *totals: Value) -> list[Value]:
+            piece, following = piece_at(wrap(number)), piece_at(wrap(number) + 1)
             for view, type, repeated in mapped:
-                if not axes.piece and axis not in repeated:
-                    _prefetch(piece.part(view, type, repeated), slots * view._strides[axis], slots < left)
+                if not axes.piece and axis not in repeated:  # Memory would idle while a row is reduced.
+                    following.prefetch(view, type, following.start[axis] < sizes[axis])
             place = piece.positions(sizes, self.draws_by_id) if self.is_numbered else warp
             results = self._inline(piece, [*self._arguments(piece, inputs, repeats), place._value])
             for view, result in zip(outputs[: -self.sums], results, strict=False):
@@ -71,11 +69,3 @@ def _slot_unit(axes: Axes) -> int:
     """A factor of the number of slots, by which the kernel knows that each step keeps its alignment."""
     is_aligned = _among_cut_axes(axes) >= 0 and axes.sizes[axes.looped] % WIDEST_ACCESS == 0
     return WIDEST_ACCESS if is_aligned else 1
-
-
-def _prefetch(row: View, distance: Any, exists: Any) -> None:
-    """Sends for the row of the next step, so that memory stays busy while this one is reduced."""
-    is_contiguous = row.ndim == 1 and row._strides[0]._value.is_always(1)
-    if is_contiguous and (width := row._sizes[0]._value.bounds.low) >= SHORTEST_PREFETCH:
-        offset, size = row._offset + distance, width * row._element.itemsize
-        apply_all("prefetch", exists._value, row._buffer, offset._value, bytes=size)

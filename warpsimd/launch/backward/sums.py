@@ -20,8 +20,10 @@ from warpsimd.launch.kernel import kernel
 from warpsimd.runtime.arrays import Array, empty
 
 # A call keeps about this many elements side by side, which fills an H100, and takes the rest in steps.
-PARALLEL_ELEMENTS = 2**22
-FEWEST_STEPS = 8  # With fewer, the partial sums would be nearly as large as the arguments.
+PARALLEL_ELEMENTS = 2**21
+# With few steps the partial sums are large. A call too small to fill the GPU takes fewer, as it waits
+# for each.
+FEW_STEPS, FEWEST_STEPS = 8, 4
 SLOT_MULTIPLE = 16  # Many slots are rounded up to this, so that each step keeps the alignment of the first.
 # In the short pass a warp adds up to MOST_TILES tiles, of one of these numbers of terms and of sums.
 TILES, MOST_TILES = [(4, 256), (32, 32), (128, 8), (1024, 1)], 8
@@ -29,7 +31,7 @@ TILES, MOST_TILES = [(4, 256), (32, 32), (128, 8), (1024, 1)], 8
 
 def loop_for(shape: tuple[int, ...], summed: list[int], elements: int) -> Loop:
     """Chooses the outermost of the summed axes that is long enough, or else the longest."""
-    steps = max(elements // PARALLEL_ELEMENTS, FEWEST_STEPS)
+    steps = max(elements // PARALLEL_ELEMENTS, FEW_STEPS if elements > PARALLEL_ELEMENTS else FEWEST_STEPS)
     axis = max(summed, key=lambda axis: min(shape[axis], steps))
     slots = cdiv(shape[axis], steps)
     return Loop(axis, cdiv(slots, SLOT_MULTIPLE) * SLOT_MULTIPLE if slots > 2 * SLOT_MULTIPLE else slots)
@@ -79,7 +81,7 @@ class PartialSums:
             matrix = target
 
 
-@kernel
+@kernel(dependent=True)
 def _add_terms(tile: Const[tuple[int, int]], matrix: View, target: View) -> None:
     """Each warp adds up a part of some columns, and stores the sums in a row of `target`."""
     (rows, columns), V = tile, class_of(Type.of(matrix._element, tile))
