@@ -9,7 +9,14 @@ from warpsimd.experimental import Card, card, is_array, recomputed
 from warpsimd.kernels.arrays import FP8, Array, DType, broadcast
 from warpsimd.kernels.gemm import gemv, hopper, sliced, split_k, tiled, tiny
 from warpsimd.kernels.gemm.cost_model import Layout, Problem, best_plan
-from warpsimd.kernels.gemm.operands import Alignment, alignment, is_transposed, padded, repacked
+from warpsimd.kernels.gemm.operands import (
+    Alignment,
+    alignment,
+    is_transposed,
+    padded,
+    repacked,
+    with_dense_stride,
+)
 from warpsimd.kernels.gemm.overlap import are_small
 from warpsimd.kernels.gemm.variants import HOPPER, VARIANTS, Variant
 
@@ -24,6 +31,7 @@ def multiply(a: Array, b: Array, out: Array, *rest: Any) -> None:
     is_fp8 = a.dtype in FP8  # Only wgmma has its rounding, so that takes every shape.
     if not is_fp8 and all(size <= tiny.MAX_SIZE for size in (m, n, a.shape[-1])):
         return tiny.launch(*_broadcast(a, b, out), out, *rest)
+    a, b = with_dense_stride(a), with_dense_stride(b)
     layout = Layout((alignment(a), alignment(b)), (not is_transposed(a), is_transposed(b)))
     plan = _planner(a.dtype, layout, card(out), is_fp8 or out.ndim <= TMA_MAX_AXES)
     # A replay works the plan out again, where following the model's comparisons would tie it to a few sizes.

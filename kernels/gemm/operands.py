@@ -40,8 +40,16 @@ def alignment(x: Array) -> Alignment:
     x = x.swapaxes(-1, -2) if is_transposed(x) else x
     if x.strides[-1] != x.itemsize or x.shape[-1] == 1:
         return Alignment.STRIDED
-    outer = (stride for size, stride in zip(x.shape[:-1], x.strides, strict=False) if size != 1)
-    return Alignment.of_rows(x.itemsize, address(x), *outer, is_small=x.size < MIN_ELEMENTS_FOR_LINES)
+    batches = (stride for size, stride in zip(x.shape[:-2], x.strides, strict=False) if size != 1)
+    offsets = address(x), x.strides[-2], *batches  # TMA needs an aligned stride even for a single row.
+    return Alignment.of_rows(x.itemsize, *offsets, is_small=x.size < MIN_ELEMENTS_FOR_LINES)
+
+
+def with_dense_stride(x: Array) -> Array:
+    """Views a single row or column with its length as its unused stride, which can otherwise rule out TMA."""
+    if x.shape[-2] == 1:
+        return x[..., 0, :].reshape(x.shape)
+    return with_dense_stride(x.swapaxes(-1, -2)).swapaxes(-1, -2) if x.shape[-1] == 1 else x
 
 
 def repacked(x: Array) -> Array:
