@@ -1,10 +1,11 @@
 """Fits the timings of matmul's cost model, and writes them to `kernels/gemm/timings.py`.
 
-    python -m benchmarks.matmul_timings measure times.jsonl   # on an H100, in about five minutes
+    python -m benchmarks.matmul_timings measure times.jsonl   # on an H100 or H200, in about five minutes
     python -m benchmarks.matmul_timings fit times.jsonl       # anywhere
+    python -m benchmarks.matmul_timings validate times.jsonl  # cross-validates the model, and writes nothing
 
-A new variant needs a first guess in that file. New timings can change how a sum is cut, and so the last
-bits of a product.
+A new variant needs a first guess in that file. The fit allows for the measuring card's DRAM speed.
+New timings can change how a sum is cut, and so the last bits of a product.
 """
 
 import argparse
@@ -28,9 +29,9 @@ from benchmarks.sweeps.timing import MOST_CALLS_PER_BATCH, events_around, second
 from warpsimd.experimental import replayed_operation
 from warpsimd.kernels.arrays import as_dtype
 from warpsimd.kernels.gemm import cost_model, dispatch, timings
-from warpsimd.kernels.gemm.cost_model import H100, Layout, Problem, Work
+from warpsimd.kernels.gemm.cost_model import H100, H100_DRAM_SPEED, Layout, Problem, Work
 from warpsimd.kernels.gemm.operands import MIN_ELEMENTS_FOR_LINES, Alignment
-from warpsimd.kernels.gemm.variants import VARIANTS, Timing, Variant, variants_for
+from warpsimd.kernels.gemm.variants import VARIANTS, Factors, Timing, Variant, variants_for
 
 SEEDS, SHAPES = range(4), 48
 LONGEST = 1200  # Products that are estimated to take more µs than this are left out.
@@ -38,12 +39,13 @@ SLOWEST = 1.8  # So are the options that are estimated to take this many times a
 SPLITS_PER_VARIANT, ROUNDS = 2, 3
 BATCH = 200  # A graph repeats a call for about this many µs.
 BY_NAME = {variant.name: variant for variant in VARIANTS}
-PULL = 0.1
+FAMILIES = list(dict.fromkeys(variant.family for variant in VARIANTS))
+WEAK_PULL, PULL = 0.05, 0.4
+FOLDS = 5
 HEADER = '''"""The variants' timings on Hopper. `benchmarks/matmul_timings.py` writes this file."""
 
-from warpsimd.kernels.gemm.variants import Timing
+from warpsimd.kernels.gemm.variants import Factors, Timing
 
-TIMINGS = {
 '''
 
 
@@ -52,8 +54,7 @@ class Option(NamedTuple):
     variant: Variant
     splits: int
 
-    @property
-    def work(self) -> Work:
+    def work(self, dram_speed: float = H100_DRAM_SPEED) -> Work:
         problem, product = _problem(self.product), self.product
         a_row = product.m if "A" in product.transposed and product.m > 1 else product.k
         b_row = product.k if "B" in product.transposed else product.n
@@ -63,11 +64,11 @@ class Option(NamedTuple):
             for row, lines in ((a_row, product.m), (b_row, product.n))
         )
         layout = Layout((a, b), ("A" not in product.transposed, "B" in product.transposed))
-        return cost_model.work(self.variant, problem, self.splits, layout, H100)
+        return cost_model.work(self.variant, problem, self.splits, layout, H100, dram_speed)
 
     @property
     def estimate(self) -> float:
-        return self.work.time(timings.TIMINGS[self.variant.name])
+        return cost_model.estimate(self.variant, self.work())
 
 
 def _problem(product: Product) -> Problem:
@@ -166,6 +167,12 @@ def _measure_share(compiled: Any, lock: Any, path: Path, groups: list[list[Optio
                 free_memory()
 
 
+def _card() -> str:
+    gpu: Any = torch.cuda.get_device_properties()
+    dram_speed = 2 * gpu.memory_clock_rate / 1e3 * gpu.memory_bus_width / 8  # This is in bytes for each µs.
+    return json.dumps({"card": gpu.name, "dram_speed": dram_speed})
+
+
 def measure(path: Path) -> None:
     groups = defaultdict(list)  # The options of a group share most of their kernels.
     # Smaller products reuse the memory of larger ones.
@@ -175,50 +182,101 @@ def measure(path: Path) -> None:
         for option in _options(product):
             groups[option.variant, product.dtype, product.transposed].append(option)
     ordered = sorted(groups.values(), key=lambda x: (x[0].variant.family, len(x)))
-    path.write_text("")
     with multiprocessing.Manager() as manager, ProcessPoolExecutor(PROCESSES) as pool:
+        # This process must not start CUDA itself, since the others are forked from it.
+        path.write_text(f"{pool.submit(_card).result()}\n")
         work = partial(_measure_share, manager.Barrier(PROCESSES), manager.Lock(), path)
         list(pool.map(work, [ordered[first::PROCESSES] for first in range(PROCESSES)]))
 
 
-def _fitted(times: dict[Option, float]) -> Timing:
-    """Minimises the relative error. A pull towards typical values settles what few options depend on."""
+class Sample(NamedTuple):
+    option: Option
+    work: Work  # This is on the card that measured it.
+    time: float
+    loss: float  # This is the time over that of the product's best option.
+
+
+def _samples(path: Path) -> list[list[Sample]]:
+    """Returns the samples of each product."""
+    card, *rows = map(json.loads, path.read_text().splitlines())
+    by_product: dict[Product, dict[Option, float]] = defaultdict(dict)
+    for fields, name, splits, time in rows:
+        if name in BY_NAME:  # So dropping a variant needs no new run.
+            product = Product(*fields)
+            by_product[product][Option(product, BY_NAME[name], splits)] = time
+    return [
+        [Sample(x, x.work(card["dram_speed"]), time, time / min(times.values())) for x, time in times.items()]
+        for times in by_product.values()
+    ]
+
+
+def _fit_family(family: str, samples: list[Sample]) -> None:
+    """Minimises the relative error, above all of the options that are close to the best."""
     from scipy.optimize import least_squares
 
-    work, logs = Work(*np.array([x.work for x in times]).T), np.log([*times.values()])
+    names, shared = [x.name for x in VARIANTS if x.family == family], len(Factors._fields)
+    positions = [names.index(x.option.variant.name) for x in samples]
+    work = Work(*np.array([x.work for x in samples]).T)
+    measured, losses = np.array([(x.time, x.loss) for x in samples]).T
+    # Long runs are few, but they show the speed that the largest products get.
+    weights = losses**-0.75 * (measured / 10) ** 0.15
+    # What few options depend on is settled by pulls: of a variant towards its family, and of all towards 1.
+    pulls = Timing(PULL, PULL, WEAK_PULL, WEAK_PULL, PULL, PULL, PULL)
 
     def errors(x: Any) -> Any:
-        # A step's two times trade off against each other, so they are pulled together and not to a value.
-        priors = [x[1] - x[3], x[0], x[2] - x[0] + 1, *x[4:] * 3]
-        return [*np.log(work.time(Timing(*np.exp(x)))) - logs, *np.array(priors) * PULL]
+        own = x[shared:].reshape(len(names), -1)
+        times = work.time(Timing(*np.exp(own)[positions].T), Factors(*np.exp(x[:shared])))
+        priors = [x[:shared] * PULL, (own - own.mean(0)) * pulls, own.mean(0) * WEAK_PULL]
+        return np.concatenate([np.log(times / measured) * weights, *priors], axis=None)
 
-    least = [-np.inf] * (len(Timing._fields) - 1) + [0]  # An uneven load never helps.
-    best = least_squares(
-        errors, np.full(len(least), 0.01), bounds=(least, np.inf), loss="soft_l1", f_scale=0.1
+    start = np.zeros(shared + len(names) * len(pulls))
+    best = least_squares(errors, start, loss="soft_l1", f_scale=0.2, ftol=1e-5)
+    values = np.array([float(f"{x:.3g}") for x in np.exp(best.x)])
+    timings.FACTORS[family] = Factors(*values[:shared].tolist())
+    timings.TIMINGS.update(
+        zip(names, map(Timing._make, values[shared:].reshape(len(names), -1).tolist()), strict=True)
     )
-    return Timing(*(float(f"{x:.3g}") for x in np.exp(best.x)))
+
+
+def _fit_all(products: list[list[Sample]]) -> None:
+    for family in FAMILIES:
+        _fit_family(family, [x for samples in products for x in samples if x.option.variant.family == family])
+
+
+def _losses(products: list[list[Sample]]) -> list[float]:
+    return [min(x, key=lambda y: cost_model.estimate(y.option.variant, y.work)).loss for x in products]
+
+
+def _report(title: str, losses: list[float]) -> None:
+    mean, tail = statistics.geometric_mean(losses), np.quantile(losses, 0.99)
+    print(f"Chosen over best, {title}: mean {mean:.3f}, 99th percentile {tail:.2f}, worst {max(losses):.2f}")
+
+
+def validate(path: Path) -> None:
+    """Judges each product by timings that were fitted without it."""
+    folds, losses = defaultdict(list), []
+    for samples in _samples(path):
+        _, m, k, n, *_ = samples[0].option.product
+        # A product's twins of another alignment have similar sizes, so most of them land in its fold.
+        folds[sum(round(math.log(size + 64)) for size in (m, k, n)) % FOLDS].append(samples)
+    for left_out in folds.values():
+        _fit_all([x for fold in folds.values() if fold is not left_out for x in fold])
+        losses += _losses(left_out)
+    _report("on products left out", losses)
 
 
 def fit(path: Path) -> None:
-    rows = map(json.loads, path.read_text().splitlines())
-    times = {Option(Product(*product), BY_NAME[name], splits): time for product, name, splits, time in rows}
-    by_variant: dict[str, dict[Option, float]] = defaultdict(dict)
-    by_product: dict[Product, list[Option]] = defaultdict(list)
-    for option, time in times.items():
-        by_variant[option.variant.name][option] = time
-        by_product[option.product].append(option)
-    timings.TIMINGS.update({name: _fitted(own) for name, own in by_variant.items()})
-    table = "".join(f'    "{name}": Timing{tuple(timings.TIMINGS[name])},\n' for name in BY_NAME)
-    Path(timings.__file__).write_text(HEADER + table + "}\n")
-    losses = [
-        times[min(x, key=lambda y: y.estimate)] / min(map(times.__getitem__, x)) for x in by_product.values()
-    ]
-    print(f"Chosen over best: mean {statistics.geometric_mean(losses):.3f}, worst {max(losses):.2f}")
+    _fit_all(products := _samples(path))
+    factors = "".join(f'    "{x}": Factors{tuple(timings.FACTORS[x])},\n' for x in FAMILIES)
+    table = "".join(f'    "{x}": Timing{tuple(timings.TIMINGS[x])},\n' for x in BY_NAME)
+    Path(timings.__file__).write_text(f"{HEADER}FACTORS = {{\n{factors}}}\nTIMINGS = {{\n{table}}}\n")
+    _report("on the fitted products", _losses(products))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("step", choices=["measure", "fit"])
+    steps = {step.__name__: step for step in (measure, fit, validate)}
+    parser.add_argument("step", choices=steps)
     parser.add_argument("times", type=Path, help="the file of measurements")
     options = parser.parse_args()
-    (measure if options.step == "measure" else fit)(options.times)
+    steps[options.step](options.times)

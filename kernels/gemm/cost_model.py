@@ -1,30 +1,33 @@
 """Estimates how long a variant takes for a product, and so chooses one.
 
-How a sum is cut and ordered is chosen first, for an H100 and the alignment of row-major operands, so it
+How a sum is cut and ordered is chosen first, for an H100 and the alignment of dense operands, so it
 depends on the shape and the dtype alone. The real card and layout then choose among the variants that
 keep it.
 """
 
 import math
+import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 from warpsimd.experimental import Card
 from warpsimd.kernels.arrays import FP8, DType
+from warpsimd.kernels.gemm.gemv import unrolling
 from warpsimd.kernels.gemm.operands import LINE_BYTES, Alignment
-from warpsimd.kernels.gemm.split_k import MAX_SPLITS, UNIT
-from warpsimd.kernels.gemm.timings import TIMINGS
-from warpsimd.kernels.gemm.variants import NARROW_SIMT, SIMT, Timing, Variant, variants_for
+from warpsimd.kernels.gemm.split_k import MAX_SPLITS, UNIT, units_per_slice
+from warpsimd.kernels.gemm.timings import FACTORS, TIMINGS
+from warpsimd.kernels.gemm.variants import NARROW_SIMT, SIMT, Factors, Timing, Variant, variants_for
 
 H100 = Card(90, 132, 227 << 10)
 # These are in µs, and in bytes for each µs.
-LAUNCH, ADDING_PARTIALS, PER_PARTIAL = 1.3, 1.7, 0.015
-L2_SPEED, DRAM_SPEED = 4e6, 2.8e6
-L2_TILE_SPEED = 11e6  # Tiles come faster than other data, since neighbouring SMs ask for the same ones.
-ALL_IN_L2, NONE_IN_L2 = 24 << 20, 56 << 20  # Between these sizes, ever less of the data stays in the cache.
-MAX_GEMV_WORK = 2**24
-MIN_UNITS_PER_SPLIT, MAX_PARTIAL_SUMS = 2, 2**26
+REPACKING, ADDING_PARTIALS, PER_PARTIAL = 1.8, 1.45, 0.009
+L2_SPEED, PARTIALS_SPEED, H100_DRAM_SPEED = 7e6, 2.9e6, 3.35e6
+DRAM_EFFICIENCY = 0.88  # A kernel reaches this share of the nominal speed,
+COPY_EFFICIENCY = 0.87  # and the copy of a misaligned operand this share of that.
+ALL_IN_L2, NONE_IN_L2 = 24 << 20, 64 << 20  # Between these sizes, ever less of the data stays in the cache.
+FEW_BLOCKS = 3  # See `_tail`.
+MAX_GEMV_WORK, MAX_PARTIAL_SUMS, MAX_NARROW_TILES = 2**24, 2**26, 16
 _row_alignment = cache(Alignment.of_rows)
 
 
@@ -71,75 +74,125 @@ class Work(NamedTuple):
     """What a variant has to do for a product. The times are in µs."""
 
     steps: int  # A tile takes so many, one after another.
+    mean_steps: float  # This is less if some warps of a block have a shorter slice of K.
     tiles_per_sm: int  # This is on the busiest SM.
     unevenness: float  # This is the logarithm to base 2 of that over the mean.
-    memory_time: float
-    other_launches_time: float
+    tail: float  # This is the logarithm of how much that grows if the SM's last set of blocks counts as full.
+    padding: float  # This share of a step's elements lies outside the operands. TMA is slow to fill it in.
+    single_loads: float  # This share is loaded one element at a time,
+    paired_loads: float  # this share two at a time,
+    loads_across_lines: float  # and this share in wide pieces, from rows that do not start on cache lines.
+    larger_is_k_major: bool  # These describe the operands.
+    smaller_is_k_major: bool
     misaligned_stores: bool
-    single_loads: float  # This share of a step's elements is loaded one at a time,
-    paired_loads: float  # and this share two at a time.
-    is_k_major: bool  # This describes the larger operand.
+    store_time: float
+    l2_time: float
+    dram_time: float
+    other_launches_time: float
 
-    def time(self, timing: Timing) -> float:
+    def time(self, timing: Timing, factors: Factors) -> float:
         """Joins three lower bounds: one tile's latency, the busiest SM's load, and the memory traffic."""
-        tiles = timing.misaligned_stores**self.misaligned_stores
-        steps = self.steps * timing.k_major_steps**self.is_k_major
-        steps *= timing.misaligned_steps**self.single_loads * timing.paired_steps**self.paired_loads
-        latency = tiles * timing.tile_latency + steps * timing.step_latency
-        load = self.tiles_per_sm * (tiles * timing.tile_load + steps * timing.step_load)
-        memory = self.memory_time * timing.memory * timing.misaligned_memory**self.single_loads
-        memory *= timing.uneven_memory**self.unevenness
-        return LAUNCH + (latency**4 + load**4 + memory**4) ** 0.25 + self.other_launches_time
+        step = timing.single_loads**self.single_loads * factors.paired_loads**self.paired_loads
+        step *= factors.loads_across_lines**self.loads_across_lines
+        step *= timing.smaller_is_k_major**self.smaller_is_k_major
+        latency = self.steps * step * timing.step_latency
+        step *= timing.larger_is_k_major**self.larger_is_k_major
+        step *= factors.padding**self.padding * factors.tail**self.tail
+        tile = timing.tile_load + self.mean_steps * step * timing.step_load
+        load = self.tiles_per_sm * tile * factors.unevenness**self.unevenness
+        load += self.store_time * factors.stores * factors.misaligned_stores**self.misaligned_stores
+        memory = self.l2_time + self.dram_time * factors.misaligned_dram**self.single_loads
+        norm = 1 + factors.overlap
+        joined: float = (latency**norm + load**norm + memory**norm) ** (1 / norm)
+        return timing.start + joined + self.other_launches_time
 
 
-def _transfer_time(size: float) -> float:
+def _transfer_times(size: float, dram_speed: float) -> tuple[float, float]:
+    """Returns the times for the part that stays in the L2 cache from call to call, and for the rest."""
     missed = min(max(size - ALL_IN_L2, 0) / (NONE_IN_L2 - ALL_IN_L2), 1)
-    return size * (missed / DRAM_SPEED + (1 - missed) / L2_SPEED)
+    return size * (1 - missed) / L2_SPEED, size * missed / (dram_speed * DRAM_EFFICIENCY)
 
 
-def work(variant: Variant, problem: Problem, splits: int, layout: Layout, gpu: Card) -> Work:
-    (dtype, batches, m, k, n, _), tile = problem, variant.tile
-    down, across = problem.tile_counts(variant)
-    line_bytes, others = batches * k * dtype.itemsize, 0.0
-    extents = problem.tile_extents(variant)
-    single = paired = requested = 0.0
-    for alignment, lines, uses, loads, extent in zip(
-        layout.alignments, (m, n), (n, m), (across, down), extents, strict=True
-    ):
-        if variant.repacks(alignment, uses, batches * m * k * n):
-            others, alignment = others + LAUNCH + _transfer_time(2 * lines * line_bytes), Alignment.TO_LINES
-        single += extent / sum(extents) * (alignment < Alignment.TO_PAIRS)
-        paired += extent / sum(extents) * (alignment == Alignment.TO_PAIRS)
-        requested += lines * loads * line_bytes * (1 if alignment == Alignment.TO_LINES else 2)
-    result_size = 2 if dtype in FP8 else dtype.itemsize
-    result_bytes = batches * m * n * (result_size if splits == 1 else splits * max(dtype.itemsize, 4))
-    if splits > 1:
-        others += ADDING_PARTIALS + splits * PER_PARTIAL + _transfer_time(result_bytes)
-    turn, slices = (variant.turn, tile.stages) if variant.turn else (tile.depth, 1)
-    steps = -(-k // (splits * slices * turn)) * turn // tile.depth
-    tiles_per_sm = batches * down * across * splits / gpu.multiprocessors
-    # The blocks on an SM end together, so it takes a full set of the last ones while other SMs idle.
-    together = variant.blocks_per_sm if tiles_per_sm > variant.blocks_per_sm else 1
-    busiest = math.ceil(tiles_per_sm / together) * together
-    is_double = dtype.itemsize == 8 and variant.family != "mma"  # These were timed on narrower types.
-    return Work(
-        steps * (2 if is_double else 1),
-        busiest,
-        math.log2(math.ceil(tiles_per_sm) / tiles_per_sm),
-        max(_transfer_time((m + n) * line_bytes + result_bytes), requested / L2_TILE_SPEED),
-        others,
-        splits == 1 and problem.row_major_alignments[1] < Alignment.FOR_TMA,
-        single,
-        paired,
-        layout.are_k_major[m < n],
+def _steps(variant: Variant, depth: int) -> tuple[int, float]:
+    """Returns the most steps that a warp takes for so many terms, and the mean over a block's warps."""
+    tile = variant.tile
+    if variant.family == "gemv":
+        turn, slices = tile.depth * unrolling(tile.columns, depth), 1
+    else:
+        turn, slices = (variant.turn, tile.stages) if variant.turn else (tile.depth, 1)
+    turns, steps_per_turn = -(-depth // turn), turn // tile.depth
+    return -(-turns // slices) * steps_per_turn, turns / slices * steps_per_turn
+
+
+def _tail(variant: Variant, tiles_per_sm: int, gpu: Card, itemsize: int) -> float:
+    """A few large blocks on an SM end together, so it takes a full set of the last ones while others idle."""
+    together = variant.blocks_per_sm(gpu, itemsize) if variant.warp_tile else 1
+    if together > min(FEW_BLOCKS, tiles_per_sm):
+        return 0
+    return math.log2(math.ceil(tiles_per_sm / together) * together / tiles_per_sm)
+
+
+def work(
+    variant: Variant,
+    problem: Problem,
+    splits: int,
+    layout: Layout,
+    gpu: Card,
+    dram_speed: float = H100_DRAM_SPEED,
+) -> Work:
+    dtype, batches, m, k, n, _ = problem
+    size, extents, (down, across) = (
+        dtype.itemsize,
+        problem.tile_extents(variant),
+        problem.tile_counts(variant),
     )
+    line_bytes, others, shares = batches * k * size, 0.0, [0.0] * len(Alignment)
+    for alignment, lines, uses, extent in zip(layout.alignments, (m, n), (n, m), extents, strict=True):
+        if variant.repacks(alignment, uses, batches * m * k * n):
+            others += REPACKING + sum(_transfer_times(2 * lines * line_bytes, dram_speed)) / COPY_EFFICIENCY
+            alignment = Alignment.TO_LINES
+        shares[alignment] += extent / sum(extents)
+    strided, contiguous, paired, across_lines, _ = shares
+    if size > 2:  # Pairs help only where they let `cp.async` take the place of plain loads.
+        contiguous, paired = contiguous + paired, 0
+    depth = units_per_slice(dtype, k, splits) * UNIT
+    result_bytes = batches * m * n * (2 if dtype in FP8 else size)
+    parts = -(-k // depth) if k else 1  # Rounding the slices up may leave the last ones empty.
+    if splits > 1:
+        result_bytes = batches * m * n * parts * max(size, 4)
+        others += ADDING_PARTIALS + parts * PER_PARTIAL + result_bytes / PARTIALS_SPEED
+    steps, mean_steps = _steps(variant, min(depth, k))
+    width = 2 if size == 8 and variant.family != "mma" else 1  # These were timed on narrower types.
+    tiles_per_sm = batches * down * across * parts / gpu.multiprocessors
+    busiest = math.ceil(tiles_per_sm)
+    return Work(
+        steps * width,
+        mean_steps * width,
+        busiest,
+        math.log2(busiest / tiles_per_sm),
+        _tail(variant, busiest, gpu, size),
+        1 - (m / down + n / across) / sum(extents),
+        strided + contiguous,
+        paired,
+        across_lines,
+        layout.are_k_major[m < n],
+        layout.are_k_major[m >= n],
+        splits == 1 and problem.row_major_alignments[1] < Alignment.FOR_TMA,
+        result_bytes / L2_SPEED,
+        *_transfer_times((m + n) * line_bytes + result_bytes, dram_speed),
+        others,
+    )
+
+
+def estimate(variant: Variant, needed: Work) -> float:
+    return needed.time(TIMINGS[variant.name], FACTORS[variant.family])
 
 
 def splits_to_try(variant: Variant, problem: Problem) -> set[int]:
     """Returns the numbers of splits that just fill some waves, or that even out the last of a few."""
     tiles = problem.batches * math.prod(problem.tile_counts(variant))
     most = min(
-        problem.k // (MIN_UNITS_PER_SPLIT * UNIT),
+        -(-problem.k // UNIT),
         MAX_PARTIAL_SUMS // (problem.batches * problem.m * problem.n),
         MAX_SPLITS,
     )
@@ -147,11 +200,15 @@ def splits_to_try(variant: Variant, problem: Problem) -> set[int]:
     return {1} | {max(min(count * H100.multiprocessors // tiles, most), 1) for count in waves}
 
 
-def _reads_twice_for_nothing(variant: Variant, problem: Problem) -> bool:
-    """Tells whether a tile twice as wide would cover the short side at once, and still fill the SMs."""
+def _is_too_narrow(variant: Variant, problem: Problem) -> bool:
+    """Tells whether a tile for thin products would read the larger operand more often than it is worth."""
+    if variant not in NARROW_SIMT:
+        return False
     (short_side, long_side), (rows, columns) = sorted((problem.m, problem.n)), variant.tile[:2]
+    # A tile twice as wide would cover the short side at once, and still fill the SMs.
+    has_wider = variant != NARROW_SIMT[0] and columns < short_side <= 2 * columns
     is_busy = problem.batches * long_side >= H100.multiprocessors * rows
-    return variant in NARROW_SIMT[1:] and is_busy and columns < short_side <= 2 * columns
+    return (has_wider and is_busy) or short_side > MAX_NARROW_TILES * columns
 
 
 def plausible(variants: Sequence[Variant], problem: Problem) -> Iterator[Variant]:
@@ -168,29 +225,34 @@ def plausible(variants: Sequence[Variant], problem: Problem) -> Iterator[Variant
             work = problem.batches * problem.k * long_side * max(short_side, extent)
             work *= 2 if short_side > 32 else 1  # So many vectors fill a tile of the other kernels.
             is_plausible = short_side > 1 and work <= MAX_GEMV_WORK
-        if is_plausible and not _reads_twice_for_nothing(variant, problem):
+        if is_plausible and not _is_too_narrow(variant, problem):
             yield variant
 
 
 def _without_outclassed(variants: Iterable[Variant], layout: Layout) -> list[Variant]:
-    """Where `wgmma` can read the operands in place, it beats `mma`, often by less than the model can tell."""
+    """Where `wgmma` reads in place, it beats `mma` and `gemv`, often by less than the model can tell."""
     variants = list(variants)
     has_wgmma = min(layout.alignments) >= Alignment.FOR_TMA and any(x.family == "wgmma" for x in variants)
-    return [x for x in variants if x.family != "mma" or not has_wgmma]
+    return [x for x in variants if x.family not in ("mma", "gemv") or not has_wgmma]
 
 
 @lru_cache(maxsize=4096)
 def _best_order(problem: Problem) -> tuple[Hashable, int]:
-    """Returns the order and the splits that do best on the whole, whichever way the larger operand lies."""
-    layout = Layout(problem.row_major_alignments, (False, False))
+    """Returns the order and the splits that lose least, whether or not the operands are K-major."""
+    along_k, along_n = problem.row_major_alignments
+    plain, k_major = Layout((along_k, along_n), (False, False)), Layout((along_k, along_k), (True, True))
     times: dict[tuple[Hashable, int], list[float]] = {}
-    for variant in _without_outclassed(plausible(variants_for(problem.dtype), problem), layout):
+    for variant in _without_outclassed(plausible(variants_for(problem.dtype), problem), plain):
         for splits in sorted(splits_to_try(variant, problem)):
-            needed = work(variant, problem, splits, layout, H100)
+            needed = work(variant, problem, splits, plain, H100)
+            if along_k == along_n:  # This saves time.
+                other = needed._replace(larger_is_k_major=True, smaller_is_k_major=True)
+            else:
+                other = work(variant, problem, splits, k_major, H100)
             best = times.setdefault((variant.order, splits), [math.inf, math.inf])
-            for index, case in enumerate([needed, needed._replace(is_k_major=True)]):
-                best[index] = min(best[index], case.time(TIMINGS[variant.name]))
-    return min(times, key=lambda option: math.prod(times[option]))
+            best[:] = min(best[0], estimate(variant, needed)), min(best[1], estimate(variant, other))
+    least = [min(case) for case in zip(*times.values(), strict=True)]
+    return min(times, key=lambda option: max(map(operator.truediv, times[option], least)))
 
 
 @lru_cache(maxsize=4096)
@@ -205,5 +267,5 @@ def best_plan(problem: Problem, layout: Layout, gpu: Card, allows_wgmma: bool) -
         and (allows_wgmma or x.family != "wgmma")
     ]
     variants = _without_outclassed(variants, layout) or SIMT + NARROW_SIMT
-    times = {x: work(x, problem, splits, layout, gpu).time(TIMINGS[x.name]) for x in variants}
+    times = {x: estimate(x, work(x, problem, splits, layout, gpu)) for x in variants}
     return min(times, key=times.__getitem__), splits

@@ -125,6 +125,10 @@ def _add_products(acc: Simd, a_terms: Iterable[Simd], x_terms: Iterable[Any]) ->
     return acc
 
 
+def unrolling(vectors: int, depth: int) -> int:
+    return MAX_UNROLL if vectors == 1 and depth > PARTIAL_SUMS * CHUNK else 1
+
+
 def launch(
     is_aligned: bool, multiprocessors: int, units: int | None, a: Array, x: Array, out: Array, *rest: Any
 ) -> None:
@@ -132,7 +136,7 @@ def launch(
     height, depth = a.shape[-2], a.shape[-1] if units is None else units * UNIT
     vectors = next_power_of_two(x.shape[-1], most=MAX_VECTORS)
     partials = next_power_of_two(ws.cdiv(depth, CHUNK), most=PARTIAL_SUMS)
-    unroll = MAX_UNROLL if vectors == 1 and depth > PARTIAL_SUMS * CHUNK else 1
+    unroll = unrolling(vectors, depth)
 
     def tiles(rows: int) -> int:
         return math.prod(_grid_shape(out.shape, rows, vectors))

@@ -13,7 +13,7 @@ from typing import Any
 import warpsimd as ws
 from warpsimd import Const, Simd, View
 from warpsimd.experimental import empty
-from warpsimd.kernels.arrays import FP8, Array, compute_dtype, next_power_of_two
+from warpsimd.kernels.arrays import FP8, Array, DType, compute_dtype, next_power_of_two
 from warpsimd.kernels.gemm.epilogues import Epilogue, store_tile
 from warpsimd.kernels.movement import unravel
 
@@ -55,11 +55,14 @@ def _grid_shape(shape: Sequence[int], columns: int) -> list[int]:
     return [*shape[:-2], ws.cdiv(shape[-2], TILE_ELEMENTS // columns), ws.cdiv(shape[-1], columns)]
 
 
+def units_per_slice(dtype: DType, depth: int, splits: int) -> int:
+    step = 2 if dtype in FP8 else 1
+    return -(-depth // (splits * step * UNIT)) * step
+
+
 def multiply(launch: Callable[..., None], splits: int, a: Array, b: Array, out: Array, *rest: Any) -> None:
     """Has `launch` compute the partials, and sums them into `out`. `rest` is the epilogue and extras."""
-    units, n = ws.cdiv(a.shape[-1], splits * UNIT), out.shape[-1]
-    if a.dtype in FP8:
-        units = ws.cdiv(units, 2) * 2
+    units, n = units_per_slice(a.dtype, a.shape[-1], splits), out.shape[-1]
     splits = ws.cdiv(a.shape[-1], units * UNIT)  # Rounding the slices up may leave the last ones empty.
     aligned = empty(out, (splits, *out.shape[:-1], ws.cdiv(n, 4) * 4), compute_dtype(out.dtype))
     launch(units, a, b, partials := aligned[..., :n], None)

@@ -26,17 +26,27 @@ REPACK_FROM = {
 class Timing(NamedTuple):
     """What the cost model knows of a variant. The first four are in µs, and the others are factors."""
 
-    tile_latency: float  # This is how long a tile takes apart from its steps, alone on an SM.
-    step_latency: float
-    tile_load: float  # This is how long it occupies an SM that has other tiles to turn to.
+    start: float  # This is how long a launch takes apart from its steps.
+    step_latency: float  # This is how long a step takes, alone on an SM.
+    tile_load: float  # This is how long a tile occupies an SM that has others to turn to, less its steps.
     step_load: float
-    memory: float
+    single_loads: float  # This and the next two are raised to the power of their namesakes in `Work`.
+    larger_is_k_major: float
+    smaller_is_k_major: float
+
+
+class Factors(NamedTuple):
+    """What the cost model knows of a family. Most are raised to the power of their namesakes in `Work`."""
+
+    paired_loads: float
+    loads_across_lines: float
+    padding: float
+    unevenness: float
+    tail: float
+    stores: float
     misaligned_stores: float
-    misaligned_steps: float
-    misaligned_memory: float
-    paired_steps: float  # This takes the place of `misaligned_steps` for rows that are aligned to pairs.
-    k_major_steps: float
-    uneven_memory: float  # This applies if the busiest SM has twice the mean number of tiles.
+    misaligned_dram: float
+    overlap: float  # At 0 the bounds on a time add up, and at infinity only the largest counts.
 
 
 class Variant(NamedTuple):
@@ -45,7 +55,6 @@ class Variant(NamedTuple):
     warp_tile: WarpTile | None = None
     may_swap: bool = False  # See `swaps`.
     turn: int = 0  # If the warps of a block slice K, each takes so many terms at a time.
-    blocks_per_sm: int = 1  # This is given where only a few fit, and each keeps its share of the SM busy.
 
     @property
     def name(self) -> str:
@@ -63,8 +72,16 @@ class Variant(NamedTuple):
         return self.may_swap and m < n and (self.family != "wgmma" or m <= 4 * self.tile.columns)
 
     def stages_on(self, gpu: Card, itemsize: int) -> int:
+        return min(self._room(gpu, itemsize), self.tile.stages)
+
+    def blocks_per_sm(self, gpu: Card, itemsize: int) -> int:
+        """Counts the pipelines that fit in shared memory."""
+        return max(self._room(gpu, itemsize) // self.tile.stages, 1)
+
+    def _room(self, gpu: Card, itemsize: int) -> int:
+        """Counts the stages that fit in shared memory."""
         stage_bytes = (self.tile.rows + self.tile.columns) * self.tile.depth * itemsize
-        return min((gpu.shared_bytes - MBARRIER_BYTES) // stage_bytes, self.tile.stages)
+        return (gpu.shared_bytes - MBARRIER_BYTES) // stage_bytes
 
     def runs_on(self, gpu: Card, itemsize: int) -> bool:
         if self.family == "wgmma":
@@ -104,8 +121,8 @@ SLICED = [
     Variant("sliced", BlockTile(rows, columns, depth, warps), may_swap=True, turn=turn)
     for rows, columns, depth, turn, warp_counts in [
         (16, 16, 32, 32, [4]),
-        (32, 16, 32, 32, [4, 8]),
-        (16, 16, 64, 64, [8, 16]),
+        (32, 16, 32, 32, [4]),
+        (16, 16, 64, 64, [8]),
         (32, 16, 64, 64, [1, 4, 8]),
         (32, 32, 64, 64, [4, 8]),
         (64, 16, 32, 64, [1, 4, 8]),
@@ -126,8 +143,8 @@ MMA_F64 = [
 # Only f32 leaves a lane the registers for these.
 LARGE_SIMT = [
     Variant("simt", BlockTile(128, 256, 32, 4), WarpTile(64, 64, lane_rows=4)),
-    Variant("simt", BlockTile(128, 128, 32, 3), WarpTile(64, 64, lane_rows=4), blocks_per_sm=2),
-    Variant("simt", BlockTile(64, 128, 32, 3), WarpTile(32, 64, lane_rows=4), blocks_per_sm=3),
+    Variant("simt", BlockTile(128, 128, 32, 3), WarpTile(64, 64, lane_rows=4)),
+    Variant("simt", BlockTile(64, 128, 32, 3), WarpTile(32, 64, lane_rows=4)),
 ]
 SIMT = [
     Variant("simt", BlockTile(64, 64, 32, 3), WarpTile(32, 32, lane_rows=4)),

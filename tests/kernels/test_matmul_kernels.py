@@ -19,6 +19,7 @@ from tests.support.tensors import BF16, F16, F32, F64, normal, wide
 from warpsimd.experimental import Card
 from warpsimd.kernels import (
     matmul,
+    rings,
 )
 from warpsimd.kernels.gemm import cost_model, dispatch, tiny, variants
 from warpsimd.kernels.gemm.operands import Alignment, alignment, repacked
@@ -153,6 +154,39 @@ def test_the_card_and_the_layout_do_not_change_the_order_of_a_sum(dtype):
         assert len(plans) == 1
         orders |= plans
     assert len(orders) > 10
+
+
+def planned(dtype, m, depth, n):
+    """Returns the plan for row-major operands on an H100."""
+    problem = cost_model.Problem.near(dtype, 1, m, depth, n)
+    layout = cost_model.Layout(problem.row_major_alignments, (True, False))
+    return cost_model.best_plan(problem, layout, cost_model.H100, True)
+
+
+@each_dtype([BF16, F32, F64])
+@pytest.mark.parametrize("side", [2048, 4096, 8192])
+def test_a_large_square_gets_a_large_tile_and_no_splits(dtype, side):
+    variant, splits = planned(dtype, side, side, side)
+    assert splits == 1 and min(variant.tile[:2]) >= 128
+
+
+@pytest.mark.parametrize("n", [64, 128, 192, 256])
+def test_a_long_product_gets_no_tile_that_tma_must_pad(n):
+    for m in 1152, 3072, 9216:
+        assert n % planned(BF16, m, 16384, n)[0].tile.columns == 0
+
+
+@pytest.mark.parametrize(("depth", "copies"), [(136, 0), (131, 1)])
+@pytest.mark.parametrize("is_row", [False, True])
+def test_tma_loads_a_vector_whatever_its_unused_stride(launched, depth, copies, is_row):
+    matrix, column = operands((72, depth), (depth, 1), F16)
+    a, b = (column.T, padded(matrix).T) if is_row else (padded(matrix), column)
+    with choosing_from({"wgmma"}, splits=1):
+        assert_is_product(matmul(a, b), a, b)
+        assert launched[copies:] == ["wgmma"]
+        report = ws.explain(matmul, a, b)
+    loads = [x for x in report.kernels[-1].lines if x.file == rings.__file__]
+    assert loads and not any("not TMA" in note for x in loads for note in x.notes)
 
 
 @fast_backends
