@@ -1,14 +1,16 @@
 """A matrix times one vector or a few (GEMV), where tiles in shared memory would find too little reuse.
 
 There is a kernel for a row-major matrix and one for a column-major matrix. Both add up a dot product in the
-same order, so that the bits do not depend on the layout: K is cut into chunks of 8 terms, the chunks go
-round-robin to 16 partial sums, and those are then added in a tree. A short K has fewer partial sums.
+same order, so that the bits do not depend on the layout: K is cut into runs of 4 or 8 terms, the runs
+go round-robin to 16 partial sums, and those are then added in a tree. A short K has fewer partial sums.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
+
+import numpy as np
 
 import warpsimd as ws
 from warpsimd import Const, Simd, View, i32
@@ -17,7 +19,7 @@ from warpsimd.kernels.gemm.epilogues import Corner, Epilogue, Extras, multiply_a
 from warpsimd.kernels.gemm.split_k import UNIT, own_slice
 from warpsimd.kernels.movement import unravel
 
-CHUNK, PARTIAL_SUMS = 8, 16
+CHUNK, PARTIAL_SUMS = 8, 16  # A partial sum takes a chunk of terms in each step, as one run or two.
 LANES = 32
 MAX_VECTORS = 4  # This many vectors share each load of the matrix.
 MAX_UNROLL = 4  # The loop over K is unrolled, so that the loads of this many chunks are in flight together.
@@ -41,12 +43,12 @@ def _row_major(
     partials = LANES // rows
     batch, top, left = _locate(ws.warp_id(), out.shape, rows, vectors)
     a, x = _own_operands(a, x, units, batch, top, left)
-    row, own_k = lane // partials, lane % partials * CHUNK
+    row, own_k = lane // partials, lane % partials * (run := _run_length(a))
     accs = [Simd[compute_dtype(out.dtype), LANES].splat(0)] * vectors
     for first in range(0, x.shape[1], unroll * partials * CHUNK):
-        starts = [first + step * partials * CHUNK for step in range(unroll)]
-        a_terms = [term for k in starts for term in V.gather(a[:, k:], (row, own_k), run=CHUNK)]
-        x_chunks = [[V.gather(x[j:, k:], (0, own_k), run=CHUNK) for k in starts] for j in range(vectors)]
+        starts = [first + step * partials * run for step in range(unroll * CHUNK // run)]
+        a_terms = [term for k in starts for term in V.gather(a[:, k:], (row, own_k), run=run)]
+        x_chunks = [[V.gather(x[j:, k:], (0, own_k), run=run) for k in starts] for j in range(vectors)]
         accs = [
             _add_products(acc, a_terms, chain(*chunks)) for acc, chunks in zip(accs, x_chunks, strict=True)
         ]
@@ -69,15 +71,15 @@ def _column_major(
     (rows, vectors, unroll), warp, warps = tile, ws.warp_in_block(), ws.warps_per_block()
     batch, top, left = _locate(ws.block_id(), out.shape, rows, vectors)
     a, x = _own_operands(a, x, units, batch, top, left)
-    a, T = a.T, compute_dtype(out.dtype)
+    a, T, run = a.T, compute_dtype(out.dtype), _run_length(a)
     accs, partials = [Simd[T, rows].splat(0)] * vectors, ws.shared(T, (warps, vectors * rows))
-    for first in range(warp * CHUNK, x.shape[1], unroll * warps * CHUNK):
-        starts = [first + step * warps * CHUNK for step in range(unroll)]
-        x_chunks = [Simd[x.dtype, (vectors, CHUNK)].load(x[:, k:]) for k in starts]
+    for first in range(warp * run, x.shape[1], unroll * warps * CHUNK):
+        starts = [first + step * warps * run for step in range(unroll * CHUNK // run)]
+        x_chunks = [Simd[x.dtype, (vectors, run)].load(x[:, k:]) for k in starts]
         # Slicing twice lets the loads of one chunk share most of their index arithmetic.
-        a_terms = [Simd[a.dtype, rows].load(a[k:][i:], shape=(1, rows)) for k in starts for i in range(CHUNK)]
+        a_terms = [Simd[a.dtype, rows].load(a[k:][i:], shape=(1, rows)) for k in starts for i in range(run)]
         accs = [
-            _add_products(acc, a_terms, [chunk[j, i] for chunk in x_chunks for i in range(CHUNK)])
+            _add_products(acc, a_terms, [chunk[j, i] for chunk in x_chunks for i in range(run)])
             for j, acc in enumerate(accs)
         ]
     for j, acc in enumerate(accs):
@@ -91,6 +93,11 @@ def _column_major(
         column, row = divmod(first, rows)
         corner = (*batch, slice(top + row, None), slice(left + column, None))
         _store_column(totals[0], corner, out, epilogue, extras)
+
+
+def _run_length(a: View) -> int:
+    """Misaligned runs are loaded element by element, and long ones then touch too many cache lines."""
+    return CHUNK if np.dtype(a.dtype).itemsize <= 2 else CHUNK // 2
 
 
 def _own_operands(

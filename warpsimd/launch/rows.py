@@ -19,9 +19,12 @@ from warpsimd.launch.pieces import Piece
 from warpsimd.launch.program import Program, trace_kernel
 from warpsimd.runtime.arrays import Array
 
-NARROWEST_PREFETCHED, BYTES_AHEAD = 2**30, 2**22
+# Such a row of halves takes whole blocks, which load nothing while they compute. Each therefore sends for a
+# row a little ahead. Wider types are bound by memory, and longer rows need the L2 cache for their passes.
+PREFETCHED_WIDTHS, BYTES_AHEAD = range(2**14 + 1, 2**18 + 1), 2**21
 
 Repeats = Sequence[tuple[int, ...]]  # For each input, these are the axes along which it is broadcast.
+MappedInput = tuple[View, Type, tuple[int, ...]]  # It has an array, what is loaded of it, and those axes.
 
 
 class RowFunction:
@@ -77,21 +80,26 @@ class RowFunction:
         inputs, outputs = handles[: len(self.params)], handles[len(self.params) :]
         nest = outputs[0]._sizes[: len(axes.sizes)]
         piece = self._piece_of(warp, nest, axes)
-        if self.function.widest >= NARROWEST_PREFETCHED:
-            rows = [(view, type) for view, type, repeated in self._mapped(inputs, repeats) if not repeated]
-            later = warp + BYTES_AHEAD // sum((x.width or 1) * x.dtype.itemsize for _, x in rows) + 1
-            for view, type in rows:
-                self._piece_of(later, nest, axes).prefetch(view, type, later < math.prod(nest))
+        self._prefetch_ahead(warp, nest, axes, self._mapped(inputs, repeats))
         arguments = self._arguments(piece, inputs, repeats)
         place = piece.positions(nest, self.draws_by_id) if axes.piece and self.is_numbered else warp
         for view, result in zip(outputs, self._inline(piece, [*arguments, place._value]), strict=True):
             piece.store(view, result)
 
+    def _prefetch_ahead(self, row: Any, sizes: Sequence[Any], axes: Axes, inputs: list[MappedInput]) -> None:
+        wide = [
+            (view, x) for view, x, repeated in inputs if (x.width or 0) in PREFETCHED_WIDTHS and not repeated
+        ]
+        stores_rows = any((x.width or 0) in PREFETCHED_WIDTHS for x in self.result_types)
+        if wide and stores_rows and all(x.dtype.itemsize <= 2 for _, x in wide):
+            later = row + BYTES_AHEAD // sum((x.width or 0) * x.dtype.itemsize for _, x in wide) + 1
+            for view, x in wide:
+                self._piece_of(later, sizes, axes).prefetch(view, x, later < math.prod(sizes))
+
     def _piece_of(self, warp: Any, sizes: Sequence[Any], axes: Axes) -> Piece:
         return Piece.of_warp(warp, sizes, axes, len(axes.piece) == 2 and not self.draws_by_id)
 
-    def _mapped(self, inputs: list[Any], repeats: Repeats) -> list[tuple[View, Type, tuple[int, ...]]]:
-        """The arrays that are mapped over, each with the type that is loaded and its broadcast axes."""
+    def _mapped(self, inputs: list[Any], repeats: Repeats) -> list[MappedInput]:
         return [
             (view, param.type, repeated)
             for view, param, repeated in zip(inputs, self.params, repeats, strict=True)

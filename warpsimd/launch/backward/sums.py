@@ -19,22 +19,25 @@ from warpsimd.launch.axes import Loop
 from warpsimd.launch.kernel import kernel
 from warpsimd.runtime.arrays import Array, empty
 
-# A call keeps about this many elements side by side, which fills an H100, and takes the rest in steps.
-PARALLEL_ELEMENTS = 2**21
+# A call keeps about this many elements side by side, and takes the rest in steps. That makes whole waves on
+# an H100, whether a multiprocessor holds two or three rows of 4096.
+PARALLEL_ELEMENTS = 132 * 6 * 4096
 # With few steps the partial sums are large. A call too small to fill the GPU takes fewer, as it waits
 # for each.
 FEW_STEPS, FEWEST_STEPS = 8, 4
-SLOT_MULTIPLE = 16  # Many slots are rounded up to this, so that each step keeps the alignment of the first.
+SLOT_MULTIPLE = 16  # Many slots are rounded down to this, so that each step keeps the alignment of the first.
 # In the short pass a warp adds up to MOST_TILES tiles, of one of these numbers of terms and of sums.
-TILES, MOST_TILES = [(4, 256), (32, 32), (128, 8), (1024, 1)], 8
+TILES, MOST_TILES, FEW_TILES = [(4, 256), (32, 32), (128, 8), (1024, 1)], 8, 2
 
 
 def loop_for(shape: tuple[int, ...], summed: list[int], elements: int) -> Loop:
     """Chooses the outermost of the summed axes that is long enough, or else the longest."""
-    steps = max(elements // PARALLEL_ELEMENTS, FEW_STEPS if elements > PARALLEL_ELEMENTS else FEWEST_STEPS)
+    steps = max(
+        cdiv(elements, PARALLEL_ELEMENTS), FEW_STEPS if elements > PARALLEL_ELEMENTS else FEWEST_STEPS
+    )
     axis = max(summed, key=lambda axis: min(shape[axis], steps))
     slots = cdiv(shape[axis], steps)
-    return Loop(axis, cdiv(slots, SLOT_MULTIPLE) * SLOT_MULTIPLE if slots > 2 * SLOT_MULTIPLE else slots)
+    return Loop(axis, slots - slots % SLOT_MULTIPLE if slots > 4 * SLOT_MULTIPLE else slots)
 
 
 class PartialSums:
@@ -69,29 +72,30 @@ class PartialSums:
         )
 
     def add_up(self) -> None:
-        """Fills the gradient. Each pass leaves at least a thousandth as many terms."""
+        """Fills the gradient. If one pass is not enough, each takes few tiles, so as to have more warps."""
         matrix = self.matrix
         while matrix is not self.totals and self.totals.size:
             terms, sums = matrix.shape
             tiles = TILES if sums < TILES[-2][1] // 2 else TILES[:-1]
             tile = next((x for x in tiles if terms <= x[0] * MOST_TILES), tiles[-1])
-            left = max(cdiv(terms, tile[0] * MOST_TILES), 1)
+            count = MOST_TILES if terms <= tile[0] * MOST_TILES else FEW_TILES
+            left = max(cdiv(terms, tile[0] * count), 1)
             target = self.totals if left == 1 else empty((left, sums), matrix.dtype, self.device)
-            _add_terms[left * cdiv(sums, tile[1])](tile, matrix, target)
+            _add_terms[left * cdiv(sums, tile[1])](tile, count, matrix, target)
             matrix = target
 
 
 @kernel(dependent=True)
-def _add_terms(tile: Const[tuple[int, int]], matrix: View, target: View) -> None:
-    """Each warp adds up a part of some columns, and stores the sums in a row of `target`."""
+def _add_terms(tile: Const[tuple[int, int]], most: int, matrix: View, target: View) -> None:
+    """Each warp adds up `most` tiles of some columns, and stores the sums in a row of `target`."""
     (rows, columns), V = tile, class_of(Type.of(matrix._element, tile))
     across = i64(cdiv(matrix.shape[1], columns)).simd_max(1)
     row, column = (lanewise(name, i64(warp_id()), across) for name in ("div_trunc", "rem_trunc"))
-    part = matrix[row * (rows * MOST_TILES) :, column * columns :]
+    part = matrix[row * most * rows :, column * columns :]
 
     def add_tile(number: Value, total: Value) -> list[Value]:
         return [(wrap(total) + V.load(part[wrap(number) * rows :]))._value]
 
-    count = i64(cdiv(part.shape[0], rows)).simd_max(1).simd_min(MOST_TILES)
+    count = i64(cdiv(part.shape[0], rows)).simd_max(1).simd_min(most)
     (total,) = repeat(count._value, add_tile, V.splat(0)._value)
     wrap(total).reduce_sum(axis=0).cast(target.dtype).store(target[row, column * columns :])
