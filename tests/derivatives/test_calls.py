@@ -138,7 +138,9 @@ def test_draws_repeat_those_of_the_forward_call(backend, shapes, order):
     check_by_differences(drop_rows, x, weight.reshape(-1), directions=1)
 
 
-def test_no_array_has_the_full_size_unless_it_is_asked_for(monkeypatch):
+@pytest.mark.parametrize(("parallel", "steps"), [(500, 40), (10_000, 8), (10**6, 4)])
+def test_no_array_has_the_full_size_unless_it_is_asked_for(monkeypatch, parallel, steps):
+    monkeypatch.setattr(sums, "PARALLEL_ELEMENTS", parallel)
     sizes, empty = [], sums.empty
     for module in (sums, gradients):
         monkeypatch.setattr(module, "empty", lambda *x: sizes.append(np.prod(x[0])) or empty(*x))
@@ -146,7 +148,7 @@ def test_no_array_has_the_full_size_unless_it_is_asked_for(monkeypatch):
     x, weight = drawn((400, 50), 50)
     dx, of_weight, of_bias, of_eps = ws.vjp(layer_norm, ["weight"])(x, x, weight, weight)
     assert (dx, of_weight.shape, of_bias, of_eps) == (None, (50,), None, None)
-    assert max(sizes) <= x.size / 6
+    assert max(sizes) <= x.size / steps
 
 
 def test_entries_follow_the_parameters(backend):
