@@ -20,6 +20,16 @@ def drawn(*shapes, seed=0, low=-2.0, high=2.0, dtype=np.float64):
     return [np.asarray(rng.uniform(low, high, shape)).astype(dtype) for shape in shapes]
 
 
+def relaid(x, rng):
+    """The same elements, with the axes in another order in memory, and perhaps reversed or with gaps."""
+    order = rng.permutation(x.ndim)
+    steps = [int(rng.choice([1, 1, 1, 2, -1])) for _ in order]
+    memory = np.empty([x.shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)], x.dtype)
+    view = memory[(*(slice(None, None, step) for step in steps), ...)].transpose(np.argsort(order))
+    view[...] = x
+    return view
+
+
 def check_by_differences(function, *args, wrt=None, directions=3, tolerance=1e-6):
     """Compares `ws.vjp` with central differences of the function itself, along random directions in f64.
 
