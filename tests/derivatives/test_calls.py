@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import warpsimd as ws
-from tests.derivatives.support import check_by_differences, drawn
+from tests.derivatives.support import check_by_differences, drawn, relaid
 from warpsimd import CompileError, Simd, f32, f64
 from warpsimd.codegen.spreading.plan import Plan
 from warpsimd.launch import program
@@ -85,16 +85,6 @@ def test_broadcast_elements(backend, shapes):
         np.testing.assert_allclose(found, summed_to(full, shape), rtol=1e-9, atol=1e-12)
 
 
-def relaid(x, rng):
-    """The same elements, with the axes in another order in memory, and perhaps reversed or with gaps."""
-    order = rng.permutation(x.ndim)
-    steps = [int(rng.choice([1, 1, 1, 2, -1])) for _ in order]
-    memory = np.empty([x.shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)], x.dtype)
-    view = memory[(*(slice(None, None, step) for step in steps), ...)].transpose(np.argsort(order))
-    view[...] = x
-    return view
-
-
 @pytest.mark.parametrize("seed", range(12))
 def test_sums_have_the_same_bits_for_any_strides_and_any_wrt(backend, seed):
     rng = np.random.default_rng(seed)
@@ -159,8 +149,9 @@ def test_entries_follow_the_parameters(backend):
     assert [x is None for x in found] == [False, True, False, True, True, True, False]
     assert found[0].tolist() == (1.5 * np.eye(3)[labels]).tolist()
     np.testing.assert_allclose(found[-1], a.sum(0))
-    found = ws.vjp(function, ["others", "z"])(None, 1, x, labels, a, 3.0, z=z)
-    assert [x is None for x in found] == [True, True, False, True, True, True, False]
+    for wrt in ["others", "z"], ["others[0]", "named"]:
+        found = ws.vjp(function, wrt)(None, 1, x, labels, a, 3.0, z=z)
+        assert [x is None for x in found] == [True, True, False, True, True, True, False]
 
 
 def test_the_number_of_gradients_is_found_beside_defaults(backend):
@@ -208,10 +199,12 @@ X = np.ones((2, 3), np.float32)
     [
         (lambda: ws.vjp(lambda x: x), TypeError, "ws.jit or ws.elementwise"),
         (lambda: ws.vjp(scaled, "y"), ValueError, r"names 'y'.*\['x', 'scale', 'shift'\]"),
+        (lambda: ws.vjp(scaled, "x[0]"), ValueError, r"names 'x\[0\]'"),
         (lambda: ws.vjp(scaled, [0]), ValueError, "names 0"),
         (lambda: ws.vjp(scaled, 0), TypeError, "names of parameters"),
         (lambda: ws.vjp(scaled)(X, X, X), TypeError, r"a gradient for each .* \(x, scale, shift\)"),
         (lambda: ws.vjp(scaled)(X, X, X, X, X), TypeError, "1 such result.*2 gradient"),
+        (lambda: ws.vjp(ws.jit(lambda x, y=1: (x, x.sin())))(X, X, X > 0), AttributeError, "Mask.*sin"),
         (lambda: ws.vjp(scaled)(X[0], X, X, X), ValueError, r"gradient 0 has shape \(3,\).*\(2, 3\)"),
         (lambda: ws.vjp(scaled)(X.astype(float), X, X, X), TypeError, "gradient 0 holds f64.*f32"),
         (lambda: ws.vjp(scaled)("g", X, X, X), TypeError, "not str"),

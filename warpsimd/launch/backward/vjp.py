@@ -1,8 +1,8 @@
 """`ws.vjp`, and the checks on a call of what it returns."""
 
-import inspect
 from collections.abc import Iterable
 from functools import cached_property
+from inspect import Parameter
 from typing import Any
 
 from warpsimd.errors import CompileError
@@ -71,7 +71,7 @@ class Derivative(FunctionWrapper):
         return tuple(map(gradients.get, range(len(bound.arguments))))
 
     def _asks_for(self, name: str) -> bool:
-        return self._wrt is None or not self._wrt.isdisjoint({name, name.partition("[")[0]})
+        return self._wrt is None or not self._wrt.isdisjoint({name, _parameter_of(self._function, name)})
 
     def _split(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -80,7 +80,7 @@ class Derivative(FunctionWrapper):
 
         Only a trace tells how many those are, so each count that the signature allows is tried.
         """
-        function, errors = self._function, list[Exception]()
+        function, errors, floats = self._function, dict[int, Exception](), 0
         names = ", ".join(function._signature.names)
         usage = f"{self!r} takes a gradient for each floating-point result, and then ({names})"
         for count in dict.fromkeys([self._count, *range(1, len(args) + 1)]):
@@ -92,13 +92,14 @@ class Derivative(FunctionWrapper):
                 forward = MappedCall(function, function._is_elementwise, args[count:], {**kwargs})
                 types = forward.trace().result_types
             except Exception as error:
-                errors.append(error)
+                errors[count] = error
                 continue
             if (floats := sum(x.dtype in FLOATS for x in types)) == count <= len(args):
                 self._count = count
                 return forward, types, args[:count]
-            errors.append(TypeError(f"{usage}: there are {floats} such results, but {count} gradients"))
-        raise errors[0] if errors else TypeError(f"{usage}, which these {len(args)} arguments do not fit")
+            errors[count] = TypeError(f"{usage}: there are {floats} such results, but {count} gradients")
+        no_fit = TypeError(f"{usage}, which these {len(args)} arguments do not fit")
+        raise errors.get(floats) or next(iter(errors.values()), no_fit)
 
     def _seed(self, forward: MappedCall, result: Type, number: int, given: Any) -> Argument:
         """Checks the gradient of one result."""
@@ -111,6 +112,15 @@ class Derivative(FunctionWrapper):
         if isinstance(seed, Array) and seed.shape != shape:
             raise ValueError(f"{name} has shape {seed.shape}, but its result has {shape}")
         return seed
+
+
+def _parameter_of(function: Mapped[..., Any], name: str) -> str | None:
+    """Returns the parameter that takes an argument, whose name may be `args[1]` or a key of `**kwargs`."""
+    parameters, (stem, bracket, _) = function._signature.signature.parameters, name.partition("[")
+    if bracket:
+        return stem if stem in parameters and parameters[stem].kind == Parameter.VAR_POSITIONAL else None
+    keywords = (x.name for x in parameters.values() if x.kind == Parameter.VAR_KEYWORD)
+    return name if name in parameters else next(keywords, None)
 
 
 def vjp(function: Mapped[..., Any], wrt: str | Iterable[str] | None = None) -> Derivative:
@@ -132,9 +142,8 @@ def vjp(function: Mapped[..., Any], wrt: str | Iterable[str] | None = None) -> D
     if not isinstance(wrt, Iterable):
         raise TypeError(f"wrt= takes the names of parameters, not {wrt!r}")
     names, parameters = [wrt] if isinstance(wrt, str) else [*wrt], function._signature.signature.parameters
-    takes_any_keyword = any(x.kind == inspect.Parameter.VAR_KEYWORD for x in parameters.values())
     for name in names:
-        if not isinstance(name, str) or not (name.partition("[")[0] in parameters or takes_any_keyword):
+        if not (isinstance(name, str) and _parameter_of(function, name)):
             raise ValueError(
                 f"wrt= names {name!r}, but the parameters of {function._name}() are {[*parameters]}"
             )
