@@ -1,11 +1,14 @@
 """Ops with no backward written, against torch's own."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import warpsimd as ws
 from tests.torch.support import assert_agree, assert_close, custom_op, torch
 from tests.torch.test_ops import compiled, device, randn, run  # noqa: F401  (three are fixtures)
 from warpsimd import CompileError, Simd, f32, f64
+from warpsimd.torch.states import MAX_STATES
 
 F = torch.nn.functional
 # ruff: noqa: F811  (the parameters of the tests name those fixtures)
@@ -141,17 +144,42 @@ def test_state_that_changes_before_the_backward_is_an_error(run, randn):
         result.sum().backward()
 
 
-def test_state_may_change_in_between_if_it_is_restored(randn):
+def test_each_backward_needs_the_state_of_its_own_call(run, randn):
     factor, x = [2.0], randn(5)
     op = custom_op(ws.elementwise(lambda x: x * factor[0]))
-    first = op(x)
+    function = run(op)
+    first = function(x)
     factor[0] = 3.0
-    second = op(x)
-    with pytest.raises(RuntimeError, match="has changed"):
-        first.sum().backward(retain_graph=True)
-    assert torch.autograd.grad(second.sum(), x)[0].tolist() == [3] * 5
-    factor[0] = 2.0
-    assert torch.autograd.grad(first.sum(), x)[0].tolist() == [2] * 5
+    second = function(x)
+    factor[0] = 4.0
+    with torch.no_grad():
+        op(x)
+    for result, value, other in (first, 2.0, 3.0), (second, 3.0, 4.0):
+        factor[0] = other
+        with pytest.raises(RuntimeError, match=r"factor.* has changed"):
+            result.sum().backward(retain_graph=True)
+        factor[0] = value
+        assert torch.autograd.grad(result.sum(), x)[0].tolist() == [value] * 5
+
+
+def test_a_graph_whose_state_is_forgotten_is_an_error(randn):
+    factor, x = [2.0], randn(5)
+    function = compiled(custom_op(ws.elementwise(lambda x: x * factor[0])))
+    results = [function(x) for factor[0] in [2.0, 3.0] * MAX_STATES]
+    assert torch.autograd.grad(results[-1].sum(), x)[0].tolist() == [3] * 5
+    with pytest.raises(RuntimeError, match="Python state has changed"):
+        results[0].sum().backward()
+
+
+def test_threads_whose_nodes_have_equal_numbers(randn):
+    factor, x, results = [2.0], randn(5), []
+    op = custom_op(ws.elementwise(lambda x: x * factor[0]))
+    for factor[0] in 2.0, 3.0:
+        with ThreadPoolExecutor(1) as pool:
+            results.append(pool.submit(op, x).result())
+    assert torch.autograd.grad(results[1].sum(), x)[0].tolist() == [3] * 5
+    with pytest.raises(RuntimeError, match=r"factor.* has changed"):
+        results[0].sum().backward()
 
 
 def test_a_second_derivative_is_refused(randn):

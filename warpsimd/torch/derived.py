@@ -12,19 +12,19 @@ from warpsimd.launch.mapped import Mapped
 from warpsimd.torch.arguments import Function, Position
 from warpsimd.torch.backward import Forward
 from warpsimd.torch.fakes import empty_gradients
+from warpsimd.torch.states import StateHistory
 
 
 class DerivedBackward:
     """Saves the arguments, from which the backward computes the function again.
 
-    So the Python state that the function reads must not change in between. `state` guards that of the last
-    forward call, since a compiled graph tells nothing of which call a backward belongs to.
+    So the Python state that the function reads must not change in between.
     """
 
     def __init__(
         self, forward: Forward, function: Mapped[..., Any], state: Guards, make_op: Callable[..., Function]
     ) -> None:
-        self.forward, self.function, self.state = forward, function, state
+        self.forward, self.function, self.states = forward, function, StateHistory(forward.name, state)
         self._floats = [i for i, (dtype, _) in enumerate(forward.results) if dtype.is_floating_point]
         self._derivative = functools.cache(self._derive)
         # torch.compile runs a backward on fake tensors, so what launches kernels must be an op itself.
@@ -33,7 +33,8 @@ class DerivedBackward:
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.set_materialize_grads(False)  # A result that is not used then costs nothing, and may hold NaN.
         ctx.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in inputs))
-        ctx.numbers, ctx.state = [None if isinstance(x, torch.Tensor) else x for x in inputs], self.state
+        ctx.numbers = [None if isinstance(x, torch.Tensor) else x for x in inputs]
+        self.states.save(ctx)
 
     def run(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         inputs = [
@@ -41,7 +42,6 @@ class DerivedBackward:
         ]
         pairs = zip(self.forward.inputs, ctx.needs_input_grad, strict=True)
         needed = [position for position, is_needed in pairs if is_needed]
-        self.state = ctx.state
         # As text, the positions are a constant of the op.
         found = self._op(" ".join(map(str, needed)), *map(gradients.__getitem__, self._floats), *inputs)
         return tuple(map(dict(zip(needed, found, strict=True)).get, self.forward.inputs))
@@ -54,11 +54,7 @@ class DerivedBackward:
         return vjp(self.function, [name for _, name in wanted]), [i for i, _ in wanted]
 
     def _gradients(self, needed: str, *given: Any) -> list[Any]:
-        if not self.state.hold():
-            raise RuntimeError(
-                f"`{self.state.changed()}` has changed since {self.forward.name}() read it, so the backward "
-                "would be that of another function: make it an argument, or change it after the backward pass"
-            )
+        self.states.check_backward()
         (derivative, entries), count = self._derivative(needed), len(self._floats)
         values = self.forward.values(given[count:])
         gradients = self.forward.call(functools.partial(derivative, *given[:count]), values)

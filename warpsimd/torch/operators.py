@@ -290,8 +290,8 @@ class Operator:
 
     def _run(self, *inputs: Any) -> Any:
         returned = self._call(self.family.function, self.values(inputs))
-        if self._derived and not self._derived.state.hold():
-            self._derived.state = self._example(self.values(inputs))[1]
+        if self._derived:
+            self._derived.states.note_forward(lambda: self._example(self.values(inputs))[1])
         # The usual result, one new tensor, gets the checks below in a quicker form.
         if self.family.is_traced and type(returned) is torch.Tensor:
             shape = (*returned.shape,)
