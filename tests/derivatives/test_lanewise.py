@@ -125,6 +125,8 @@ def test_a_run_time_whole_exponent(backend, count):
         (lambda x: x.exp(), [1, -INF], [math.e, 0]),
         (lambda x: x.powf(2.0), [0, -3], [0, -6]),
         (lambda x: x.powf(0.0), [0, 2], [0, 0]),
+        (lambda x: x**-12, [1e-20, 1e20, 0], [-1.2e261, -1.2e-259, -INF]),
+        (lambda x: x.hypot(0), [0, -2, NAN], [0, -1, NAN]),
         (lambda x: 0.0**x, [1, 2], [0, 0]),
         (lambda x: x % 1, [0, 2, -1], [1, 1, 1]),
         (lambda x: np.modf(x)[0], [0, 2], [1, 1]),

@@ -100,7 +100,7 @@ FORMULAS: dict[str, Callable[..., Sequence[Any]]] = {
     "power": _power,
     "powf": _powf,
     "atan2": _atan2,
-    "hypot": lambda g, y, a, b: (g * (a / y), g * (b / y)),
+    "hypot": lambda g, y, a, b: [Gradient(g * (x / y), y != 0) for x in (a, b)],  # It is like `abs` at 0.
     "with_slopes": _with_slopes,
 }
 
@@ -108,9 +108,8 @@ FORMULAS: dict[str, Callable[..., Sequence[Any]]] = {
 def pass_back(step: Step) -> Gradients:
     name, (g, live, _) = step.attrs.get("function", step.op.name), step.gradient
     operands = [*map(widened, step.operands)]
-    y = wrap(
-        apply(step.op.name, *(x._value for x in operands), **step.attrs)
-    )  # It is not rounded to 16 bits.
+    # The result is computed again, so that it is not rounded to 16 bits.
+    y = wrap(apply(step.op.name, *(x._value for x in operands), **step.attrs))
     passed = [g * SLOPES[name](y, *operands)] if name in SLOPES else FORMULAS[name](g, y, *operands)
     gradients = [x if x is None or isinstance(x, Gradient) else Gradient(x) for x in passed]
     passed = [x and x.within(live) for x in gradients]

@@ -20,6 +20,7 @@ from warpsimd.language.operands import (
     unify,
     wrap,
 )
+from warpsimd.language.slopes import with_slopes
 from warpsimd.language.tracing import apply, current, options
 
 _NEGATIVE = "an integer cannot be raised to the negative power {}: convert it with .cast(f32)"
@@ -53,7 +54,12 @@ def _reciprocal_power(base: Any, count: Any) -> Any:
     whole = whole_power(x, count)
     overflows = whole.is_infinite()  # The reciprocal may still be a subnormal number.
     inverse = 1 / overflows.select(x, whole)
-    return overflows.select(whole_power(inverse, count), inverse).cast(base._dtype)
+    result = overflows.select(whole_power(inverse, count), inverse)
+
+    def slopes() -> list[Any]:  # The chain rule would square `whole`, which overflows far sooner.
+        return [result / x * -(float(count) if is_plain_int(count) else count.to_bits().cast(x._dtype))]
+
+    return with_slopes(result, [x], slopes).cast(base._dtype)
 
 
 def _to_integer(base: Any, exponent: Any) -> Any:
