@@ -97,6 +97,33 @@ def test_a_side_that_is_not_taken_neither_faults_nor_reads(backend):
         ws.vjp(function, "x")(x, x, index + 1, np.array([2.0, 3, 4]))
 
 
+def test_only_elements_of_the_array_take_a_branch(backend):
+    @ws.elementwise
+    def function(x, n):
+        if x <= 0:  # The zeros that fill up a chunk would come here.
+            if n > 3:
+                raise ValueError("too many")
+            x = x * 2
+        return x * x
+
+    (x,) = drawn(35, low=0.5)
+    np.testing.assert_array_equal(ws.vjp(function)(1, x, 5)[0], 2 * x)
+
+
+def test_stop_gradient_keeps_what_is_a_python_number_on_some_paths(backend):
+    @ws.elementwise
+    def function(x):
+        number = 0.1 if x > 0 else x
+        converted = float(x) if x > 0 else x
+        int_or_float = 0.5 if x > 0 else 2
+        in_64_bits = ws.stop_gradient(number) * 3 - 0.3  # In f32 this would be zero.
+        return x * in_64_bits, x * ws.stop_gradient(converted) * ws.stop_gradient(int_or_float)
+
+    x = np.array([2, -1], np.float32)
+    assert ws.vjp(function)(1, None, x)[0].tolist() == (function(x)[0] / x).tolist()
+    assert ws.vjp(function)(None, 1, x)[0].tolist() == [1, -2]
+
+
 def test_a_loop_with_a_small_bound_is_unrolled(backend):
     @ws.jit
     def function(x, count: i32):

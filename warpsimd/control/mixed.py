@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -40,6 +40,10 @@ class Mixed(Operand):
 
     def __init__(self, typed: Value, is_number: Value, number: Any) -> None:
         self._value, self._is_number, self._number = typed, is_number, number
+
+    def _changed(self, change: Callable[[Value], Value]) -> Self:
+        number = self._number._changed(change) if isinstance(self._number, Operand) else self._number
+        return type(self)(change(self._value), self._is_number, number)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

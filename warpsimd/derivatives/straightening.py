@@ -15,7 +15,7 @@ from warpsimd.ir.definitions import Kind
 from warpsimd.ir.divergence import divergent_ops
 from warpsimd.ir.dtypes import BOOL
 from warpsimd.ir.function import Body, Function, Op
-from warpsimd.ir.inlining import Inliner
+from warpsimd.ir.inlining import Inliner, zeros_like
 from warpsimd.ir.nodes import ALWAYS, Constant, Label, Value
 from warpsimd.ir.rebuild import Rebuilder
 
@@ -36,7 +36,7 @@ def straightened(function: Function, active: set[Value]) -> Body:
     straightener.rebuild(function.body.ops)
     always_raises = straightener.reach.is_always(0)
     results = function.body.results
-    results = straightener.zeros(results) if always_raises else straightener.flat(results)
+    results = zeros_like(straightener.builder, results) if always_raises else straightener.flat(results)
     return replace(straightener.builder.finish(results), params=function.params)
 
 
@@ -53,10 +53,6 @@ class _Straightener(Rebuilder):
         self.active, self.emit = active, builder.emit
         self.reach: Value = ALWAYS  # This bool or mask says who would be running the current op.
         self.exits = defaultdict[Label, list[_Arrival]](list)
-
-    def zeros(self, like: Iterable[Value]) -> tuple[Value, ...]:
-        zeros = ((Constant.scalar(0, x.type.dtype), x.type.shape) for x in like)
-        return tuple(self.emit("splat", zero, shape=shape) if shape else zero for zero, shape in zeros)
 
     def _any(self, condition: Value) -> Value:
         return self.emit("any", condition) if condition.type.width else condition
@@ -110,7 +106,9 @@ class _Straightener(Rebuilder):
             inliner.rebuild([op])
             return inliner.flat(op.results)
 
-        results = self.builder.branch(self._any(self.reach), run, lambda: self.zeros(op.results))
+        results = self.builder.branch(
+            self._any(self.reach), run, lambda: zeros_like(self.builder, op.results)
+        )
         self.bind(op.results, [[x] for x in results])
         if not Body([op]).falls_through:
             self.reach = _NEVER

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args, get_origin, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args, get_origin, overload
 
 import numpy as np
 
@@ -46,6 +46,10 @@ class Operand(Handle):
             context.has_branched = True
         data: Data = self._value.data
         return data.reshape(self._value.type.shape)
+
+    def _changed(self, change: Callable[[Value], Value]) -> Self:
+        """Returns the same kind of value, with `change` applied to each IR value that holds its elements."""
+        return self._of(change(self._value))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
         """Copies the elements into a NumPy array. While tracing, a run-time value is an error."""

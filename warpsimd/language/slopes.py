@@ -1,6 +1,7 @@
 """Tells `ws.vjp` a value's derivative, where following its ops would give another or none."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -33,5 +34,4 @@ def stop_gradient(value: _Value) -> _Value:
         )
     if not (isinstance(value, Operand) and _is_differentiated()):
         return value
-    stopped = apply("with_slopes", value._value)
-    return cast(_Value, value._of(stopped) if value._adapts else wrap(stopped))
+    return cast(_Value, value._changed(partial(apply, "with_slopes")))
