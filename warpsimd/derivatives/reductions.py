@@ -7,7 +7,6 @@ import numpy as np
 
 from warpsimd.derivatives.gradients import Gradient, Gradients, Step, shape_of
 from warpsimd.derivatives.lines import FoldedLines
-from warpsimd.errors import Where
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.combiners import Combiner, combine
 from warpsimd.ir.dtypes import I32
@@ -40,7 +39,7 @@ def reduction(step: Step) -> Gradients:
 def _user_reduction(step: Step, lines: FoldedLines) -> Gradients:
     """Spells out the very steps of the op, since at a tie another order might pick another element."""
     require_fits_a_warp(lines.width, "the gradient of ws.reduce()", _BY_HAND)
-    builder, params = Builder(Where("", 0)), [Value(x._value.type) for x in step.operands]
+    builder, params = Builder(step.op.where), [Value(x._value.type) for x in step.operands]
     places = np.arange(lines.width).reshape(-1, lines.columns)
     places = places if lines.axis else places.T
     items, fills = (

@@ -39,7 +39,7 @@ def _settled(total: Any, may_have_gaps: bool = True) -> Gradient:
 
 def _through_function(step: Step, lines: FoldedLines, is_exclusive: bool) -> Gradients:
     fold, count, is_first = step.attrs["fold"], lines.count, lines.starts()
-    body = _body_of(fold, lines.sources)
+    body = _body_of(fold, lines.sources, step.op.where)
     earlier = apply_fold("scan", fold, lines.sources, lines.identities, **lines.attrs, exclusive=True)
     by_field = zip(body.results, step.op.sources, step.op.results, strict=True)
     fields = [i for i, values in enumerate(by_field) if not step.active.isdisjoint(values)]
@@ -66,10 +66,10 @@ def _through_function(step: Step, lines: FoldedLines, is_exclusive: bool) -> Gra
     return gradients
 
 
-def _body_of(fold: Fold, sources: Fields) -> Body:
+def _body_of(fold: Fold, sources: Fields, where: Where) -> Body:
     if isinstance(fold, Combiner):
         return fold.body
-    builder, params = Builder(Where("", 0)), tuple(Value(Type(sources[0]._dtype)) for _ in range(2))
+    builder, params = Builder(where), tuple(Value(Type(sources[0]._dtype)) for _ in range(2))
     return replace(builder.finish(combine(fold, builder.emit, params[:1], params[1:])), params=params)
 
 
