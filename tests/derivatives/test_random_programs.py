@@ -1,21 +1,24 @@
 """Random programs agree with finite differences. Each commit draws its own. `comparison.py` runs many."""
 
+from itertools import count, islice
+
 import pytest
 
 from tests.derivatives.comparison import WrongGradient, check
+from tests.derivatives.programs import generate
 from tests.random_programs.seeds import first_seed
 from warpsimd.derivatives import lanewise, scans, shifts, straightening
 from warpsimd.derivatives.gradients import Gradient
 from warpsimd.derivatives.lines import FoldedLines
 
-PROGRAMS = 4
+PROGRAMS, MOST_CHARACTERS = 4, 900  # NVRTC can take a minute over a long program.
 
 
 @pytest.mark.parametrize("number", range(PROGRAMS))
 def test_random_programs(backend, number, record_property):
-    start = first_seed()
-    record_property("random_programs", ("derivatives", f"{start}-{start + PROGRAMS - 1}"))
-    check(start + number, backend)
+    seeds = [*islice((x for x in count(first_seed()) if len(generate(x).text) <= MOST_CHARACTERS), PROGRAMS)]
+    record_property("random_programs", ("derivatives", " ".join(map(str, seeds))))
+    check(seeds[number], backend)
 
 
 def a_divisor_gets_the_wrong_sign(patch):
