@@ -291,9 +291,21 @@ def test_other_derivatives_are_refused(randn):
     x = randn(5, 7)
     with pytest.raises(RuntimeError, match="no forward-mode derivative"):
         torch.func.jvp(softmax, (x,), (x,))
-    (slope,) = torch.autograd.grad(softmax(x)[0, 0], x, create_graph=True)
-    with pytest.raises(RuntimeError, match=r"softmax_backward\(\) has no backward"):
+    square = custom_op(
+        ws.elementwise(lambda x: x * x), backward=lambda grad, x: kernels.multiply(grad, x + x)
+    )
+    (slope,) = torch.autograd.grad(square(x)[0, 0], x, create_graph=True)
+    with pytest.raises(RuntimeError, match=r"_backward\(\) has no backward"):
         slope.sum().backward()
+
+
+def test_a_traced_backward_gives_a_second_derivative(randn):
+    def second_derivative(function, x):
+        (slope,) = torch.autograd.grad(function(x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)
+
+    x = randn(5, 7)
+    assert_close(second_derivative(softmax, x), second_derivative(lambda x: x.softmax(-1), x))
 
 
 def test_export_and_vmap(randn):
