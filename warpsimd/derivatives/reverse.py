@@ -54,11 +54,18 @@ def _as_result(gradient: Gradient | None, param: Value) -> Value:
     return gradient.zeroed(param.type.shape)._value
 
 
+class _Copier(Rebuilder):
+    """Copies `with_slopes` as its plain value, so that later passes see through it."""
+
+    def rebuild_op(self, op: Op) -> Sequence[Sequence[Value]]:
+        return [self.parts(op.value)] if op.name == "with_slopes" else super().rebuild_op(op)
+
+
 def _pull_back(body: Body, arguments: Sequence[Value], seeds: Gradients, wanted: Sequence[bool]) -> Gradients:
     """Emits a body that has no active control flow, and then the gradients of its parameters."""
     context = current()
     assert context and context.builder
-    copier = Rebuilder(context.builder)
+    copier = _Copier(context.builder)
     copier.bind(body.params, [[x] for x in arguments])
     copier.rebuild(body.ops)
     context.values.update(copier.flat(copier.copies))

@@ -45,7 +45,7 @@ def argument_gradients(
         else:
             own_order = [axis - missing for axis in order if axis >= missing]
             results[position] = empty_in_order(x.shape, own_order, x.dtype, device)
-            whole[position] = Array.of(results[position], x.name).broadcast_to(shape)
+            whole[position] = Array.of(results[position], f"gradient of {x.name}").broadcast_to(shape)
     for loop in [*loops.values()] or [None]:
         parts = sums[loop.axis] if loop else {}
         call = BackwardCall(forward, seeds, whole, {i: x.array for i, x in parts.items()}, views, loop)
