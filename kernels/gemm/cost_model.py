@@ -28,6 +28,7 @@ COPY_EFFICIENCY = 0.87  # and the copy of a misaligned operand this share of tha
 ALL_IN_L2, NONE_IN_L2 = 24 << 20, 64 << 20  # Between these sizes, ever less of the data stays in the cache.
 FEW_BLOCKS = 3  # See `_tail`.
 MAX_GEMV_WORK, MAX_PARTIAL_SUMS, MAX_NARROW_TILES = 2**24, 2**26, 16
+SHORT_GEMV_SLICE = 512
 _row_alignment = cache(Alignment.of_rows)
 
 
@@ -113,11 +114,11 @@ def _transfer_times(size: float, dram_speed: float) -> tuple[float, float]:
     return size * (1 - missed) / L2_SPEED, size * missed / (dram_speed * DRAM_EFFICIENCY)
 
 
-def _steps(variant: Variant, depth: int) -> tuple[int, float]:
+def _steps(variant: Variant, depth: int, itemsize: int) -> tuple[int, float]:
     """Returns the most steps that a warp takes for so many terms, and the mean over a block's warps."""
     tile = variant.tile
     if variant.family == "gemv":
-        turn, slices = tile.depth * unrolling(tile.columns, depth), 1
+        turn, slices = tile.depth * unrolling(tile.columns, depth, itemsize), 1
     else:
         turn, slices = (variant.turn, tile.stages) if variant.turn else (tile.depth, 1)
     turns, steps_per_turn = -(-depth // turn), turn // tile.depth
@@ -161,7 +162,7 @@ def work(
     if splits > 1:
         result_bytes = batches * m * n * parts * max(size, 4)
         others += ADDING_PARTIALS + parts * PER_PARTIAL + result_bytes / PARTIALS_SPEED
-    steps, mean_steps = _steps(variant, min(depth, k))
+    steps, mean_steps = _steps(variant, min(depth, k), size)
     width = 2 if size == 8 and variant.family != "mma" else 1  # These were timed on narrower types.
     tiles_per_sm = batches * down * across * parts / gpu.multiprocessors
     busiest = math.ceil(tiles_per_sm)
@@ -197,6 +198,10 @@ def splits_to_try(variant: Variant, problem: Problem) -> set[int]:
         MAX_SPLITS,
     )
     waves = (1, 2, 3, 5) if variant.family == "wgmma" else (1, 2, 4, 8, 16)
+    if (
+        variant.family == "gemv"
+    ):  # Once the SMs are full, short slices only add to its warps' index arithmetic.
+        most = min(most, max(2 * H100.multiprocessors // tiles, problem.k // SHORT_GEMV_SLICE))
     return {1} | {max(min(count * H100.multiprocessors // tiles, most), 1) for count in waves}
 
 
@@ -223,7 +228,7 @@ def plausible(variants: Sequence[Variant], problem: Problem) -> Iterator[Variant
             is_plausible = short_side == 1
         else:  # Several vectors are read well in only some layouts.
             work = problem.batches * problem.k * long_side * max(short_side, extent)
-            work *= 2 if short_side > 32 else 1  # So many vectors fill a tile of the other kernels.
+            work *= 8 if short_side > extent else 1  # It then reads the matrix several times.
             is_plausible = short_side > 1 and work <= MAX_GEMV_WORK
         if is_plausible and not _is_too_narrow(variant, problem):
             yield variant

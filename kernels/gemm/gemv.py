@@ -132,8 +132,9 @@ def _add_products(acc: Simd, a_terms: Iterable[Simd], x_terms: Iterable[Any]) ->
     return acc
 
 
-def unrolling(vectors: int, depth: int) -> int:
-    return MAX_UNROLL if vectors == 1 and depth > PARTIAL_SUMS * CHUNK else 1
+def unrolling(vectors: int, depth: int, itemsize: int) -> int:
+    most = MAX_UNROLL // 2 if itemsize == 8 else MAX_UNROLL  # Doubles take twice the registers.
+    return most if vectors == 1 and depth > PARTIAL_SUMS * CHUNK else 1
 
 
 def launch(
@@ -143,7 +144,7 @@ def launch(
     height, depth = a.shape[-2], a.shape[-1] if units is None else units * UNIT
     vectors = next_power_of_two(x.shape[-1], most=MAX_VECTORS)
     partials = next_power_of_two(ws.cdiv(depth, CHUNK), most=PARTIAL_SUMS)
-    unroll = unrolling(vectors, depth)
+    unroll = unrolling(vectors, depth, a.itemsize)
 
     def tiles(rows: int) -> int:
         return math.prod(_grid_shape(out.shape, rows, vectors))

@@ -224,10 +224,10 @@ def test_bad_calls(call, error, message):
 @pytest.mark.gpu
 def test_one_replay_serves_other_numbers_of_rows(cupy, full_calls):
     backward = ws.vjp(layer_norm)
-    for rows in (1000, 1100, 1201):
+    for rows in (1100, 1250, 1401):
         arguments = drawn((rows, 40), (rows, 40), 40, 40, dtype=np.float32)
         full_calls.clear()
         found = backward(*map(cupy.asarray, arguments))
-        assert bool(full_calls) == (rows == 1000)
+        assert bool(full_calls) == (rows == 1100)
         for x, expected in zip(found[:3], backward(*arguments), strict=False):
             assert x.get().tobytes() == expected.tobytes()
