@@ -10,7 +10,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-from warpsimd.codegen.cuda import disk_cache
+from warpsimd.codegen import disk_cache
 from warpsimd.codegen.cuda.nvrtc import version_and_capabilities
 from warpsimd.runtime.backends import named_backend
 from warpsimd.runtime.diagnose import CuPy, Nvrtc, dotted, problems

@@ -4,7 +4,7 @@ import re
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from warpsimd.codegen.cuda import disk_cache
+from warpsimd.codegen import disk_cache
 from warpsimd.errors import Error
 
 OPTIONS = ("--std=c++17", "--fmad=false", "-lineinfo", "--ptxas-options=-v")

@@ -16,7 +16,8 @@ import pytest
 import warpsimd as ws
 from tests.language.test_first_functions import softmax
 from tests.support import ROOT, assert_same_bits, placed
-from warpsimd.codegen.cuda import disk_cache, nvrtc
+from warpsimd.codegen import disk_cache
+from warpsimd.codegen.cuda import nvrtc
 from warpsimd.control import calls
 from warpsimd.launch import decorated
 
@@ -281,7 +282,7 @@ def test_a_full_disk_only_costs_time(folder):
 # File modes do not bind root, so it becomes another user for as long as it is in the cache.
 WITHOUT_PRIVILEGE = """
 import encodings.cp437, os
-from warpsimd.codegen.cuda import disk_cache
+from warpsimd.codegen import disk_cache
 os.chdir(os.environ["WARPSIMD_CACHE_DIR"])
 os.environ["WARPSIMD_CACHE_DIR"], fetch, user = ".", disk_cache.fetch, os.geteuid()
 def fetch_without_privilege(*args):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Generic, Never, Protocol, TypeVar, cast, overload
 
-from warpsimd.codegen.cuda import disk_cache
+from warpsimd.codegen import disk_cache
 from warpsimd.errors import CompileError
 from warpsimd.interop import torch_tensors
 from warpsimd.interop.exchange import as_array
