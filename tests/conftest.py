@@ -44,7 +44,7 @@ def environment(monkeypatch, pytestconfig):
     monkeypatch.setenv("WARPSIMD_CACHE_DIR", str(pytestconfig.cache.mkdir("cubins")))
 
 
-@pytest.fixture(params=[*CPU_BACKENDS, pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=[*CPU_BACKENDS, "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
     is_sanitized = request.param == "emulator" and request.node.get_closest_marker("sanitized")
     with ws.sanitize() if is_sanitized else ws.backend(request.param):

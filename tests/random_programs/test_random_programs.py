@@ -19,7 +19,9 @@ def drawn(request):
     return (request.param, f"{seeds[0]}-{seeds[-1]}"), batches(seeds)
 
 
-@pytest.mark.parametrize("backend", ["emulator", "lowered", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "backend", ["emulator", "lowered", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
 def test_random_programs_agree_with_plain_python(drawn, backend, record_property):
     description, launches = drawn
     record_property("random_programs", description)

@@ -1,6 +1,6 @@
-"""The backends that run a traced program: "emulator", "lowered" and "cuda".
+"""The backends that run a traced program: "emulator", "lowered", "cpu" and "cuda".
 
-The fourth, "python", is in `interpret`.
+The fifth, "python", is in `interpret`.
 """
 
 from abc import ABC, abstractmethod
@@ -72,6 +72,15 @@ class LoweredBackend(TracingBackend):
     def execute(self, program: Program, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
         lowered = program.lowered_for(arguments, self.card, blocks[0])
         lowered.emulate(blocks, arguments, _observer(program, blocks, lowered))
+
+
+class CpuBackend(TracingBackend):
+    """Compiles the IR as it was traced to the host's vector instructions, and runs it on all cores."""
+
+    name = "cpu"
+
+    def execute(self, program: Program, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
+        program.run_on_cpu(blocks, arguments)
 
 
 class CudaBackend(TracingBackend):

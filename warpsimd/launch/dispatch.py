@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from warpsimd.launch.backends import Backend, CudaBackend, EmulatorBackend, LoweredBackend
+from warpsimd.launch.backends import Backend, CpuBackend, CudaBackend, EmulatorBackend, LoweredBackend
 from warpsimd.launch.interpret.backend import PythonBackend
 from warpsimd.runtime import gpu
 from warpsimd.runtime.arrays import Array
 from warpsimd.runtime.backends import named_backend, require_backend_name
 
 _BY_NAME: dict[str, type[Backend]] = {
-    backend.name: backend for backend in (PythonBackend, EmulatorBackend, LoweredBackend, CudaBackend)
+    backend.name: backend
+    for backend in (PythonBackend, EmulatorBackend, LoweredBackend, CpuBackend, CudaBackend)
 }
 
 

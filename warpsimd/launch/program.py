@@ -1,6 +1,7 @@
 """A traced kernel (`Program`), and its lowered variants (`LoweredProgram`), which a GPU can run."""
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from warpsimd.codegen.cpu.kernel import emulated_op
 from warpsimd.codegen.cuda.launcher import Interface
 from warpsimd.codegen.cuda.nvrtc import Binary, capability_of, compile_cuda
 from warpsimd.codegen.cuda.printer import Source, to_cuda
@@ -46,6 +48,7 @@ from warpsimd.reflection.tracebacks import traceback_to
 from warpsimd.runtime import gpu, recording
 from warpsimd.runtime.arrays import Array, empty, on_device
 from warpsimd.runtime.cards import H100, Card
+from warpsimd.runtime.cpu import CpuKernel
 from warpsimd.runtime.launches import LoadedKernel
 from warpsimd.runtime.recording import GpuLaunch
 from warpsimd.runtime.tensor_maps import TensorMap, can_be_mapped
@@ -148,6 +151,7 @@ class Program:
         self.written = written  # the positions of the arguments that it may write
         self._only_by_atomics = only_by_atomics  # those of them that only atomics write
         self._variants: dict[LoweringOptions, LoweredProgram] = {}
+        self._cpu_kernels: dict[bool, CpuKernel] = {}  # by whether arrays may overlap
         self._depends_on_card = function.depends_on_card
         self._outlined = outline(function)
         self._wide_rows = wide_rows(self._outlined)
@@ -156,15 +160,22 @@ class Program:
     def _emulator(self) -> Emulator:
         return Emulator(self.function)
 
-    def lowered_for(
-        self, arguments: Sequence[Any], card: Card, warps: int, in_one_launch: bool = False
-    ) -> "LoweredProgram":
-        """The variant for these arrays, which may or may not overlap, and for this many independent warps."""
-        may_alias = any(
+    @cached_property
+    def _needs_emulator(self) -> bool:
+        return emulated_op(self.function) is not None
+
+    def _may_alias(self, arguments: Sequence[Any]) -> bool:
+        return any(
             isinstance(other, Array) and i != position and arguments[position].may_overlap(other)
             for position in self.written
             for i, other in enumerate(arguments)
         )
+
+    def lowered_for(
+        self, arguments: Sequence[Any], card: Card, warps: int, in_one_launch: bool = False
+    ) -> "LoweredProgram":
+        """The variant for these arrays, which may or may not overlap, and for this many independent warps."""
+        may_alias = self._may_alias(arguments)
         options = LoweringOptions(may_alias, makes_dependent=recording.log().makes_dependent)
         if self._depends_on_card:
             allows_tma = all(can_be_mapped(x) for x in arguments if isinstance(x, Array))
@@ -209,6 +220,15 @@ class Program:
     ) -> None:
         """Runs the IR on arrays that are on the host already. It checks nothing and copies nothing back."""
         self._emulator.run(blocks, list(map(_for_emulator, _flatten(arguments))), observer, only)
+
+    def run_on_cpu(self, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
+        """Like `emulate`, but in the host's own instructions if the kernel can be compiled to those."""
+        if self._needs_emulator:
+            return self.emulate(blocks, arguments, Observer())
+        if (may_alias := self._may_alias(arguments)) not in self._cpu_kernels:
+            self._cpu_kernels[may_alias] = CpuKernel(self.function, may_alias)
+        words = [as_bytes(x).ljust(8, b"\0") for x in (*_flatten(arguments), *blocks)]
+        self._cpu_kernels[may_alias].launch(math.prod(blocks), b"".join(words))
 
     @contextmanager
     def _running(

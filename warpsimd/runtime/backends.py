@@ -12,7 +12,7 @@ from typing import Any
 from warpsimd.emulator.batches import Observer
 from warpsimd.ir.function import Function
 
-BACKENDS = ("python", "emulator", "lowered", "cuda")
+BACKENDS = ("python", "emulator", "lowered", "cpu", "cuda")
 
 _named = ContextVar[str | None]("backend", default=None)
 
@@ -50,7 +50,7 @@ def watching(tool: Watcher) -> Iterator[None]:
 
 @contextmanager
 def backend(name: str) -> Iterator[None]:
-    """Runs this thread's calls on "python", "emulator", "lowered" or "cuda", copying arrays as needed.
+    """Runs this thread's calls on "python", "emulator", "lowered", "cpu" or "cuda", and copies as needed.
 
     It overrides WARPSIMD_BACKEND, and is itself overridden by `ws.sanitize` and `ws.focus`. When blocks are
     nested, the innermost counts. Any other name is a ValueError when the `with` block is entered.

@@ -52,7 +52,7 @@ class Parabolas(NamedTuple):
 
 
 @cache
-def _parabolas(table: str) -> Parabolas:
+def parabolas_of(table: str) -> Parabolas:
     constants, slopes, curvatures = np.array(TABLES[table], I64).T.copy()
     return Parabolas(constants, slopes, curvatures, truncated_squares())
 
@@ -171,4 +171,4 @@ INSTRUCTIONS = {
 
 def approximate(x: Data, *, function: str) -> Data:
     instruction = INSTRUCTIONS[function]
-    return instruction(x.view(U32).astype(I64), _parabolas(instruction.table)).astype(U32).view(F32)
+    return instruction(x.view(U32).astype(I64), parabolas_of(instruction.table)).astype(U32).view(F32)

@@ -42,7 +42,7 @@ def cast(x: Data, dtype: DType) -> Data:
         inside = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(low)))
         return np.where(too_high, dtype.type(high), inside.astype(dtype))
     if (dtype in HALVES or dtype in FP8) and x.dtype != F32:
-        x = _to_odd_f32(_to_odd_f64(x))
+        x = to_odd_f32(x)
     return _to_fp8(x, dtype) if dtype in FP8 else x.astype(dtype)
 
 
@@ -70,14 +70,14 @@ def fma(a: Data, b: Data, c: Data) -> Data:
         return _fma_f64(a, b, c)
     product, addend = a.astype(F64) * b.astype(F64), c.astype(F64)  # Both are exact.
     if a.dtype in HALVES:
-        return cast(_add_to_odd(product, addend), a.dtype)
+        return cast(add_to_odd(product, addend), a.dtype)
     # Rounding twice goes wrong only on a tie between two f32, so the slow sum is kept for those. An f64 has
     # 29 more bits than a normal f32. Ties between subnormals are elsewhere, so all of those are doubtful.
     total = product + addend
     is_tie = (total.view(I64) & (2**29 - 1)) == 2**28
     doubtful = is_tie | ((np.abs(total) < 2.0**-126) & (total != 0))
     if doubtful.any():
-        total[doubtful] = _add_to_odd(*(x[doubtful] for x in np.broadcast_arrays(product, addend)))
+        total[doubtful] = add_to_odd(*(x[doubtful] for x in np.broadcast_arrays(product, addend)))
     return total.astype(F32)
 
 
@@ -90,7 +90,8 @@ def _to_odd_f64(x: Data) -> Data:
     return x.astype(F64)
 
 
-def _to_odd_f32(x: Data) -> Data:
+def to_odd_f32(x: Data) -> Data:
+    x = _to_odd_f64(x)
     nearest = x.astype(F32)
     toward_zero = nearest.view(U32) - (np.abs(nearest) > np.abs(x))
     odd: Data = toward_zero | (nearest != x)
@@ -104,7 +105,7 @@ def _two_sum(a: Data, b: Data) -> tuple[Data, Data]:
     return total, (a - (total - b_part)) + (b - b_part)
 
 
-def _add_to_odd(a: Data, b: Data) -> Data:
+def add_to_odd(a: Data, b: Data) -> Data:
     total, error = _two_sum(a, b)
     inexact = np.abs(error) > 0  # This is false for the NaN that an infinite sum leaves.
     toward_zero = total.view(I64) - (inexact & ((error < 0) != (total < 0)))
@@ -151,7 +152,7 @@ def _fma_f64_scaled(a: Data, b: Data, c: Data) -> Data:
     exponent = a_exponent + b_exponent
     lead = c_exponent - exponent  # Far below the product, only the sign of c matters.
     total, *errors = _fma_terms(a_scaled, b_scaled, np.ldexp(c_scaled, np.clip(lead, -200, 200)))
-    fused = total + _add_to_odd(*errors)
+    fused = total + add_to_odd(*errors)
     result = np.where(ordinary, np.where((lead > 200) & (c != 0), c, np.ldexp(fused, exponent)), special)
     # A subnormal result was rounded twice, which goes wrong only halfway between two of them.
     is_tie = ordinary & (np.abs(result) <= 2.0**-1022)

@@ -1,0 +1,1 @@
+"""Compiles IR, before layouts, to the host's vector instructions through LLVM. `kernel.py` is the top."""

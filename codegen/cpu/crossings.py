@@ -1,0 +1,142 @@
+"""The ops across lanes. Each takes its vectors in slots and its scalars as terms, and gives the same."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from warpsimd.codegen.cpu.folds import Folder
+from warpsimd.codegen.cpu.frame import Frame, Slot
+from warpsimd.ir.dtypes import BOOL, I32, I64, U32, U64, Data
+from warpsimd.ir.function import Op
+from warpsimd.ir.math.terms import Term
+from warpsimd.ir.ops import compute
+
+Results = Sequence[Slot | Term]
+
+
+def _permuted(frame: Frame, source: Slot, indices: Data) -> Slot:
+    """Element i of the result is element `indices[i]` of the source."""
+    width, result = len(indices), frame.slot(source.dtype, len(indices))
+    lanes = frame.lanes_for(width)
+    pattern = np.resize(indices, lanes) - indices[:lanes].min()
+    starts, reach = indices[::lanes] - pattern[0], int(pattern.max()) + 1
+    # If every strip takes the same pattern from a short run, one load and one shuffle make it.
+    is_regular = reach <= 2 * frame.code.target.lanes and starts.min() >= 0
+    is_regular = is_regular and np.array_equal((starts[:, None] + pattern).ravel()[:width], indices)
+    with frame.code.loop(width, lanes) as index:
+        if is_regular:
+            start = frame.table(starts.astype(I32)).load(index >> (lanes.bit_length() - 1))
+            strip = frame.code.shuffle(source.load(start, reach), pattern)
+        else:
+            strip = source.gather(frame.table(indices.astype(I32)).load(index, lanes))
+        result.store(index, strip, lanes)
+    return result
+
+
+def _rearrange(frame: Frame, op: Op, *sources: Slot) -> Results:
+    """The op's meaning says where the elements go. Several sources are first laid end to end."""
+    starts = np.cumsum([0, *(x.width for x in sources)]).tolist()
+    places = [start + np.arange(x.width)[None] for start, x in zip(starts, sources, strict=False)]
+    joined = sources[0]
+    if len(sources) > 1:
+        joined = frame.slot(joined.dtype, starts[-1])
+        for start, source in zip(starts, sources, strict=False):
+            with frame.code.loop(source.width, lanes := frame.lanes_for(source.width)) as index:
+                joined.store(index + start, source.load(index, lanes))
+    return [_permuted(frame, joined, compute(op.name, places, op.attrs)[0][0])]
+
+
+def _lines(op: Op) -> tuple[int, int, int]:
+    """Returns the rows and the columns of a fold's operands, and its axis."""
+    width = op.sources[0].type.width
+    columns = op.attrs.get("columns") or width
+    return width // columns, columns, op.attrs.get("axis", 1)
+
+
+def _reduce(frame: Frame, op: Op, *operands: Any) -> Results:
+    x = op.bind(operands)
+    (rows, columns, axis), folder = _lines(op), Folder(frame, op.attrs["fold"], x.identities)
+    totals = folder.reduce(x.sources, columns, 1) if axis else folder.reduce(x.sources, rows, columns)
+    if not op.results[0].type.width or (op.attrs.get("repeats") and totals[0].width == 1):
+        return [total.load(0) for total in totals]
+    if op.attrs.get("repeats"):
+        return [_permuted(frame, total, np.indices((rows, columns))[1 - axis].ravel()) for total in totals]
+    return totals
+
+
+def _scan(frame: Frame, op: Op, *operands: Any) -> Results:
+    def transposed(slots: Sequence[Slot], *shape: int) -> list[Slot]:
+        return [_permuted(frame, slot, np.arange(slot.width).reshape(shape).T.ravel()) for slot in slots]
+
+    x = op.bind(operands)
+    (rows, columns, axis), folder = _lines(op), Folder(frame, op.attrs["fold"], x.identities)
+    exclusive = op.attrs.get("exclusive", False)
+    if axis:
+        return folder.scan(x.sources, columns, exclusive)
+    return transposed(folder.scan(transposed(x.sources, rows, columns), rows, exclusive), columns, rows)
+
+
+def _any(frame: Frame, op: Op, mask: Slot) -> Results:
+    return [Folder(frame, "or", [frame.code.constant(False, BOOL)]).reduce([mask], mask.width, 1)[0].load(0)]
+
+
+def _bitmask(frame: Frame, op: Op, mask: Slot) -> Results:
+    return [frame.code.bitmask(mask.load(0, mask.width)).cast(U64)]
+
+
+def _match_any(frame: Frame, op: Op, source: Slot) -> Results:
+    result, everyone = frame.slot(U64, source.width), source.load(0, source.width)
+    with frame.code.loop(source.width) as index:
+        result.store(index, frame.code.bitmask(everyone.equals(source.load(index))))
+    return [result]
+
+
+def _lookup(frame: Frame, op: Op, source: Slot, indices: Slot | Term) -> Results:
+    def read(index: Term) -> Term:
+        return source.gather(index.cast(U32).minimum(source.width - 1))  # Padding may hold anything.
+
+    if isinstance(indices, Term):
+        return [read(indices)]
+    result = frame.slot(source.dtype, indices.width)
+    with frame.code.loop(indices.width, lanes := frame.lanes_for(indices.width)) as index:
+        result.store(index, read(indices.load(index, lanes)))
+    return [result]
+
+
+def _counting(frame: Frame, mask: Slot, visit: Callable[[Term, Term], None]) -> Term:
+    """Calls `visit` with each index and the number of true elements before it. Returns the number of all."""
+    count = frame.code.variable(I64).set(frame.code.constant(0))
+    with frame.code.loop(mask.width) as index:
+        visit(index, before := count.get())
+        count.set(before + mask.load(index).cast(I64))
+    return count.get()
+
+
+def _rank(frame: Frame, op: Op, mask: Slot) -> Results:
+    result = frame.slot(I32, mask.width)
+    _counting(frame, mask, lambda index, before: result.store(index, before.cast(I32)))
+    return [result]
+
+
+def _compress(frame: Frame, op: Op, source: Slot, mask: Slot) -> Results:
+    result, lanes = frame.slot(source.dtype, source.width), frame.lanes_for(source.width)
+    count = _counting(frame, mask, lambda index, before: result.store(before, source.load(index)))
+    with frame.code.loop(source.width, lanes, first=count) as index:
+        result.store(index, frame.code.constant(0, source.dtype), lanes)
+    return [result]
+
+
+CROSSINGS: dict[str, Callable[..., Results]] = {
+    "any": _any,
+    "bitmask": _bitmask,
+    "match_any": _match_any,
+    "reduce": _reduce,
+    "scan": _scan,
+    "broadcast": _rearrange,
+    "transpose": _rearrange,
+    "swizzle": _rearrange,
+    "lookup": _lookup,
+    "rank": _rank,
+    "compress": _compress,
+}

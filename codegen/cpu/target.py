@@ -1,0 +1,24 @@
+"""The CPU that code is compiled for."""
+
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    """A CPU by LLVM's names. `features` is a list such as "+avx2,-avx512f"."""
+
+    triple: str
+    name: str = ""
+    features: str = ""
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def lanes(self) -> int:
+        """The elements in a strip. Where a register holds only four f32, a strip takes two registers."""
+        return 16 if self.has("avx512f") else 8
+
+    @property
+    def converts_f16(self) -> bool:
+        """Whether it has instructions for that. Otherwise LLVM would call functions that libc lacks."""
+        return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))

@@ -1,0 +1,252 @@
+"""The code of one warp. Neighbouring ops on vectors of one width are fused into a loop over their strips.
+
+A vector is kept in the frame only if something outside its loop uses it.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from warpsimd.codegen.cpu.code import Code, Lines, Variable
+from warpsimd.codegen.cpu.crossings import CROSSINGS
+from warpsimd.codegen.cpu.frame import Frame, Slot
+from warpsimd.codegen.cpu.host import Host
+from warpsimd.codegen.cpu.scheduling import Scheduler, work_of
+from warpsimd.codegen.cpu.statements import STATEMENTS, Strip
+from warpsimd.codegen.cpu.strips import StripRun
+from warpsimd.ir.definitions import Kind
+from warpsimd.ir.divergence import divergent_ops, used_by
+from warpsimd.ir.function import Body, Op
+from warpsimd.ir.math.terms import Term
+from warpsimd.ir.nodes import Constant, Label, Shared, Value
+
+Receiver = Variable | Slot  # where control flow leaves a scalar or a vector
+Moves = Sequence[tuple[Slot, Value]]
+
+
+def _statements_of(op: Op) -> list[Op]:
+    return [x for x in Body([op]).walk() if x.name in STATEMENTS]
+
+
+class Scalar:
+    """A scalar is in a register, and also in the frame if it is used after the warp has waited."""
+
+    def __init__(self, frame: Frame, term: Term, epoch: int) -> None:
+        self.frame, self.term, self.epoch, self.made_at = frame, term, epoch, frame.clock
+        self.gap: Lines = frame.code.gap()
+        self.slot: Slot | None = None
+
+    def get(self, epoch: int) -> Term:
+        if epoch == self.epoch:
+            return self.term
+        if not self.slot:
+            self.slot = self.frame.slot(self.term.dtype, 1)
+            self.slot.first_use = self.made_at
+            with self.frame.code.filling(self.gap):
+                self.slot.store(0, self.term)
+        return self.slot.load(0)
+
+
+class Warp:
+    def __init__(
+        self, frame: Frame, host: Host, scheduler: Scheduler, inputs: dict[Value, Term], may_alias: bool
+    ) -> None:
+        self.frame, self.host, self.scheduler, self.may_alias = frame, host, scheduler, may_alias
+        self.code: Code = frame.code
+        # Where each value is. An op stands for an `iota`, which each loop computes for itself.
+        self.places: dict[Value, Term | Scalar | Slot | Op] = {**inputs}
+        self.pending: list[Op] = []  # the ops of the next loop
+        self.statements: list[Op] = []  # the reads and effects among them, at any depth
+        self.width = 0  # that of their vectors
+        self.epoch = 0  # It grows wherever a warp may have waited, and so lost its registers.
+        self.blocks: dict[Label | None, tuple[Sequence[Receiver], str]] = {None: ((), scheduler.ended)}
+
+    def emit(self, body: Body) -> None:
+        self.divergent = divergent_ops(body)
+        self.uses = Counter(x for op in body.ops for x in used_by(op))
+        self._body(body)
+        self._flush()
+
+    def _body(self, body: Body) -> None:
+        for op in body.ops:
+            if op.name == "iota":
+                self.places[op.results[0]] = op
+            elif op.name == "splat":
+                self._define(op.results[0], self._scalar(op.a))
+            elif op.name == "barrier":
+                self._flush()
+                self.epoch += self.scheduler.barrier()
+            elif op.name in CROSSINGS:
+                self._cross(op)
+            elif op.is_control_flow and op not in self.divergent:
+                self._control_flow(op)
+            else:
+                self._lanewise(op)
+
+    # Values
+
+    def _define(self, value: Value, x: Term | Slot) -> None:
+        self.places[value] = Scalar(self.frame, x, self.epoch) if isinstance(x, Term) else x
+
+    def _is_uniform(self, value: Value) -> bool:
+        """Whether it is a scalar, or a vector that is known to repeat one."""
+        if isinstance(value, Constant):
+            return value.is_splat
+        return isinstance(self.places.get(value), Term | Scalar)
+
+    def _scalar(self, value: Value) -> Term:
+        if isinstance(value, Constant):
+            return self.code.term(value.element if value.type.width else value)
+        place = self.places[value]
+        assert isinstance(place, Term | Scalar)
+        return place.get(self.epoch) if isinstance(place, Scalar) else place
+
+    def _slot(self, value: Value) -> Slot:
+        if isinstance(value, Constant) and not value.is_splat:
+            return self.frame.table(value.data[0])
+        if not isinstance(place := self.places.get(value), Slot):
+            place = self.frame.slot(value.type.dtype, value.type.width or 1)
+            self._flush([(place, value)])
+        return place
+
+    def _fetcher(self, strip: Strip) -> Callable[[Value], Term]:
+        def fetch(value: Value) -> Term:
+            if self._is_uniform(value):
+                return self._scalar(value)
+            if isinstance(self.places.get(value), Op):
+                return strip.indices(value.type.dtype)
+            return self._slot(value).load(strip.start, strip.lanes)
+
+        return fetch
+
+    # Loops over strips
+
+    def _lanewise(self, op: Op) -> None:
+        values = [*used_by(op), *op.results]
+        width = next((x.type.width for x in values if x.type.width), None)
+        is_uniform = op.definition.kind is Kind.LANEWISE and all(map(self._is_uniform, op.operands))
+        if width and not is_uniform:
+            if width != self.width or self._must_follow(op, is_fused=True):
+                self._flush()
+            self.pending.append(op)
+            self.statements += _statements_of(op)
+            self.width = width
+            return
+        if self._must_follow(op, is_fused=False):
+            self._flush()
+        run = StripRun(Strip(self.code, self.host, None, None, self.code.constant(0)), self._scalar)
+        run.run(op)
+        for result in op.results:
+            self._define(result, run.terms[result])
+
+    def _must_follow(self, op: Op, is_fused: bool) -> bool:
+        """Whether the pending ops must end before this one. It would join their loop, or else go first."""
+        for later in _statements_of(op):
+            for earlier in self.statements:
+                if earlier.definition.kind is Kind.EFFECT and (not is_fused or later.name == "print"):
+                    return True
+                if earlier.name == "print" or self._may_clash(earlier, later):
+                    return True
+        return False
+
+    def _may_clash(self, a: Op, b: Op) -> bool:
+        if not (a.definition.buffers and b.definition.buffers and (a.target or b.target)):
+            return False
+        is_shared = isinstance(a.buffer, Shared) or isinstance(b.buffer, Shared)
+        return a.buffer is b.buffer or (self.may_alias and not is_shared)
+
+    def _flush(self, moves: Moves = ()) -> None:
+        """Emits the pending ops, and then copies vectors into slots, all at once."""
+        ops, self.pending, self.statements = self.pending, [], []
+        for width in dict.fromkeys([self.width] * bool(ops) + [slot.width for slot, _ in moves]):
+            self._loop_over_strips(ops, width, [move for move in moves if move[0].width == width])
+            ops = []
+
+    def _loop_over_strips(self, ops: Sequence[Op], width: int, moves: Moves) -> None:
+        self.frame.clock += 1
+        inside = Counter(x for op in ops for x in used_by(op))
+        kept = [x for op in ops for x in op.results if self.uses[x] > inside[x] + self._handed_on(x, moves)]
+        slots = {x: self.frame.slot(x.type.dtype, width) for x in kept}
+        with self.code.loop(width, lanes := self.frame.lanes_for(width)) as start:
+            strip = Strip(self.code, self.host, width, lanes, start)
+            run = StripRun(strip, self._fetcher(strip))
+            for op in ops:
+                run.run(op)
+                for x in (x for x in op.results if x in slots):
+                    slots[x].store(start, run.terms[x], lanes)
+            for (slot, _), term in zip(moves, run.read([x for _, x in moves]), strict=True):
+                slot.store(start, term, lanes)
+        self.places.update(slots)
+
+    @staticmethod
+    def _handed_on(value: Value, moves: Moves) -> int:
+        return sum(x is value for _, x in moves)
+
+    def _cross(self, op: Op) -> None:
+        if not all(x in self.places or isinstance(x, Constant) for x in op.operands):
+            self._flush()
+        if op.name == "any" and self._is_uniform(op.mask):
+            return self._define(op.results[0], self._scalar(op.mask))
+        slots = {x: self._slot(x) for x in op.operands if x.type.width}
+        self.frame.clock += 1
+        operands = [slots.get(x) or self._scalar(x) for x in op.operands]
+        for result, x in zip(op.results, CROSSINGS[op.name](self.frame, op, *operands), strict=True):
+            self._define(result, x)
+
+    # Control flow that the whole warp takes together
+
+    def _receivers(self, values: Sequence[Value]) -> list[Receiver]:
+        types = [x.type for x in values]
+        return [self.frame.slot(x.dtype, x.width) if x.width else self.code.variable(x.dtype) for x in types]
+
+    def _jump(self, receivers: Sequence[Receiver], label: str, values: Sequence[Value]) -> None:
+        pairs = [*zip(receivers, values, strict=True)]
+        self._flush([(to, x) for to, x in pairs if isinstance(to, Slot) and self.places.get(x) is not to])
+        for to, x in pairs:
+            if isinstance(to, Variable):
+                to.set(self._scalar(x))
+        self.code.jump(label)
+
+    def _land(self, receivers: Sequence[Receiver], label: str, values: Sequence[Value], op: Op) -> None:
+        self.code.start(label)
+        self.epoch += self.scheduler.waits_in(op)
+        for receiver, x in zip(receivers, values, strict=True):
+            self._define(x, receiver.get() if isinstance(receiver, Variable) else receiver)
+
+    def _control_flow(self, op: Op) -> None:
+        if op.name == "exit":
+            return self._jump(*self.blocks[op.attrs["label"]], op.operands)
+        if op.name == "loop":
+            return self._loop(op)
+        self._flush()
+        results, end, labels = (
+            self._receivers(op.results),
+            self.code.label(),
+            [self.code.label(), self.code.label()],
+        )
+        if op.name == "block":
+            self.blocks[op.attrs["label"]] = results, end
+        else:
+            self.code.jump_if(~self._scalar(op.condition), labels[1])
+        for body, label in zip(op.bodies, labels, strict=False):
+            self.code.start(label)
+            self._body(body)
+            self._leave(body, results, end)
+        self._land(results, end, op.results, op)
+
+    def _leave(self, body: Body, receivers: Sequence[Receiver], label: str) -> None:
+        if body.falls_through:
+            self._jump(receivers, label, body.results)
+        else:
+            self._flush()
+            self.code.jump(self.scheduler.ended)
+
+    def _loop(self, loop: Op) -> None:
+        (body,), head = loop.bodies, self.code.label()
+        params = self._receivers(body.params)
+        self._jump(params, head, loop.operands)
+        with self.frame.repeating():
+            self._land(params, head, body.params, loop)
+            self.host.spend(work_of(body, self.code.target.lanes, iterations=1))
+            self.epoch += self.scheduler.take_turns(loop)
+            self._body(body)
+            self._leave(body, params, head)

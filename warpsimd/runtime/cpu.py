@@ -1,0 +1,121 @@
+"""Runs a kernel that is compiled for the host, and shares its blocks among threads."""
+
+import ctypes
+import os
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from warpsimd.codegen.cpu import llvm
+from warpsimd.codegen.cpu.frame import CACHE_LINE
+from warpsimd.codegen.cpu.host import HEADER_WORDS
+from warpsimd.codegen.cpu.kernel import ENTRY, translate
+from warpsimd.errors import KernelFault
+from warpsimd.ir.dtypes import I64, U8, Data
+from warpsimd.ir.function import Function, Op
+
+WORK_FOR_A_THREAD = 2**18  # Waking a thread takes about as long as this many ops on strips.
+BATCHES_PER_THREAD = 16  # With several each, threads whose blocks are quick take over from the others.
+MOST_THREADS = 1024
+
+# The kernel releases the GIL itself, so that an exception from its callback can come out of this call.
+_Entry = ctypes.PYFUNCTYPE(
+    None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object, ctypes.c_int64, ctypes.c_int64
+)
+
+
+def thread_count() -> int:
+    if not (text := os.environ.get("WARPSIMD_THREADS")):
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= MOST_THREADS):
+        raise ValueError(f"WARPSIMD_THREADS is {text!r}, but it takes a number from 1 to {MOST_THREADS}")
+    return int(text)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads, so it gets a pool of its own."""
+    return ThreadPoolExecutor(MOST_THREADS, "warpsimd")
+
+
+class CpuKernel:
+    def __init__(self, function: Function, may_alias: bool) -> None:
+        target = llvm.host()
+        self.translation = translate(function, target, may_alias)
+        self._loaded = llvm.Loaded(self.translation.text, target, ENTRY)
+        self.entry = _Entry(self._loaded.address)
+        self.report_words = HEADER_WORDS + max(
+            (len(x.operands) for x in self.translation.reporters), default=0
+        )
+
+    def launch(self, blocks: int, arguments: bytes) -> None:
+        """Returns or raises only once no thread is running the kernel."""
+        worth = 1 if self.translation.order_matters else blocks * self.translation.work // WORK_FOR_A_THREAD
+        threads = max(min(thread_count(), blocks, worth), 1)
+        launch = _Launch(self, arguments, blocks, threads)
+        helpers = []
+        try:
+            for _ in range(threads - 1):
+                helpers.append(_pool(os.getpid()).submit(launch.work))
+            launch.work()
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+        except BaseException:
+            launch.stop_at = 0
+            wait([x for x in helpers if not x.cancel()])
+            raise
+        if launch.faults:
+            raise launch.faults[min(launch.faults)]
+
+
+class _Abandoned(Exception):
+    """Ends a batch whose results are no longer wanted."""
+
+
+class _Launch:
+    """After a fault, only earlier blocks go on. So any number of threads reports the same fault."""
+
+    def __init__(self, kernel: CpuKernel, arguments: bytes, blocks: int, threads: int) -> None:
+        self.kernel, self.arguments, self.stop_at = kernel, arguments, blocks
+        self.blocks = blocks
+        self.size = blocks if threads == 1 else -(-blocks // (threads * BATCHES_PER_THREAD))
+        self.batches = iter(range(0, blocks, self.size))
+        self.faults: dict[int, KernelFault] = {}  # by the first block of their batch
+
+    def work(self) -> None:
+        translation = self.kernel.translation
+        report = (ctypes.c_int64 * self.kernel.report_words)()
+        scratch = np.empty(translation.scratch_bytes + CACHE_LINE, U8)
+        aligned = -(-scratch.ctypes.data // CACHE_LINE) * CACHE_LINE
+
+        def reported() -> tuple[Op, list[Any]]:
+            op, report[0] = translation.reporters[report[0] - 1], 0
+            return op, _details(op, np.array(report, I64)[HEADER_WORDS:])
+
+        def attend() -> None:
+            if first >= self.stop_at:
+                raise _Abandoned
+            if report[0]:
+                op, values = reported()
+                print(op.attrs["text"].format(*values), end="")
+
+        for first in self.batches:
+            try:
+                attend()
+                self.kernel.entry(
+                    self.arguments, aligned, report, attend, first, min(first + self.size, self.blocks)
+                )
+            except _Abandoned:
+                return
+            if report[0]:
+                (op, details), (_, warp_id, lane) = reported(), report[:HEADER_WORDS]
+                fault = KernelFault(op.attrs["message"].format(*details), op.where)
+                self.faults[first] = fault._at(warp_id, None if lane < 0 else lane)
+                self.stop_at = min(self.stop_at, first)
+
+
+def _details(op: Op, words: Data) -> list[Any]:
+    return [words[i : i + 1].view(x.type.dtype)[0] for i, x in enumerate(op.operands[1:])]
