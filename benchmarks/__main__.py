@@ -15,7 +15,17 @@ from tabulate import tabulate
 import warpsimd as ws
 from benchmarks import emulator, sanitizer
 
-PACKAGES = ("numpy", "torch", "transformers", "triton", "cupy-cuda13x", "cupy-cuda12x", "nvidia-cuda-nvrtc")
+PACKAGES = (
+    "llvmlite",
+    "numba",
+    "numpy",
+    "torch",
+    "transformers",
+    "triton",
+    "cupy-cuda13x",
+    "cupy-cuda12x",
+    "nvidia-cuda-nvrtc",
+)
 
 
 def show(rows: list[dict[str, str]]) -> None:
@@ -70,7 +80,13 @@ def main() -> None:
 
             show([gpt2.measure()])
     else:
-        print("There is no GPU, so only the emulator is measured.")
+        print("There is no GPU, so only the CPU's backends are measured.")
+    if all(map(find_spec, ("llvmlite", "numba", "torch"))):
+        from benchmarks import cpu
+
+        show(cpu.speeds([name for name in cpu.CASES if only in name]))
+        show(cpu.first_calls() if only in cpu.FIRST_CALLS else [])
+        show([cpu.two_cores()] if only in cpu.TWO_CORES else [])
     show([sanitizer.measure(name) for name in sanitizer.WORKLOADS if only in f"sanitizer: {name}"])
     cases = [case for case in emulator.CASES if only in case.name]
     show([emulator.speed(case) for case in cases])

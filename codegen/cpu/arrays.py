@@ -1,5 +1,6 @@
 """Stands in for a NumPy array, so that the intricate meanings in `ir/semantics/` emit code as they run."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -18,22 +19,22 @@ def _remainder(a: Term, b: Term) -> Term:
 
 
 _UFUNCS: dict[np.ufunc, Callable[..., Term]] = {
-    np.add: Term.__add__,
-    np.subtract: Term.__sub__,
-    np.multiply: Term.__mul__,
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
     np.remainder: _remainder,
-    np.negative: Term.__neg__,
+    np.negative: operator.neg,
     np.absolute: Term.abs,
     np.minimum: Term.minimum,
-    np.bitwise_and: Term.__and__,
-    np.bitwise_or: Term.__or__,
-    np.bitwise_xor: Term.__xor__,
-    np.invert: Term.__invert__,
-    np.left_shift: Term.__lshift__,
-    np.right_shift: Term.__rshift__,
-    np.less: Term.__lt__,
-    np.greater: Term.__gt__,
-    np.greater_equal: Term.__ge__,
+    np.bitwise_and: operator.and_,
+    np.bitwise_or: operator.or_,
+    np.bitwise_xor: operator.xor,
+    np.invert: operator.invert,
+    np.left_shift: operator.lshift,
+    np.right_shift: operator.rshift,
+    np.less: operator.lt,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
     np.equal: Term.equals,
     np.not_equal: lambda a, b: ~a.equals(b),
 }

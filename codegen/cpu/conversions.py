@@ -64,7 +64,7 @@ def _saturated(code: Code, x: Term, dtype: DType) -> Term:
 def _format(dtype: DType) -> tuple[int, int, int]:
     """Returns how many fewer bits of fraction it has than f32, its bias, and its greatest number's bits."""
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-    return FRACTION_BITS - info.nmant, 1 - info.minexp, bits_of(info.max, dtype)
+    return FRACTION_BITS - info.nmant, 1 - info.minexp, bits_of(float(info.max), dtype)
 
 
 def _widened(code: Code, x: Term) -> Term:

@@ -98,8 +98,10 @@ def _bitcast(code: Code, x: Term, *, dtype: DType) -> Term:
 def _approximate(code: Code, x: Term, *, function: str) -> Term:
     instruction = approximations.INSTRUCTIONS[function]
     tables: list[Any] = [Table(code, column) for column in approximations.parabolas_of(instruction.table)]
-    meaning = partial(instruction, parabolas=approximations.Parabolas(*tables))
-    return x.with_bits(emit_meaning(meaning, x.to_bits().cast(I64)).cast(U32))
+    parabolas = approximations.Parabolas(*tables)
+    return x.with_bits(
+        emit_meaning(lambda bits: instruction(bits, parabolas), x.to_bits().cast(I64)).cast(U32)
+    )
 
 
 SPELLINGS: dict[str, Spelling] = {

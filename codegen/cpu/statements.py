@@ -56,7 +56,7 @@ class _Row(NamedTuple):
     """A strip of a load or a store that lies in one row of its window."""
 
     first: Term  # the offset of its first element
-    count: Term  # how many elements the window has from there on
+    length: Term  # how many elements the window has from there on
 
 
 def _row(strip: Strip, op: Op, x: Operands) -> _Row | None:
@@ -77,7 +77,7 @@ def _elements(strip: Strip, op: Op, x: Operands, row: _Row | None) -> tuple[Term
     """Returns which lanes of a load or a store touch memory, and their offsets."""
     code = strip.code
     if row and strip.lanes:
-        inside = code.iota(strip.lanes) < row.count.maximum(0).minimum(strip.lanes).cast(I32)
+        inside = code.iota(strip.lanes) < row.length.maximum(0).minimum(strip.lanes).cast(I32)
         return x.enabled & inside, row.first + code.iota(strip.lanes, I64) * x.stride
     index = strip.indices(I32) if op.payload.type.width else code.constant(0, I32)
     if not (columns := op.attrs.get("columns")):
@@ -90,7 +90,7 @@ def _elements(strip: Strip, op: Op, x: Operands, row: _Row | None) -> tuple[Term
 
 def _is_whole(strip: Strip, x: Operands, row: _Row) -> Term:
     assert strip.lanes
-    return (row.count >= strip.lanes) & ~strip.code.any(~x.enabled)
+    return (row.length >= strip.lanes) & ~strip.code.any(~x.enabled)
 
 
 def _load(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:

@@ -1,0 +1,193 @@
+"""The "cpu" backend beside Numba, torch and NumPy on one core, its first calls, and its use of two cores."""
+
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+import warpsimd as ws
+from benchmarks import formulas, numba_peers
+from examples import mandelbrot, nbody, relu_dot, saxpy, softmax, spmv
+from warpsimd.ir.dtypes import Data
+
+ROUNDS, FIRST_CALL_ROUNDS = 25, 3
+ELEMENTS = 2**22  # The arrays are larger than the L2 cache, and a call takes milliseconds.
+MEAN_TARGET, TWO_CORES_TARGET = 1.5, 1.7
+FIRST_CALLS, TWO_CORES = "cpu: first call", "cpu: two cores"
+
+
+class Work(NamedTuple):
+    """Each side fills `out`, which follows the inputs, or else returns its result."""
+
+    items: int  # elements, pixels, pairs or entries
+    inputs: tuple[Any, ...]
+    out: Data
+    sides: dict[str, Callable[..., Any]]  # Ours is first.
+
+
+def _normal(*shape: int) -> Data:
+    return np.random.default_rng(len(shape)).standard_normal(shape, np.float32)
+
+
+def _mapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arrays: function(*arrays[:-1], out=arrays[-1])
+
+
+def _relu_dot() -> Work:
+    def with_torch(a: Data, b: Data, out: Data) -> Any:
+        return (torch.from_numpy(a) * torch.from_numpy(b)).relu_().sum(1)
+
+    a, b = _normal(2, ELEMENTS // 32, 32)
+    sides = {
+        "warpsimd": _mapped(ws.jit(relu_dot.relu_dot)),
+        "Numba": numba_peers.relu_dot,
+        "torch": with_torch,
+    }
+    sides["NumPy"] = lambda a, b, out: formulas.relu_dot(a, b)
+    return Work(a.size, (a, b), np.empty(len(a), np.float32), sides)
+
+
+def _softmax(width: int) -> Work:
+    x = _normal(ELEMENTS // width, width)
+    sides = {"warpsimd": _mapped(softmax.softmax), "Numba": numba_peers.softmax}
+    sides["torch"] = lambda x, out: torch.softmax(torch.from_numpy(x), 1, out=torch.from_numpy(out))
+    sides["NumPy"] = lambda x, out: formulas.softmax(x)
+    return Work(x.size, (x,), np.empty_like(x), sides)
+
+
+def _saxpy() -> Work:
+    def with_torch(alpha: float, x: Data, y: Data, out: Data) -> Any:
+        return torch.add(torch.from_numpy(y), torch.from_numpy(x), alpha=alpha, out=torch.from_numpy(out))
+
+    x, y = _normal(2, ELEMENTS)
+    sides = {"warpsimd": saxpy.saxpy[ws.cdiv(len(x), 256)], "Numba": numba_peers.saxpy, "torch": with_torch}
+    sides["NumPy"] = lambda alpha, x, y, out: np.add(np.multiply(x, alpha, out=out), y, out=out)
+    return Work(x.size, (2.0, x, y), np.empty_like(x), sides)
+
+
+def _mandelbrot() -> Work:
+    real = np.linspace(-2.2, 0.8, 900, dtype=np.float32)
+    imaginary = np.linspace(-1.2, 1.2, 721, dtype=np.float32)[:, None]
+    sides = {"warpsimd": _mapped(mandelbrot.escape_time), "Numba": numba_peers.mandelbrot}
+    return Work(real.size * imaginary.size, (real, imaginary), np.empty((721, 900), np.int32), sides)
+
+
+def _nbody(fast_math: bool) -> Work:
+    bodies = np.random.default_rng(0).random((2000, 4), np.float32)
+    kernel = ws.kernel(nbody.accelerate.__wrapped__, fast_math=fast_math)
+    sides = {"warpsimd": kernel[ws.cdiv(len(bodies), nbody.TILE), nbody.WARPS], "Numba": numba_peers.nbody}
+    return Work(len(bodies) ** 2, (bodies,), np.empty((len(bodies), 3), np.float32), sides)
+
+
+def _spmv() -> Work:
+    rng, size = np.random.default_rng(0), 20_000
+    row_starts = np.cumsum([0, *rng.integers(0, 400, size)]).astype(np.int32)
+    columns = rng.integers(0, size, row_starts[-1], np.int32)
+    inputs = row_starts, columns, _normal(len(columns)), _normal(size)
+    sides = {"warpsimd": spmv.spmv[size], "Numba": numba_peers.spmv}
+    return Work(len(columns), inputs, np.empty(size, np.float32), sides)
+
+
+class Case(NamedTuple):
+    target: float
+    make: Callable[[], Work]
+    is_in_mean: bool = False
+
+
+CASES = {
+    "cpu: relu_dot, rows of 32": Case(1.5, _relu_dot),
+    **{f"cpu: softmax, rows of {n}": Case(1.1, partial(_softmax, n)) for n in (128, 1000, 8192, 32768)},
+    "cpu: saxpy": Case(1, _saxpy, True),
+    "cpu: mandelbrot": Case(1, _mandelbrot, True),
+    "cpu: nbody": Case(1, partial(_nbody, True), True),
+    "cpu: nbody without fast_math": Case(1, partial(_nbody, False)),
+    "cpu: spmv": Case(1, _spmv, True),
+}
+
+
+def _seconds(run: Callable[..., Any], work: Work, threads: int = 1) -> float:
+    with ws.backend("cpu"), patch.dict(os.environ, WARPSIMD_THREADS=str(threads)):
+        start = time.perf_counter()
+        run(*work.inputs, work.out)
+        return time.perf_counter() - start
+
+
+def _best(timers: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
+    """The sides take turns, so that other work on the machine slows them alike."""
+    times = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
+    return {name: min(x[name] for x in times) for name in timers}
+
+
+def _verdict(ratio: float, target: float) -> dict[str, str]:
+    return {"Ratio": f"{ratio:.2f}", "Target": f"{target} {'met' if ratio >= target else 'MISSED'}"}
+
+
+def _check(work: Work) -> None:
+    results = []
+    for run in work.sides.values():
+        work.out.fill(0)
+        with ws.backend("cpu"):
+            result = run(*work.inputs, work.out)
+        results.append(np.array(work.out if result is None else np.asarray(result)))
+        np.testing.assert_allclose(results[-1], results[0], rtol=1e-4, atol=1e-5 * abs(results[0]).max())
+
+
+def speeds(names: list[str]) -> list[dict[str, str]]:
+    """In millions of items a second."""
+    torch.set_num_threads(1)
+    rows, ratios = [], []
+    for name in names:
+        _check(work := CASES[name].make())
+        times = _best({side: partial(_seconds, run, work) for side, run in work.sides.items()})
+        ours, *peers = times.values()
+        figures = {f"{side} M/s": f"{work.items / x / 1e6:,.1f}" for side, x in times.items()}
+        rows.append({"Workload": name, **figures, **_verdict(min(peers) / ours, CASES[name].target)})
+        ratios += [min(peers) / ours] if CASES[name].is_in_mean else []
+    if len(ratios) == sum(case.is_in_mean for case in CASES.values()):
+        mean = statistics.geometric_mean(ratios)
+        rows.append(
+            {"Workload": "cpu: mean of saxpy, mandelbrot, nbody, spmv", **_verdict(mean, MEAN_TARGET)}
+        )
+    return rows
+
+
+def _first_call(name: str, side: str) -> float:
+    """Both sides compile a trivial function first, so that neither pays here for loading its compiler."""
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, WARPSIMD_CACHE_DIR=folder):
+        with ws.backend("cpu"):
+            ws.elementwise(lambda x: x + 1)(np.zeros(1))
+        numba_peers.peer(lambda x: x[0] + 1)(np.zeros(1))
+        work = CASES[name].make()
+        return _seconds(work.sides[side], work) - _seconds(work.sides[side], work)
+
+
+def first_calls() -> list[dict[str, str]]:
+    """What tracing and compiling add to a call, in a new process with an empty cache."""
+    rows = []
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+
+        def in_new_process(name: str, side: str) -> float:
+            return pool.submit(_first_call, name, side).result()
+
+        for name in CASES:
+            timers = {side: partial(in_new_process, name, side) for side in ("warpsimd", "Numba")}
+            ours, theirs = _best(timers, FIRST_CALL_ROUNDS).values()
+            times = {"warpsimd ms": f"{1e3 * ours:.0f}", "Numba ms": f"{1e3 * theirs:.0f}"}
+            rows.append({"Workload": name.replace("cpu", FIRST_CALLS), **times, **_verdict(theirs / ours, 1)})
+    return rows
+
+
+def two_cores() -> dict[str, str]:
+    work = _mandelbrot()
+    one, two = _best({str(n): partial(_seconds, work.sides["warpsimd"], work, n) for n in (1, 2)}).values()
+    times = {"One thread ms": f"{1e3 * one:.1f}", "Two threads ms": f"{1e3 * two:.1f}"}
+    return {"Workload": f"{TWO_CORES}: mandelbrot", **times, **_verdict(one / two, TWO_CORES_TARGET)}
