@@ -9,6 +9,7 @@ from warpsimd.codegen.cpu.scheduling import Scheduler, order_matters, work_of
 from warpsimd.codegen.cpu.spelling import spell
 from warpsimd.codegen.cpu.target import Target
 from warpsimd.codegen.cpu.warps import Warp
+from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import I64, U8, U64
 from warpsimd.ir.function import Function, Op
 from warpsimd.ir.math.terms import Term
@@ -52,6 +53,9 @@ def emulated_op(function: Function) -> Op | None:
 
 def translate(function: Function, target: Target, may_alias: bool) -> Translation:
     """With `may_alias`, an array that is written may overlap another."""
+    if op := emulated_op(function):
+        what = "asynchronous copies, mbarriers or tensor cores"
+        raise CompileError(f'the "cpu" backend leaves a kernel with {what} to the emulator', op.where)
     grid = function.grid
     assert grid
     code = Code(target, spell)

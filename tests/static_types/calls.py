@@ -130,10 +130,12 @@ def kernels(x: Host, warps: np.int64) -> None:
 
 def compiling(x: Host) -> None:
     assert_type(scaled.compile(x, arch="sm_80"), Compiled)
+    assert_type(scaled.compile(x, arch="cpu").assembly, str)
+    assert_type(fill[4].compile(x, 1.0, arch="cpu").llvm, str)
     assert_type(fill[4].compile(x, 1.0).cuda, str)
     assert_type(fill[4].compile(x, 1.0).registers, int)
     scaled.compil(x)  # type: ignore[attr-defined]
-    scaled.compile(x, arch=80)  # type: ignore[arg-type]
+    scaled.compile(x, arch=80)  # type: ignore[call-overload]
     scaled.compile(x).save("x.cu", nmae="run")  # type: ignore[call-arg]
     _ = scaled.compile(x).sass  # type: ignore[attr-defined]
 

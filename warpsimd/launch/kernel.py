@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
 from warpsimd.errors import CompileError
 from warpsimd.interop.exchange import as_arrays
@@ -10,7 +10,7 @@ from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled
 from warpsimd.language.tracing import current
 from warpsimd.launch.decorated import Decorated, decorate
 from warpsimd.launch.dispatch import choose_backend
-from warpsimd.launch.export.compiled import Compiled
+from warpsimd.launch.export.compiled import Compiled, CompiledForCpu
 from warpsimd.launch.grids import GridSpec, parse_grid
 from warpsimd.launch.kernel_call import KernelCall
 from warpsimd.launch.replay import Replayer
@@ -101,11 +101,16 @@ class Launch:
             return call_uncompiled(self.__call__, args, kwargs)
         self._kernel._replayer.call(self._grid + args, kwargs)
 
-    def compile(self, *args: object, arch: str = "sm_90", **kwargs: object) -> Compiled:
+    @overload
+    def compile(self, *args: object, arch: Literal["cpu"], **kwargs: object) -> CompiledForCpu: ...  # type: ignore[overload-overlap]
+    @overload
+    def compile(self, *args: object, arch: str = ..., **kwargs: object) -> Compiled: ...
+    def compile(self, *args: object, arch: str = "sm_90", **kwargs: object) -> Compiled | CompiledForCpu:
         """Compiles for arguments with these types and layouts, and runs nothing. It needs NVRTC but no GPU.
 
         Of the grid, only its rank and the warps in a block are compiled in. It is a ValueError if NVRTC does
-        not know `arch`, or that is older than sm_75.
+        not know `arch`, or that is older than sm_75. With `arch="cpu"` it needs llvmlite instead, and
+        compiles as the "cpu" backend does.
         """
         call = self._kernel._call(self._grid, *as_arrays(self._kernel._signature.names, args, kwargs))
         return call.program().compile(call.bound.arguments, arch)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar, overload
 
 from warpsimd.control.calls import callee
 from warpsimd.control.elementwise import inline
@@ -15,7 +15,7 @@ from warpsimd.launch.annotations import local_shapes
 from warpsimd.launch.arguments import RunTimeParameters, Signature
 from warpsimd.launch.decorated import Decorated, decorate
 from warpsimd.launch.dispatch import choose_backend
-from warpsimd.launch.export.compiled import Compiled
+from warpsimd.launch.export.compiled import Compiled, CompiledForCpu
 from warpsimd.launch.mapped_call import MappedCall
 from warpsimd.launch.mapped_typing import MappedSignature, P, R_co
 from warpsimd.launch.replay import Replayer
@@ -71,11 +71,19 @@ class Mapped(Decorated, MappedSignature[P, R_co]):
         call = MappedCall(self, self._is_elementwise, args, kwargs)
         return choose_backend(call.user_arrays).run_mapped(call)
 
-    def compile(self, *args: object, out: object = None, arch: str = "sm_90", **kwargs: object) -> Compiled:
+    @overload
+    def compile(  # type: ignore[overload-overlap]
+        self, *args: object, out: object = ..., arch: Literal["cpu"], **kwargs: object
+    ) -> CompiledForCpu: ...
+    @overload
+    def compile(self, *args: object, out: object = ..., arch: str = ..., **kwargs: object) -> Compiled: ...
+    def compile(
+        self, *args: object, out: object = None, arch: str = "sm_90", **kwargs: object
+    ) -> Compiled | CompiledForCpu:
         """Compiles for arguments with these types and layouts, and runs nothing. It needs NVRTC but no GPU.
 
         Without `out`, it assumes new outputs. It is a ValueError if NVRTC does not know `arch`, or that is
-        older than sm_75.
+        older than sm_75. With `arch="cpu"` it needs llvmlite instead, and compiles as the "cpu" backend does.
         """
         args, kwargs = as_arrays(self._signature.names, args, {**kwargs, "out": out})
         return MappedCall(self, self._is_elementwise, args, kwargs).compile(arch)

@@ -25,7 +25,7 @@ from warpsimd.language.views import View
 from warpsimd.launch.arguments import Argument, ConstArgument, ScalarArgument, trace_key
 from warpsimd.launch.axes import Axes
 from warpsimd.launch.decorated import Decorated
-from warpsimd.launch.export.compiled import Compiled
+from warpsimd.launch.export.compiled import Compiled, CompiledForCpu
 from warpsimd.launch.export.mapped_interface import mapped_interface
 from warpsimd.launch.grids import check_grid
 from warpsimd.launch.program import Program, declare_parameters
@@ -176,7 +176,7 @@ class MappedCall:
             results = [wrap(Constant.vector(x) if x.ndim else Constant.scalar(x, x.dtype)) for x in results]
         return tuple(results) if returns_tuple else results[0]
 
-    def compile(self, arch: str) -> Compiled:
+    def compile(self, arch: str) -> Compiled | CompiledForCpu:
         traced = self.trace()
         outputs = self.outputs(traced.result_types, None)
         arguments = self._kernel_arguments(outputs)

@@ -10,7 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from warpsimd.codegen.cpu.kernel import emulated_op
+from warpsimd.codegen.cpu import llvm
+from warpsimd.codegen.cpu.kernel import emulated_op, translate
 from warpsimd.codegen.cuda.launcher import Interface
 from warpsimd.codegen.cuda.nvrtc import Binary, capability_of, compile_cuda
 from warpsimd.codegen.cuda.printer import Source, to_cuda
@@ -42,7 +43,7 @@ from warpsimd.launch.arguments import (
     ScalarArgument,
     array_key,
 )
-from warpsimd.launch.export.compiled import Compiled
+from warpsimd.launch.export.compiled import Compiled, CompiledForCpu
 from warpsimd.launch.export.interface import kernel_interface
 from warpsimd.reflection.tracebacks import traceback_to
 from warpsimd.runtime import gpu, recording
@@ -249,8 +250,11 @@ class Program:
 
     def compile(
         self, arguments: Sequence[Argument], arch: str, describe: _Describe = kernel_interface, warps: int = 1
-    ) -> Compiled:
+    ) -> Compiled | CompiledForCpu:
         """`describe` gives the interface of the C function that `Compiled.save` writes."""
+        if arch == "cpu":
+            text = translate(self.function, target := llvm.host(), self._may_alias(arguments)).text
+            return CompiledForCpu(format_function(self.function), text, llvm.assembly(text, target))
         capability = capability_of(arch)
         card = H100 if capability == HOPPER else Card(capability, H100.multiprocessors, PORTABLE_SHARED_BYTES)
         program = self.lowered_for(arguments, card, warps, in_one_launch=True)

@@ -6,7 +6,7 @@ import re
 import statistics
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Generic, Never, Protocol, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Never, Protocol, TypeVar, cast, overload
 
 from warpsimd.codegen import disk_cache
 from warpsimd.errors import CompileError
@@ -18,7 +18,7 @@ from warpsimd.language.vectors import Vector
 from warpsimd.launch.arguments import constant_key
 from warpsimd.launch.decorated import put_bounded, require_function
 from warpsimd.launch.dispatch import choose_backend
-from warpsimd.launch.export.compiled import Compiled
+from warpsimd.launch.export.compiled import Compiled, CompiledForCpu
 from warpsimd.launch.grids import GridSpec
 from warpsimd.launch.kernel import Kernel
 from warpsimd.launch.mapped_typing import MappedSignature
@@ -170,15 +170,18 @@ class Tuned(PickledAsArguments, Generic[_F]):
         """The choices are left out, since the process that unpickles it may have another card."""
         return self._function, self._configs, self._key
 
-    def compile(self, /, *args: object, arch: str = "sm_90", **kwargs: object) -> Compiled:
+    @overload
+    def compile(self, /, *args: object, arch: Literal["cpu"], **kwargs: object) -> CompiledForCpu: ...  # type: ignore[overload-overlap]
+    @overload
+    def compile(self, /, *args: object, arch: str = ..., **kwargs: object) -> Compiled: ...
+    def compile(self, /, *args: object, arch: str = "sm_90", **kwargs: object) -> Compiled | CompiledForCpu:
         """Compiles with the config that `choice` gives for these arguments, which may mean tuning first.
 
         It is a TypeError for a plain function, and for a kernel that has not been given a grid.
         """
         if not hasattr(self._function, "compile"):
             raise TypeError("only a tuned ws.kernel, ws.jit or ws.elementwise function can be compiled")
-        compiled: Compiled = self._function.compile(*args, arch=arch, **self.choice(*args, **kwargs) | kwargs)
-        return compiled
+        return self._function.compile(*args, arch=arch, **self.choice(*args, **kwargs) | kwargs)
 
     def choice(self, /, *args: Any, **kwargs: Any) -> Config:
         """The config that a call with these arguments gets, as a new dict. It tunes now if it has not yet.

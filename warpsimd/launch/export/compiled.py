@@ -55,6 +55,18 @@ class Compiled:
         path.write_text(with_launcher(self._kernel, self._interface, self._arch, name, path.name), "ascii")
 
 
+@dataclass(frozen=True)
+class CompiledForCpu:
+    """A kernel as the "cpu" backend compiles it for this machine.
+
+    `ir` is the trace, `llvm` its translation before LLVM optimises it, and `assembly` the result.
+    """
+
+    ir: str = field(repr=False)
+    llvm: str = field(repr=False)
+    assembly: str = field(repr=False)
+
+
 def _is_reserved(name: str, arch: str) -> bool:
     """Tries the name on NVRTC, which knows C++'s keywords and built-in functions such as `exp`."""
     try:
