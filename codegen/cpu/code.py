@@ -120,6 +120,11 @@ class Code:
     def element(self, x: Term, lane: Term) -> Term:
         return self.compute(f"extractelement {typed(x)}, {typed(lane)}", x.dtype) if lanes_of(x) else x
 
+    def with_element(self, x: Term, lane: Term, element: Term) -> Term:
+        if not (lanes := lanes_of(x)):
+            return element
+        return self.compute(f"insertelement {typed(x)}, {typed(element)}, {typed(lane)}", x.dtype, lanes)
+
     def any(self, mask: Term) -> Term:
         return (
             self.compute(f"call i1 @llvm.vector.reduce.or({typed(mask)})", BOOL) if lanes_of(mask) else mask
@@ -151,12 +156,10 @@ class Code:
             return self.load(self.address(base, dtype, index), dtype)
         if dtype == BOOL:
             return ~self.gather(base, U8, index).equals(0)
-        addresses, type = (
-            f"<{lanes} x ptr> align 1 {self.address(base, dtype, index)}",
-            type_text(dtype, lanes),
-        )
-        call = f"call {type} @llvm.masked.gather({addresses}, <{lanes} x i1> splat (i1 1), {type} poison)"
-        return self.compute(call, dtype, lanes)
+        result = self.named("poison", dtype, lanes)
+        for lane in map(self.constant, range(lanes)):
+            result = self.with_element(result, lane, self.gather(base, dtype, self.element(index, lane)))
+        return result
 
     def table(self, numbers: Data) -> str:
         """Returns the address of a constant array."""

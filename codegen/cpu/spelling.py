@@ -95,12 +95,19 @@ def _bitcast(code: Code, x: Term, *, dtype: DType) -> Term:
     return code.compute(f"bitcast {typed(bits)} to {type_text(dtype, lanes_of(x))}", dtype, lanes_of(x))
 
 
+class _Squares:
+    """Computes each entry, since the table would not stay in the cache."""
+
+    __getitem__ = staticmethod(approximations.truncated_square)
+
+
 def _approximate(code: Code, x: Term, *, function: str) -> Term:
     instruction = approximations.INSTRUCTIONS[function]
-    tables: list[Any] = [Table(code, column) for column in approximations.parabolas_of(instruction.table)]
+    *columns, _ = approximations.parabolas_of(instruction.table)
+    tables: list[Any] = [*(Table(code, column) for column in columns), _Squares()]
     parabolas = approximations.Parabolas(*tables)
     return x.with_bits(
-        emit_meaning(lambda bits: instruction(bits, parabolas), x.to_bits().cast(I64)).cast(U32)
+        emit_meaning(lambda bits: instruction(bits.astype(I64), parabolas), x.to_bits()).cast(U32)
     )
 
 

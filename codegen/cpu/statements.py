@@ -127,8 +127,8 @@ def _store(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
 
 
 def _gather(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
-    enabled = strip.within(x.enabled)
-    return [_read(strip.code, enabled, x.buffer, x.offset + i, fill) for i, fill in enumerate(x.payloads)]
+    enabled, offset = strip.within(x.enabled), x.offset >> (op.attrs.get("per_word", 1).bit_length() - 1)
+    return [_read(strip.code, enabled, x.buffer, offset + i, fill) for i, fill in enumerate(x.payloads)]
 
 
 def _scatter(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
@@ -145,11 +145,7 @@ def _atomic(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
         value, expected = (code.element(y, lane) for y in (payload, x.expected or payload))
         update = _update_alone if isinstance(op.buffer, Shared) else _update_atomically
         old = update(code, op, address, value, expected)
-        if lanes:
-            old = code.compute(
-                f"insertelement {typed(olds.get())}, {typed(old)}, {typed(lane)}", old.dtype, lanes
-            )
-        olds.set(old)
+        olds.set(code.with_element(olds.get(), lane, old))
     return [olds.get()]
 
 

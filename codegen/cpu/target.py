@@ -15,8 +15,8 @@ class Target(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        """The elements in a strip. Where a register holds only four f32, a strip takes two registers."""
-        return 16 if self.has("avx512f") else 8
+        """The elements in a strip: two registers of f32, so that each hides the latency of the other."""
+        return 32 if self.has("avx512f") else 16 if self.has("avx") else 8
 
     @property
     def converts_f16(self) -> bool:

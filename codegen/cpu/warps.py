@@ -10,6 +10,7 @@ from warpsimd.codegen.cpu.code import Code, Lines, Variable
 from warpsimd.codegen.cpu.crossings import CROSSINGS
 from warpsimd.codegen.cpu.frame import Frame, Slot
 from warpsimd.codegen.cpu.host import Host
+from warpsimd.codegen.cpu.prefetching import Prefetcher
 from warpsimd.codegen.cpu.scheduling import Scheduler, work_of
 from warpsimd.codegen.cpu.statements import STATEMENTS, Strip
 from warpsimd.codegen.cpu.strips import StripRun
@@ -63,8 +64,10 @@ class Warp:
     def emit(self, body: Body) -> None:
         self.divergent = divergent_ops(body)
         self.uses = Counter(x for op in body.ops for x in used_by(op))
+        self.prefetcher = Prefetcher(self.code, body)
         self._body(body)
         self._flush()
+        self.prefetcher.finish()
 
     def _body(self, body: Body) -> None:
         for op in body.ops:
@@ -127,6 +130,8 @@ class Warp:
         if width and not is_uniform:
             if width != self.width or self._must_follow(op, is_fused=True):
                 self._flush()
+            if op in self.prefetcher.accesses:
+                self.prefetcher.follow(op, self._scalar(op.buffer), self._scalar(op.offset))
             self.pending.append(op)
             self.statements += _statements_of(op)
             self.width = width
@@ -161,13 +166,14 @@ class Warp:
             self._loop_over_strips(ops, width, [move for move in moves if move[0].width == width])
             ops = []
 
-    def _loop_over_strips(self, ops: Sequence[Op], width: int, moves: Moves) -> None:
+    def _loop_over_strips(self, ops: list[Op], width: int, moves: Moves) -> None:
         self.frame.clock += 1
         inside = Counter(x for op in ops for x in used_by(op))
         kept = [x for op in ops for x in op.results if self.uses[x] > inside[x] + self._handed_on(x, moves)]
         slots = {x: self.frame.slot(x.type.dtype, width) for x in kept}
         with self.code.loop(width, lanes := self.frame.lanes_for(width)) as start:
             strip = Strip(self.code, self.host, width, lanes, start)
+            self.prefetcher.offer(strip, ops)
             run = StripRun(strip, self._fetcher(strip))
             for op in ops:
                 run.run(op)

@@ -12,6 +12,7 @@ import pytest
 import warpsimd as ws
 from tests.support import assert_same_bits, each_dtype, numbered, placed, references
 from warpsimd import Simd, i32, i64, u8, u64
+from warpsimd.codegen.cpu.statements import STATEMENTS
 from warpsimd.ir.ops import OPS
 
 V, GUARD, MARGIN = Simd[i32, 40], -77, 256
@@ -27,6 +28,7 @@ def wild(dtype):
 def run(backend, monkeypatch, request):
     """Launches a kernel on `x` between guards, with a warp for each row of `numbers`. Gives its `out`."""
     monkeypatch.setitem(OPS, "fault", OPS["fault"]._replace(meaning=lambda *_, **__: None))
+    monkeypatch.setitem(STATEMENTS, "fault", lambda *_: ())
     xp = request.getfixturevalue("cupy") if backend == "cuda" else np
 
     def guarded(array):

@@ -26,17 +26,19 @@ TURNS_PER_RADIAN = 0xA2F983  # This is the significand of 1 / (2 * pi), whose ex
 TANH_SEGMENT_BITS = {-8: 0, -7: 0, -6: 0, -5: 1, -4: 1, -3: 2, -2: 2, -1: 2, 0: 3, 1: 4, 2: 3}
 
 
+def truncated_square(offset: Data) -> Data:
+    """Returns what the hardware takes for `offset**2 >> DROPPED_BITS`."""
+    square = np.zeros_like(offset)
+    for bit in range(DROPPED_BITS // 2 + 1, OFFSET_BITS):
+        # The product of a bit with each lower one occurs twice, and that with itself once.
+        products = (offset % (1 << bit) + (1 << bit - 1)) >> (DROPPED_BITS - 1 - bit)
+        square = square + np.where(offset & (1 << bit) != 0, products, 0)
+    return square
+
+
 @cache
 def truncated_squares() -> Data:
-    """Returns what the hardware takes for `offset**2 >> DROPPED_BITS`, for every offset."""
-    offsets = np.arange(1 << OFFSET_BITS)
-    squares = np.zeros_like(offsets)
-    for high in range(OFFSET_BITS):
-        for low in range(high + 1):
-            # The product of two different bits occurs twice.
-            if (weight := high + low + (high != low) - DROPPED_BITS) >= 0:
-                squares += (offsets >> high & offsets >> low & 1) << weight
-    return squares
+    return truncated_square(np.arange(1 << OFFSET_BITS))
 
 
 class Parabolas(NamedTuple):
@@ -78,7 +80,8 @@ def _truncated(fixed: Data, exponent: Data | int) -> Data:
     """Returns the bits of `fixed * 2**exponent`, rounded down. A subnormal becomes 0."""
     # An f64 holds the number exactly. Its fraction is then cut, and its exponent gets the bias of an f32.
     bits = (fixed.astype(F64).view(I64) >> (52 - FRACTION_BITS)) + (exponent + BIAS - 1023) * FRACTIONS
-    return np.where(bits < FRACTIONS, 0, np.minimum(bits, INFINITY))
+    bits = np.clip(bits, 0, INFINITY)
+    return np.where(bits < FRACTIONS, 0, bits)
 
 
 def _exp2_place(x: Operand) -> Place:
