@@ -1,5 +1,6 @@
 """The "cpu" backend beside Numba, torch and NumPy on one core, its first calls, and its use of two cores."""
 
+import inspect
 import os
 import statistics
 import tempfile
@@ -8,7 +9,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from unittest.mock import patch
 
 import numpy as np
@@ -83,7 +84,7 @@ def _mandelbrot() -> Work:
 
 def _nbody(fast_math: bool) -> Work:
     bodies = np.random.default_rng(0).random((2000, 4), np.float32)
-    kernel = ws.kernel(nbody.accelerate.__wrapped__, fast_math=fast_math)
+    kernel = ws.kernel(inspect.unwrap(cast(Any, nbody.accelerate)), fast_math=fast_math)
     sides = {"warpsimd": kernel[ws.cdiv(len(bodies), nbody.TILE), nbody.WARPS], "Numba": numba_peers.nbody}
     return Work(len(bodies) ** 2, (bodies,), np.empty((len(bodies), 3), np.float32), sides)
 

@@ -9,7 +9,6 @@ from typing import Any, cast
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from warpsimd.codegen.cpu.code import Code
 from warpsimd.ir.bounds import bounds_of
 from warpsimd.ir.dtypes import BOOL, F64, I32, I64, U32, Data, DType
 from warpsimd.ir.math.constants import bits_of, rounding_magic
@@ -98,18 +97,6 @@ def _apply(name: str, operands: list[Emitted], dtype: DType) -> Emitted:
 
 def _held_in(x: Term, dtype: DType) -> Term:
     return x.constant(x.value.data.astype(dtype), dtype) if isinstance(x.value, Constant) else x.cast(dtype)
-
-
-class Table:
-    """A constant array of integers that an `Emitted` can index. It is kept in 32 bits if it can be."""
-
-    def __init__(self, code: Code, numbers: Data) -> None:
-        self.code, self.bounds = code, Bounds(int(numbers.min()), int(numbers.max()))
-        self.numbers = numbers.astype(I32 if self.bounds.fit(I32) else I64)
-
-    def __getitem__(self, index: Emitted) -> Emitted:
-        found = self.code.gather(self.code.table(self.numbers), self.numbers.dtype, index.term)
-        return Emitted(found, I64, self.bounds)
 
 
 def emit_meaning(meaning: Callable[..., Data], *terms: Term) -> Term:

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from warpsimd.codegen.cpu.arrays import Table, emit_meaning
+from warpsimd.codegen.cpu.approximations import approximate
+from warpsimd.codegen.cpu.arrays import emit_meaning
 from warpsimd.codegen.cpu.code import Code, lanes_of, text_of, type_text, typed
 from warpsimd.codegen.cpu.conversions import cast
 from warpsimd.ir.bounds import unchanged_operand
-from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, HALVES, I64, SIGNED, U8, U32, U64, DType, bit_width
+from warpsimd.ir.dtypes import BOOL, F32, F64, FLOATS, HALVES, SIGNED, U8, U64, DType, bit_width
 from warpsimd.ir.math.random import draw
 from warpsimd.ir.math.terms import Term
 from warpsimd.ir.ops import OPS
-from warpsimd.ir.semantics import approximations, rounding, values
+from warpsimd.ir.semantics import rounding, values
 
 
 class ByType(NamedTuple):
@@ -95,22 +96,6 @@ def _bitcast(code: Code, x: Term, *, dtype: DType) -> Term:
     return code.compute(f"bitcast {typed(bits)} to {type_text(dtype, lanes_of(x))}", dtype, lanes_of(x))
 
 
-class _Squares:
-    """Computes each entry, since the table would not stay in the cache."""
-
-    __getitem__ = staticmethod(approximations.truncated_square)
-
-
-def _approximate(code: Code, x: Term, *, function: str) -> Term:
-    instruction = approximations.INSTRUCTIONS[function]
-    *columns, _ = approximations.parabolas_of(instruction.table)
-    tables: list[Any] = [*(Table(code, column) for column in columns), _Squares()]
-    parabolas = approximations.Parabolas(*tables)
-    return x.with_bits(
-        emit_meaning(lambda bits: instruction(bits.astype(I64), parabolas), x.to_bits()).cast(U32)
-    )
-
-
 SPELLINGS: dict[str, Spelling] = {
     "add": ByType("fadd", "add"),
     "sub": ByType("fsub", "sub"),
@@ -130,7 +115,7 @@ SPELLINGS: dict[str, Spelling] = {
     "ceil": "@llvm.ceil",
     "trunc": "@llvm.trunc",
     "round_ties_even": "@llvm.rint",
-    "approximate": _approximate,
+    "approximate": approximate,
     "and": "and",
     "or": "or",
     "xor": "xor",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from warpsimd.ir.dtypes import F32, F64, I64, U32, Data
+from warpsimd.ir.dtypes import F32, F64, I16, I64, U32, Data
 from warpsimd.ir.semantics.approximation_tables import TABLES
 
 FRACTION_BITS, BIAS = 23, 127
@@ -28,17 +28,19 @@ TANH_SEGMENT_BITS = {-8: 0, -7: 0, -6: 0, -5: 1, -4: 1, -3: 2, -2: 2, -1: 2, 0: 
 
 def truncated_square(offset: Data) -> Data:
     """Returns what the hardware takes for `offset**2 >> DROPPED_BITS`."""
-    square = np.zeros_like(offset)
-    for bit in range(DROPPED_BITS // 2 + 1, OFFSET_BITS):
+    unused = DROPPED_BITS - OFFSET_BITS  # These low bits are in no product that is kept.
+    short = (offset >> unused).astype(I16)
+    square = np.zeros_like(short)
+    for bit in range(DROPPED_BITS // 2 + 1 - unused, OFFSET_BITS - unused):
         # The product of a bit with each lower one occurs twice, and that with itself once.
-        products = (offset % (1 << bit) + (1 << bit - 1)) >> (DROPPED_BITS - 1 - bit)
-        square = square + np.where(offset & (1 << bit) != 0, products, 0)
+        products = (short % (1 << bit) + (1 << bit - 1)) >> (DROPPED_BITS - 2 * unused - 1 - bit)
+        square = square + np.where(short & (1 << bit) != 0, products, 0)
     return square
 
 
 @cache
 def truncated_squares() -> Data:
-    return truncated_square(np.arange(1 << OFFSET_BITS))
+    return truncated_square(np.arange(1 << OFFSET_BITS)).astype(I64)
 
 
 class Parabolas(NamedTuple):
