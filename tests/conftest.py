@@ -12,7 +12,8 @@ from warpsimd.runtime.backends import named_backend
 
 pytest_plugins = ["tests.compile_check", "tests.quick_tier", "tests.random_programs.seeds"]
 
-CPU_BACKENDS = ["python", "emulator", "lowered"]
+INTERPRETERS = ["python", "emulator", "lowered"]
+CPU_BACKENDS = [*INTERPRETERS, "cpu"]
 OLDER_CARDS = {75: Card(75, 40, 64 * 1024), 86: Card(86, 84, 99 * 1024)}  # a T4 and an A40
 
 
@@ -44,7 +45,7 @@ def environment(monkeypatch, pytestconfig):
     monkeypatch.setenv("WARPSIMD_CACHE_DIR", str(pytestconfig.cache.mkdir("cubins")))
 
 
-@pytest.fixture(params=[*CPU_BACKENDS, "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=[*CPU_BACKENDS, pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
     is_sanitized = request.param == "emulator" and request.node.get_closest_marker("sanitized")
     with ws.sanitize() if is_sanitized else ws.backend(request.param):
@@ -53,6 +54,13 @@ def backend(request):
 
 @pytest.fixture(params=CPU_BACKENDS)
 def cpu_backend(request):
+    with ws.backend(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=INTERPRETERS)
+def interpreter(request):
+    """For faults that compiled code does not look for, such as a deadlock."""
     with ws.backend(request.param):
         yield request.param
 

@@ -28,7 +28,7 @@ def sample(items):
     for item in items:
         if not item.get_closest_marker("slow"):
             params = item.callspec.params if hasattr(item, "callspec") else {}
-            where = [params.get(fixture) for fixture in ("backend", "cpu_backend", "device")]
+            where = [params.get(fixture) for fixture in ("backend", "cpu_backend", "interpreter", "device")]
             groups[item.nodeid.partition("[")[0], *where].append(item)
     return {min(cases, key=lambda item: zlib.crc32(item.nodeid.encode())) for cases in groups.values()}
 

@@ -10,7 +10,9 @@ from warpsimd.codegen.cpu.target import Target
 from warpsimd.errors import Error
 
 OLDEST_LLVMLITE = 0, 50
-LEVEL = 2
+LEVEL = 2  # of the code generator
+# The code is in vectors already, so LLVM's whole pipeline would only double the time to compile it.
+PASSES = "sroa", "simplify_cfg", "instruction_combine", "simplify_cfg"
 
 
 @cache
@@ -46,11 +48,10 @@ def _optimised(text: str, machine: Any) -> Any:
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    options = llvm.create_pipeline_tuning_options(LEVEL)
-    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
-    options.loop_unrolling = False
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    passes = llvm.create_new_module_pass_manager()
+    for name in PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(LEVEL)))
     return module
 
 
@@ -64,7 +65,7 @@ class Loaded:
 
     def __init__(self, text: str, target: Target, name: str) -> None:
         llvm, machine = _binding(), _machine(target)
-        key = f"LLVM {llvm.llvm_version_info} at level {LEVEL} for {target}\n{text}"
+        key = f"LLVM {llvm.llvm_version_info} at level {LEVEL} after {PASSES} for {target}\n{text}"
         (binary,) = disk_cache.fetch(
             key, ["object"], lambda: [machine.emit_object(_optimised(text, machine))]
         )

@@ -103,7 +103,7 @@ ENDLESS = [
 
 
 @pytest.mark.parametrize("body", ENDLESS)
-def test_a_loop_that_never_ends_is_a_fault(cpu_backend, body):
+def test_a_loop_that_never_ends_is_a_fault(interpreter, body):
     with raises_at(ws.KernelFault, "deadlock", "while "):
         ws.kernel(body)[2, 2](np.zeros(2, np.int32), np.zeros(4, np.int32))
 

@@ -40,6 +40,14 @@ def test_each_example_checks_its_own_answer(path, place, capsys, monkeypatch, tm
     assert capsys.readouterr().out
 
 
+@pytest.mark.parametrize("name", ["compaction", "hash_table", "mandelbrot", "moe_routing", "nbody", "spmv"])
+def test_examples_compiled_for_the_cpu(name, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(ws, "backend", lambda _, select=ws.backend: select("cpu"))
+    runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out
+
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 WITH_CODE = [page for page in PAGES if "\n>>> " in page.read_text(encoding="utf-8")]
 

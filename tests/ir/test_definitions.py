@@ -6,6 +6,10 @@ import pickle
 import numpy as np
 import pytest
 
+from warpsimd.codegen.cpu import spelling as cpu_spelling
+from warpsimd.codegen.cpu import statements as cpu_statements
+from warpsimd.codegen.cpu.crossings import CROSSINGS
+from warpsimd.codegen.cpu.kernel import EMULATED
 from warpsimd.codegen.cuda.printer import STATEMENTS
 from warpsimd.codegen.cuda.spelling import SPELLINGS
 from warpsimd.codegen.lowering.lower import RULES
@@ -41,6 +45,18 @@ def test_every_op_has_a_type_rule_a_meaning_and_one_way_to_cuda(name):
     assert callable(definition.rule)
     assert callable(definition.meaning)
     assert [name in SPELLINGS, name in STATEMENTS, definition.lowered_away].count(True) == 1
+
+
+@pytest.mark.parametrize(
+    "name", sorted({*OPS, *cpu_spelling.SPELLINGS, *cpu_statements.STATEMENTS, *CROSSINGS, *EMULATED})
+)
+def test_every_op_that_a_trace_can_hold_has_one_way_to_llvm(name):
+    definition = OPS[name]
+    ways = [
+        name in table for table in (cpu_spelling.SPELLINGS, cpu_statements.STATEMENTS, CROSSINGS, EMULATED)
+    ]
+    ways += bool(definition.expansion), definition.kind is Kind.CONTROL or name in ("iota", "barrier")
+    assert ways.count(True) == 1 or (name in ["each", *MADE_BY_LOWERING] and not any(ways))
 
 
 @each_op

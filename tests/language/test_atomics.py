@@ -292,7 +292,7 @@ def never_unlocks(flags):
 
 
 @pytest.mark.parametrize("body", [waits_for_a_later_block, waits_for_a_warp_at_a_barrier, never_unlocks])
-def test_a_deadlock_is_a_fault(cpu_backend, body, monkeypatch):
+def test_a_deadlock_is_a_fault(interpreter, body, monkeypatch):
     monkeypatch.setattr("warpsimd.launch.interpret.turns.MAX_POLLS", 200)
     with raises_at(ws.KernelFault, "deadlock", "while "):
         ws.kernel(body)[2, 2](np.zeros(1, np.int32))

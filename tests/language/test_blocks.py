@@ -185,7 +185,7 @@ def test_shared_arrays_count_together_toward_the_limit(backend):
         lambda s: ws.atomic_add(s, 5, 1),
     ],
 )
-def test_reading_unwritten_shared_memory_is_a_fault(cpu_backend, read):
+def test_reading_unwritten_shared_memory_is_a_fault(interpreter, read):
     @ws.kernel
     def partly_written(out):
         staged = ws.shared(i32, 8)
@@ -232,7 +232,7 @@ def test_warps_with_different_trip_counts_meet_at_a_barrier(backend):
     assert_same_bits(out, np.roll(totals.reshape(3, 5), 1, 1).ravel())
 
 
-def test_blocks_may_wait_at_different_barriers_but_warps_may_not(cpu_backend):
+def test_blocks_may_wait_at_different_barriers_but_warps_may_not(interpreter):
     @ws.kernel
     def split(out, first):
         if ws.warp_id() < first:
@@ -265,7 +265,7 @@ def test_a_fault_ends_the_warps_that_wait(cpu_backend):
         assert not thread.is_alive()
 
 
-def test_a_fold_over_a_block_needs_every_warp(cpu_backend):
+def test_a_fold_over_a_block_needs_every_warp(interpreter):
     @ws.kernel
     def total(out):
         if ws.warp_in_block() < 2:

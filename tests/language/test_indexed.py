@@ -141,7 +141,7 @@ def test_runs_stay_in_their_row(backend, transposed, columns):
     assert_same_bits(whole, expected)
 
 
-def test_a_broken_promise_of_unique_indices_is_a_fault(cpu_backend):
+def test_a_broken_promise_of_unique_indices_is_a_fault(interpreter):
     @ws.kernel
     def write(out, indices, count):
         V.iota().scatter(out, V.load(indices), Mask[8].first_n(count), unique=True)

@@ -21,7 +21,7 @@ def main():
     parser.add_argument("--programs", type=int, default=2000, help="rounded out to whole batches")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--kind", choices=KINDS, help="run only programs of this kind")
-    parser.add_argument("--backends", default="cuda", metavar="emulator,lowered,cuda")
+    parser.add_argument("--backends", default="cuda", metavar="emulator,lowered,cpu,cuda")
     parser.add_argument("--compile-for", default="", metavar="sm_80,sm_90", help="with NVRTC, as well")
     parser.add_argument("--processes", type=int, default=min(os.cpu_count(), MAX_PROCESSES))
     options = parser.parse_args()
