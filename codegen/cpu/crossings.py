@@ -11,8 +11,16 @@ from warpsimd.ir.dtypes import BOOL, I32, I64, U32, U64, Data
 from warpsimd.ir.function import Op
 from warpsimd.ir.math.terms import Term
 from warpsimd.ir.ops import compute
+from warpsimd.ir.semantics.values import next_power_of_two
 
 Results = Sequence[Slot | Term]
+
+
+def _entry(frame: Frame, numbers: Data, index: Term) -> Term:
+    """Numbers that are evenly spaced need no table, which would grow with a wide row."""
+    if len(steps := np.unique(np.diff(numbers))) > 1:
+        return frame.table(numbers.astype(I32)).load(index)
+    return index * int(steps.sum()) + int(numbers[0])
 
 
 def _permuted(frame: Frame, source: Slot, indices: Data) -> Slot:
@@ -26,11 +34,29 @@ def _permuted(frame: Frame, source: Slot, indices: Data) -> Slot:
     is_regular = is_regular and np.array_equal((starts[:, None] + pattern).ravel()[:width], indices)
     with frame.code.loop(width, lanes) as index:
         if is_regular:
-            start = frame.table(starts.astype(I32)).load(index >> (lanes.bit_length() - 1))
+            start = _entry(frame, starts, index >> (lanes.bit_length() - 1))
             strip = frame.code.shuffle(source.load(start, reach), pattern)
         else:
             strip = source.gather(frame.table(indices.astype(I32)).load(index, lanes))
         result.store(index, strip, lanes)
+    return result
+
+
+def _copy(source: Slot, target: Slot, start: int) -> None:
+    """It may overwrite what follows in the target."""
+    with source.frame.code.loop(source.width, lanes := source.frame.lanes_for(source.width)) as index:
+        target.store(index + start, source.load(index, lanes))
+
+
+def _fill(target: Slot, start: Term, x: Term) -> None:
+    lanes = target.frame.lanes_for(target.width)
+    with target.frame.code.loop(target.width, lanes, first=start) as index:
+        target.store(index, x, lanes)
+
+
+def _padded(frame: Frame, source: Slot, width: int, fill: Term) -> Slot:
+    _copy(source, result := frame.slot(source.dtype, width), 0)
+    _fill(result, frame.code.constant(source.width), fill)
     return result
 
 
@@ -42,8 +68,7 @@ def _rearrange(frame: Frame, op: Op, *sources: Slot) -> Results:
     if len(sources) > 1:
         joined = frame.slot(joined.dtype, starts[-1])
         for start, source in zip(starts, sources, strict=False):
-            with frame.code.loop(source.width, lanes := frame.lanes_for(source.width)) as index:
-                joined.store(index + start, source.load(index, lanes))
+            _copy(source, joined, start)
     return [_permuted(frame, joined, compute(op.name, places, op.attrs)[0][0])]
 
 
@@ -66,15 +91,22 @@ def _reduce(frame: Frame, op: Op, *operands: Any) -> Results:
 
 
 def _scan(frame: Frame, op: Op, *operands: Any) -> Results:
-    def transposed(slots: Sequence[Slot], *shape: int) -> list[Slot]:
-        return [_permuted(frame, slot, np.arange(slot.width).reshape(shape).T.ravel()) for slot in slots]
-
-    x = op.bind(operands)
-    (rows, columns, axis), folder = _lines(op), Folder(frame, op.attrs["fold"], x.identities)
-    exclusive = op.attrs.get("exclusive", False)
-    if axis:
-        return folder.scan(x.sources, columns, exclusive)
-    return transposed(folder.scan(transposed(x.sources, rows, columns), rows, exclusive), columns, rows)
+    """A scan down columns, or in reverse, permutes its operands so that it runs along rows, and back."""
+    x, (rows, columns, axis) = op.bind(operands), _lines(op)
+    folder, exclusive = Folder(frame, op.attrs["fold"], x.identities), op.attrs.get("exclusive", False)
+    sources, width, reverse = x.sources, rows * columns, op.attrs.get("reverse")
+    if axis and not reverse:
+        return folder.scan(sources, columns, exclusive)
+    if not op.attrs.get("columns"):  # The padding is mirrored too.
+        columns = next_power_of_two(width)
+        sources = [
+            _padded(frame, slot, columns, fill) for slot, fill in zip(sources, x.identities, strict=True)
+        ]
+    lines = np.moveaxis(np.arange(rows * columns).reshape(rows, columns), axis, 1)[:, :: -1 if reverse else 1]
+    scanned = folder.scan(
+        [_permuted(frame, slot, lines.ravel()) for slot in sources], lines.shape[1], exclusive
+    )
+    return [_permuted(frame, slot, np.argsort(lines.ravel(), kind="stable")[:width]) for slot in scanned]
 
 
 def _any(frame: Frame, op: Op, mask: Slot) -> Results:
@@ -120,10 +152,9 @@ def _rank(frame: Frame, op: Op, mask: Slot) -> Results:
 
 
 def _compress(frame: Frame, op: Op, source: Slot, mask: Slot) -> Results:
-    result, lanes = frame.slot(source.dtype, source.width), frame.lanes_for(source.width)
+    result = frame.slot(source.dtype, source.width)
     count = _counting(frame, mask, lambda index, before: result.store(before, source.load(index)))
-    with frame.code.loop(source.width, lanes, first=count) as index:
-        result.store(index, frame.code.constant(0, source.dtype), lanes)
+    _fill(result, count, frame.code.constant(0, source.dtype))
     return [result]
 
 

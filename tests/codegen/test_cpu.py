@@ -21,6 +21,8 @@ from warpsimd import Simd, f32, i32
 from warpsimd.codegen.cpu import llvm
 from warpsimd.codegen.cpu.target import Target
 from warpsimd.experimental import mbarrier
+from warpsimd.language.operands import wrap
+from warpsimd.language.tracing import apply
 
 ARM = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
 AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma,+f16c")
@@ -157,6 +159,19 @@ def test_the_oldest_cpu_converts_every_f16_and_every_tie_between_two(oldest_cpu)
 def test_the_width_of_the_machine_changes_no_bit(monkeypatch, lanes, kind):
     monkeypatch.setattr(Target, "lanes", lanes)
     assert Batch([next(seeds_of_kind(kind, 1000 * lanes))]).failures("cpu") == []
+
+
+@pytest.mark.parametrize(
+    ("width", "lines"), [(5, {}), (301, {}), (120, {"columns": 40}), (120, {"columns": 5, "axis": 0})]
+)
+def test_a_scan_in_reverse_keeps_the_order_of_its_sums(width, lines):
+    @ws.jit
+    def scans(x):
+        operands, attrs = (x._value, f32(-0.0)._value), {"fold": "add", "reverse": True, **lines}
+        return tuple(wrap(apply("scan", *operands, **attrs, exclusive=flag)) for flag in (False, True))
+
+    x = np.random.default_rng(0).standard_normal((3, width), np.float32)
+    assert_same_bits(scans(x), on_emulator(scans, x))
 
 
 @pytest.mark.parametrize("shift", [-17, -1, 1, 17])
