@@ -51,7 +51,7 @@ from warpsimd.runtime.arrays import Array, empty, on_device
 from warpsimd.runtime.cards import H100, Card
 from warpsimd.runtime.cpu import CpuKernel
 from warpsimd.runtime.launches import LoadedKernel
-from warpsimd.runtime.recording import GpuLaunch
+from warpsimd.runtime.recording import CpuLaunch, GpuLaunch
 from warpsimd.runtime.tensor_maps import TensorMap, can_be_mapped
 
 # A spread row fills the registers on purpose, to be read only once, so it may spill this many bytes.
@@ -228,8 +228,11 @@ class Program:
             return self.emulate(blocks, arguments, Observer())
         if (may_alias := self._may_alias(arguments)) not in self._cpu_kernels:
             self._cpu_kernels[may_alias] = CpuKernel(self.function, may_alias)
-        words = [as_bytes(x).ljust(8, b"\0") for x in (*_flatten(arguments), *blocks)]
-        self._cpu_kernels[may_alias].launch(math.prod(blocks), b"".join(words))
+        kernel, flat = self._cpu_kernels[may_alias], [*_flatten(arguments), *blocks]
+        words = np.frombuffer(b"".join(as_bytes(x).ljust(8, b"\0") for x in flat), U64)
+        kernel.launch(math.prod(blocks), words, arguments)
+        arrays = {place: x for place, x in enumerate(flat) if isinstance(x, Array)}
+        recording.log().launched_on_cpu(CpuLaunch(kernel, math.prod(blocks), words, arrays))
 
     @contextmanager
     def _running(

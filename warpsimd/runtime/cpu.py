@@ -13,6 +13,7 @@ from warpsimd.codegen.cpu.frame import CACHE_LINE
 from warpsimd.codegen.cpu.host import HEADER_WORDS
 from warpsimd.codegen.cpu.kernel import ENTRY, translate
 from warpsimd.errors import KernelFault
+from warpsimd.ir.definitions import Use
 from warpsimd.ir.dtypes import I64, U8, Data
 from warpsimd.ir.function import Function, Op
 
@@ -49,12 +50,13 @@ class CpuKernel:
         self.report_words = HEADER_WORDS + max(
             (len(x.operands) for x in self.translation.reporters), default=0
         )
+        self.faults_again = _faults_again(function, may_alias)
 
-    def launch(self, blocks: int, arguments: bytes) -> None:
-        """Returns or raises only once no thread is running the kernel."""
+    def launch(self, blocks: int, words: Data, arrays: object) -> None:
+        """Waits for every thread. If that wait is interrupted too, the threads keep the `arrays` alive."""
         worth = 1 if self.translation.order_matters else blocks * self.translation.work // WORK_FOR_A_THREAD
         threads = max(min(thread_count(), blocks, worth), 1)
-        launch = _Launch(self, arguments, blocks, threads)
+        launch = _Launch(self, words.tobytes(), arrays, blocks, threads)
         helpers = []
         try:
             for _ in range(threads - 1):
@@ -71,6 +73,15 @@ class CpuKernel:
             raise launch.faults[min(launch.faults)]
 
 
+def _faults_again(function: Function, may_alias: bool) -> bool:
+    """Whether a launch that has faulted can be run again, with the same fault and no other effect."""
+    ops = [*function.body.walk()]
+    names = {op.name for op in ops}
+    read = {op.buffer for op in ops if op.uses and op.uses["buffer"] is not Use.WRITE}
+    rereads = may_alias or not (read & function.written).isdisjoint(function.params)
+    return "fault" not in names or not (rereads or "print" in names)
+
+
 class _Abandoned(Exception):
     """Ends a batch whose results are no longer wanted."""
 
@@ -78,9 +89,11 @@ class _Abandoned(Exception):
 class _Launch:
     """After a fault, only earlier blocks go on. So any number of threads reports the same fault."""
 
-    def __init__(self, kernel: CpuKernel, arguments: bytes, blocks: int, threads: int) -> None:
-        self.kernel, self.arguments, self.stop_at = kernel, arguments, blocks
-        self.blocks = blocks
+    def __init__(
+        self, kernel: CpuKernel, arguments: bytes, arrays: object, blocks: int, threads: int
+    ) -> None:
+        self.kernel, self.arguments, self.arrays = kernel, arguments, arrays
+        self.blocks = self.stop_at = blocks
         self.size = blocks if threads == 1 else -(-blocks // (threads * BATCHES_PER_THREAD))
         self.batches = iter(range(0, blocks, self.size))
         self.faults: dict[int, KernelFault] = {}  # by the first block of their batch

@@ -1,4 +1,4 @@
-"""A log of what a call does on the GPU. Replays, graphs and tuning each use one to repeat the call."""
+"""A log of what a call does on a device. Replays, graphs and tuning each use one to repeat the call."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 if TYPE_CHECKING:
     from warpsimd.captured.guards import Guards
-    from warpsimd.ir.dtypes import DType
+    from warpsimd.ir.dtypes import Data, DType
     from warpsimd.runtime.arrays import Array
+    from warpsimd.runtime.cpu import CpuKernel
     from warpsimd.runtime.launches import LoadedKernel
 
 
@@ -18,6 +19,13 @@ class GpuLaunch(NamedTuple):
     source: str
     blocks: tuple[int, ...]
     parameters: list[Any]  # arrays, scalars, tensor maps and sizes
+
+
+class CpuLaunch(NamedTuple):
+    kernel: "CpuKernel"
+    blocks: int
+    words: "Data"  # the kernel's arguments, as u64
+    arrays: "dict[int, Array]"  # by the place of their addresses among those
 
 
 class Recording:
@@ -52,6 +60,9 @@ class Recording:
         if self.device not in (None, launch.device):
             self.not_replayable_because = "it uses more than one GPU"
         self.device = launch.device
+
+    def launched_on_cpu(self, launch: CpuLaunch) -> None:
+        """This is called for each kernel that the "cpu" backend has compiled and run."""
 
     def ran_host_code(self) -> None:
         """This is called when the call does more than view its arguments, allocate and launch."""
