@@ -1,4 +1,7 @@
-"""A pytest plugin for `--quick`, which runs a few cases of every test that is not marked `slow`."""
+"""A pytest plugin for `--quick`, which runs a few cases of every test that is not marked `slow`.
+
+Even without that option, the library's tests are only sampled on the "cpu" backend.
+"""
 
 import zlib
 from collections import defaultdict
@@ -26,16 +29,28 @@ def sample(items):
     """
     groups = defaultdict(list)
     for item in items:
-        if not item.get_closest_marker("slow"):
-            params = item.callspec.params if hasattr(item, "callspec") else {}
-            where = [params.get(fixture) for fixture in ("backend", "cpu_backend", "interpreter", "device")]
-            groups[item.nodeid.partition("[")[0], *where].append(item)
+        groups[item.nodeid.partition("[")[0], *places(item)].append(item)
     return {min(cases, key=lambda item: zlib.crc32(item.nodeid.encode())) for cases in groups.values()}
+
+
+def places(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return [params.get(fixture) for fixture in ("backend", "cpu_backend", "interpreter", "device")]
+
+
+def is_costly_on_cpu(item):
+    """These compile many kernels for the "cpu" backend, or have it repeat the emulator's work."""
+    return "cpu" in places(item)[:2] and item.path.parent.name in ("experimental", "kernels")
 
 
 def pytest_collection_modifyitems(config, items):
     is_chosen = config.args_source == pytest.Config.ArgsSource.ARGS
-    if config.option.quick and not (is_chosen or config.option.keyword or config.option.markexpr):
-        kept = sample(items)
-        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
-        items[:] = [item for item in items if item in kept]
+    if is_chosen or config.option.keyword or config.option.markexpr:
+        return
+    costly = {*filter(is_costly_on_cpu, items)}
+    if config.option.quick:
+        kept = sample(x for x in items if not (x in costly or x.get_closest_marker("slow")))
+    else:
+        kept = {*items} - costly | sample(costly)
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
