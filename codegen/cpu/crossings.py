@@ -79,6 +79,17 @@ def _lines(op: Op) -> tuple[int, int, int]:
     return width // columns, columns, op.attrs.get("axis", 1)
 
 
+def _repeated(frame: Frame, totals: Slot, rows: int, columns: int, axis: int) -> Slot:
+    """Gives each element of a matrix the total of its line."""
+    result, lanes = frame.slot(totals.dtype, rows * columns), frame.lanes_for(rows * columns)
+    with frame.code.loop(result.width, lanes) as index:
+        is_one_line = axis and columns % lanes == 0
+        places = index.cast(U32) if is_one_line else index.cast(U32) + frame.code.iota(lanes, U32)
+        lines = places.apply("div_trunc" if axis else "rem_trunc", places, columns)
+        result.store(index, totals.gather(lines.minimum(totals.width - 1)), lanes)
+    return result
+
+
 def _reduce(frame: Frame, op: Op, *operands: Any) -> Results:
     x = op.bind(operands)
     (rows, columns, axis), folder = _lines(op), Folder(frame, op.attrs["fold"], x.identities)
@@ -86,7 +97,7 @@ def _reduce(frame: Frame, op: Op, *operands: Any) -> Results:
     if not op.results[0].type.width or (op.attrs.get("repeats") and totals[0].width == 1):
         return [total.load(0) for total in totals]
     if op.attrs.get("repeats"):
-        return [_permuted(frame, total, np.indices((rows, columns))[1 - axis].ravel()) for total in totals]
+        return [_repeated(frame, total, rows, columns, axis) for total in totals]
     return totals
 
 
@@ -132,7 +143,7 @@ def _lookup(frame: Frame, op: Op, source: Slot, indices: Slot | Term) -> Results
         return [read(indices)]
     result = frame.slot(source.dtype, indices.width)
     with frame.code.loop(indices.width, lanes := frame.lanes_for(indices.width)) as index:
-        result.store(index, read(indices.load(index, lanes)))
+        result.store(index, read(indices.load(index, lanes)), lanes)
     return [result]
 
 

@@ -168,8 +168,8 @@ class Warp:
 
     def _loop_over_strips(self, ops: list[Op], width: int, moves: Moves) -> None:
         self.frame.clock += 1
-        inside = Counter(x for op in ops for x in used_by(op))
-        kept = [x for op in ops for x in op.results if self.uses[x] > inside[x] + self._handed_on(x, moves)]
+        inside = Counter([*(x for op in ops for x in used_by(op)), *(x for _, x in moves)])
+        kept = [x for op in ops for x in op.results if self.uses[x] > inside[x]]
         slots = {x: self.frame.slot(x.type.dtype, width) for x in kept}
         with self.code.loop(width, lanes := self.frame.lanes_for(width)) as start:
             strip = Strip(self.code, self.host, width, lanes, start)
@@ -182,10 +182,6 @@ class Warp:
             for (slot, _), term in zip(moves, run.read([x for _, x in moves]), strict=True):
                 slot.store(start, term, lanes)
         self.places.update(slots)
-
-    @staticmethod
-    def _handed_on(value: Value, moves: Moves) -> int:
-        return sum(x is value for _, x in moves)
 
     def _cross(self, op: Op) -> None:
         if not all(x in self.places or isinstance(x, Constant) for x in op.operands):
@@ -224,16 +220,13 @@ class Warp:
         if op.name == "loop":
             return self._loop(op)
         self._flush()
-        results, end, labels = (
-            self._receivers(op.results),
-            self.code.label(),
-            [self.code.label(), self.code.label()],
-        )
+        results, end = self._receivers(op.results), self.code.label()
+        labels = [self.code.label() for _ in op.bodies]
         if op.name == "block":
             self.blocks[op.attrs["label"]] = results, end
         else:
             self.code.jump_if(~self._scalar(op.condition), labels[1])
-        for body, label in zip(op.bodies, labels, strict=False):
+        for body, label in zip(op.bodies, labels, strict=True):
             self.code.start(label)
             self._body(body)
             self._leave(body, results, end)

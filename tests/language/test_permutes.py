@@ -61,6 +61,12 @@ def test_lanes_chosen_at_run_time(backend, launcher, width):
     check(cases, mixed(rng, F32, (11, width)), np.repeat(lanes[:, None], width, 1), launcher=launcher)
 
 
+def test_a_table_of_one_element_serves_every_lane(backend):
+    indices = np.arange(-1, 39, dtype=np.int32) % 3
+    looked_up = ws.jit(lambda table, indices: table.swizzle_dyn(indices))(np.int32([7]), indices)
+    assert looked_up.tolist() == np.where(indices == 0, 7, 0).tolist()
+
+
 @pytest.mark.parametrize("lane", [5, -6, 2**32, -(2**63), np.uint64(2**64 - 1)])
 def test_a_bad_lane_is_a_fault(cpu_backend, lane):
     x = np.ones(5, np.float32)
