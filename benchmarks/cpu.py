@@ -20,8 +20,8 @@ from benchmarks import formulas, numba_peers
 from examples import mandelbrot, nbody, relu_dot, saxpy, softmax, spmv
 from warpsimd.ir.dtypes import Data
 
-ROUNDS, FIRST_CALL_ROUNDS = 25, 3
-ELEMENTS = 2**22  # The arrays are larger than the L2 cache, and a call takes milliseconds.
+ROUNDS, CALLS_PER_TURN, FIRST_CALL_ROUNDS = 7, 9, 3
+IN_CACHE, IN_MEMORY = 2**20, 2**24  # the elements of arrays that fit an L3 cache, and of those that do not
 MEAN_TARGET, TWO_CORES_TARGET = 1.5, 1.7
 FIRST_CALLS, TWO_CORES = "cpu: first call", "cpu: two cores"
 
@@ -43,11 +43,11 @@ def _mapped(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arrays: function(*arrays[:-1], out=arrays[-1])
 
 
-def _relu_dot() -> Work:
+def _relu_dot(elements: int) -> Work:
     def with_torch(a: Data, b: Data, out: Data) -> Any:
         return (torch.from_numpy(a) * torch.from_numpy(b)).relu_().sum(1)
 
-    a, b = _normal(2, ELEMENTS // 32, 32)
+    a, b = _normal(2, elements // 32, 32)
     sides = {
         "warpsimd": _mapped(ws.jit(relu_dot.relu_dot)),
         "Numba": numba_peers.relu_dot,
@@ -58,18 +58,18 @@ def _relu_dot() -> Work:
 
 
 def _softmax(width: int) -> Work:
-    x = _normal(ELEMENTS // width, width)
+    x = _normal(IN_CACHE // width, width)
     sides = {"warpsimd": _mapped(softmax.softmax), "Numba": numba_peers.softmax}
     sides["torch"] = lambda x, out: torch.softmax(torch.from_numpy(x), 1, out=torch.from_numpy(out))
     sides["NumPy"] = lambda x, out: formulas.softmax(x)
     return Work(x.size, (x,), np.empty_like(x), sides)
 
 
-def _saxpy() -> Work:
+def _saxpy(elements: int) -> Work:
     def with_torch(alpha: float, x: Data, y: Data, out: Data) -> Any:
         return torch.add(torch.from_numpy(y), torch.from_numpy(x), alpha=alpha, out=torch.from_numpy(out))
 
-    x, y = _normal(2, ELEMENTS)
+    x, y = _normal(2, elements)
     sides = {"warpsimd": saxpy.saxpy[ws.cdiv(len(x), 256)], "Numba": numba_peers.saxpy, "torch": with_torch}
     sides["NumPy"] = lambda alpha, x, y, out: np.add(np.multiply(x, alpha, out=out), y, out=out)
     return Work(x.size, (2.0, x, y), np.empty_like(x), sides)
@@ -105,9 +105,11 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "cpu: relu_dot, rows of 32": Case(1.5, _relu_dot),
+    "cpu: relu_dot, rows of 32": Case(1.5, partial(_relu_dot, IN_CACHE)),
+    "cpu: relu_dot, rows of 32, from memory": Case(1.5, partial(_relu_dot, IN_MEMORY)),
     **{f"cpu: softmax, rows of {n}": Case(1.1, partial(_softmax, n)) for n in (128, 1000, 8192, 32768)},
-    "cpu: saxpy": Case(1, _saxpy, True),
+    "cpu: saxpy": Case(1, partial(_saxpy, IN_CACHE), True),
+    "cpu: saxpy, from memory": Case(1, partial(_saxpy, IN_MEMORY)),
     "cpu: mandelbrot": Case(1, _mandelbrot, True),
     "cpu: nbody": Case(1, partial(_nbody, True), True),
     "cpu: nbody without fast_math": Case(1, partial(_nbody, False)),
@@ -120,6 +122,11 @@ def _seconds(run: Callable[..., Any], work: Work, threads: int = 1) -> float:
         start = time.perf_counter()
         run(*work.inputs, work.out)
         return time.perf_counter() - start
+
+
+def _warm_seconds(run: Callable[..., Any], work: Work, threads: int = 1) -> float:
+    """Each side refills the caches for itself, so that none profits from the one before it."""
+    return min(_seconds(run, work, threads) for _ in range(CALLS_PER_TURN))
 
 
 def _best(timers: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
@@ -148,7 +155,7 @@ def speeds(names: list[str]) -> list[dict[str, str]]:
     rows, ratios = [], []
     for name in names:
         _check(work := CASES[name].make())
-        times = _best({side: partial(_seconds, run, work) for side, run in work.sides.items()})
+        times = _best({side: partial(_warm_seconds, run, work) for side, run in work.sides.items()})
         ours, *peers = times.values()
         figures = {f"{side} M/s": f"{work.items / x / 1e6:,.1f}" for side, x in times.items()}
         rows.append({"Workload": name, **figures, **_verdict(min(peers) / ours, CASES[name].target)})
@@ -179,7 +186,7 @@ def first_calls() -> list[dict[str, str]]:
         def in_new_process(name: str, side: str) -> float:
             return pool.submit(_first_call, name, side).result()
 
-        for name in CASES:
+        for name in (name for name in CASES if "memory" not in name):
             timers = {side: partial(in_new_process, name, side) for side in ("warpsimd", "Numba")}
             ours, theirs = _best(timers, FIRST_CALL_ROUNDS).values()
             times = {"warpsimd ms": f"{1e3 * ours:.0f}", "Numba ms": f"{1e3 * theirs:.0f}"}
@@ -189,6 +196,8 @@ def first_calls() -> list[dict[str, str]]:
 
 def two_cores() -> dict[str, str]:
     work = _mandelbrot()
-    one, two = _best({str(n): partial(_seconds, work.sides["warpsimd"], work, n) for n in (1, 2)}).values()
+    one, two = _best(
+        {str(n): partial(_warm_seconds, work.sides["warpsimd"], work, n) for n in (1, 2)}
+    ).values()
     times = {"One thread ms": f"{1e3 * one:.1f}", "Two threads ms": f"{1e3 * two:.1f}"}
     return {"Workload": f"{TWO_CORES}: mandelbrot", **times, **_verdict(one / two, TWO_CORES_TARGET)}

@@ -197,11 +197,13 @@ class Code:
         yield
         self.start(after)
 
-    def choose(
+    def if_rarely(
         self, condition: Term, then: Callable[[], Term], otherwise: Callable[[], Term], lanes: int | None
     ) -> Term:
-        """Computes only one of two values."""
-        self.jump_if(~condition, other := self.label())
+        """Computes only one of two values, and expects that to be the second."""
+        self.jump_if(condition, rare := self.label(), is_rare=True)
+        self.jump(other := self.label())
+        self.start(rare)
         first, after = then(), self.label()
         result = self.variable(first.dtype, lanes or lanes_of(first)).set(first)
         self.jump(after)
@@ -213,7 +215,7 @@ class Code:
     def _if_any(self, mask: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
         usual, condition = self.term(otherwise()), self.term(mask)
         lanes = lanes_of(condition, usual)
-        return self.choose(self.any(condition), lambda: self.term(then()), lambda: usual, lanes).value
+        return self.if_rarely(self.any(condition), lambda: self.term(then()), lambda: usual, lanes).value
 
     @contextmanager
     def loop(self, stop: int | Term, step: int = 1, first: Term | None = None) -> Iterator[Term]:

@@ -63,13 +63,18 @@ def _row(strip: Strip, op: Op, x: Operands) -> _Row | None:
     """Returns None for scalars, and if a strip may span rows."""
     if not (op.payload.type.width and strip.width and strip.lanes):
         return None
+    length = x.length if op.length.bounds.low >= 0 else x.length.maximum(0)  # No difference may wrap.
     if not (columns := op.attrs.get("columns")):
-        return _Row(x.offset + strip.start * x.stride, x.length.minimum(strip.width) - strip.start)
+        first = x.offset + strip.start * x.stride
+        if strip.width % strip.lanes:
+            return _Row(first, length.minimum(strip.width) - strip.start)
+        is_full = op.length.bounds.low >= strip.width
+        return _Row(first, first.constant(strip.lanes) if is_full else length - strip.start)
     if columns % strip.lanes:
         return None
     row = strip.start.apply("div_trunc", strip.start, columns)
     column = strip.start - row * columns
-    count = (row < x.row_count).select(x.length - column, 0)
+    count = (row < x.row_count).select(length - column, 0)
     return _Row(x.offset + row * x.row_stride + column * x.stride, count)
 
 
@@ -110,16 +115,19 @@ def _load(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
         return code.compute(call, dtype, lanes)
 
     partly = under_a_mask if dtype.itemsize >= 4 else by_element  # AVX2 has no mask for smaller elements.
-    return [code.choose(_is_whole(strip, x, row), lambda: code.load(address, dtype, lanes), partly, lanes)]
+    return [
+        code.if_rarely(~_is_whole(strip, x, row), partly, lambda: code.load(address, dtype, lanes), lanes)
+    ]
 
 
 def _store(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
     code, row, done = strip.code, _row(strip, op, x), strip.code.label()
     if row and x.stride.value.is_always(1):
-        with code.when(_is_whole(strip, x, row)):
-            address = code.address(text_of(x.buffer), x.payload.dtype, row.first)
-            code.store(address, code.spread(x.payload, strip.lanes))
-            code.jump(done)
+        code.jump_if(~_is_whole(strip, x, row), partly := code.label(), is_rare=True)
+        address = code.address(text_of(x.buffer), x.payload.dtype, row.first)
+        code.store(address, code.spread(x.payload, strip.lanes))
+        code.jump(done)
+        code.start(partly)
     enabled, offsets = _elements(strip, op, x, row)
     _write(strip, enabled, x.buffer, offsets, [x.payload])
     code.start(done)

@@ -72,11 +72,8 @@ class _Replay:
 
     def run(self, given: Sequence[Any], addresses: Sequence[int]) -> Any:
         new = [np.ndarray(*layout) for layout in self.new]
-        arrays, addresses, words = (
-            [*given, *new],
-            [*addresses, *(x.ctypes.data for x in new)],
-            self.words.copy(),
-        )
+        arrays, addresses = [*given, *new], [*addresses, *[x.ctypes.data for x in new]]
+        words = self.words.copy()
         for place, number in self.arrays.items():
             words[place] = addresses[number]
         for number in self.written:

@@ -229,7 +229,7 @@ class Program:
         if (may_alias := self._may_alias(arguments)) not in self._cpu_kernels:
             self._cpu_kernels[may_alias] = CpuKernel(self.function, may_alias)
         kernel, flat = self._cpu_kernels[may_alias], [*_flatten(arguments), *blocks]
-        words = np.frombuffer(b"".join(as_bytes(x).ljust(8, b"\0") for x in flat), U64)
+        words = [int.from_bytes(as_bytes(x), "little") for x in flat]
         kernel.launch(math.prod(blocks), words, arguments)
         arrays = {place: x for place, x in enumerate(flat) if isinstance(x, Array)}
         recording.log().launched_on_cpu(CpuLaunch(kernel, math.prod(blocks), words, arrays))

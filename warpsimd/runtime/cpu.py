@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from concurrent.futures import ThreadPoolExecutor, wait
+import struct
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
 
@@ -52,12 +53,12 @@ class CpuKernel:
         )
         self.faults_again = _faults_again(function, may_alias)
 
-    def launch(self, blocks: int, words: Data, arrays: object) -> None:
+    def launch(self, blocks: int, words: list[int], arrays: object) -> None:
         """Waits for every thread. If that wait is interrupted too, the threads keep the `arrays` alive."""
         worth = 1 if self.translation.order_matters else blocks * self.translation.work // WORK_FOR_A_THREAD
         threads = max(min(thread_count(), blocks, worth), 1)
-        launch = _Launch(self, words.tobytes(), arrays, blocks, threads)
-        helpers = []
+        launch = _Launch(self, struct.pack(f"{len(words)}Q", *words), arrays, blocks, threads)
+        helpers: list[Future[None]] = []
         try:
             for _ in range(threads - 1):
                 helpers.append(_pool(os.getpid()).submit(launch.work))

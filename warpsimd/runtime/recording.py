@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 if TYPE_CHECKING:
     from warpsimd.captured.guards import Guards
-    from warpsimd.ir.dtypes import Data, DType
+    from warpsimd.ir.dtypes import DType
     from warpsimd.runtime.arrays import Array
     from warpsimd.runtime.cpu import CpuKernel
     from warpsimd.runtime.launches import LoadedKernel
@@ -24,7 +24,7 @@ class GpuLaunch(NamedTuple):
 class CpuLaunch(NamedTuple):
     kernel: "CpuKernel"
     blocks: int
-    words: "Data"  # the kernel's arguments, as u64
+    words: list[int]  # the bits of the kernel's arguments
     arrays: "dict[int, Array]"  # by the place of their addresses among those
 
 
