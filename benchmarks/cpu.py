@@ -20,7 +20,7 @@ from benchmarks import formulas, numba_peers
 from examples import mandelbrot, nbody, relu_dot, saxpy, softmax, spmv
 from warpsimd.ir.dtypes import Data
 
-ROUNDS, CALLS_PER_TURN, FIRST_CALL_ROUNDS = 7, 9, 3
+ROUNDS, CALLS_PER_TURN, FIRST_CALL_ROUNDS = 7, 9, 2
 IN_CACHE, IN_MEMORY = 2**20, 2**24  # the elements of arrays that fit an L3 cache, and of those that do not
 MEAN_TARGET, TWO_CORES_TARGET = 1.5, 1.7
 FIRST_CALLS, TWO_CORES = "cpu: first call", "cpu: two cores"

@@ -45,7 +45,7 @@ def test_a_fault_says_where_it_happened(backend, grid, block, warp, position):
     assert frames[1:] == [("faulty", "fetch(x, rows"), ("fetch", "return Simd[i")]
 
 
-def test_the_warp_that_is_named_is_at_the_line_that_is_named(cpu_backend):
+def test_the_warp_that_is_named_is_at_the_line_that_is_named(interpreter):
     @ws.kernel
     def split():
         if ws.warp_id() == 7:

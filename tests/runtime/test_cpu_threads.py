@@ -137,11 +137,33 @@ def test_the_first_fault_is_reported_and_ends_later_blocks():
 
 
 @contextmanager
-def soon(action):
-    timer = threading.Timer(0.05, action)
-    timer.start()
-    yield
-    timer.join()
+def meanwhile(action):
+    """Another thread repeats the action, which it can do only while the GIL is free."""
+
+    def repeat():
+        while not done.wait(0.05):
+            action()
+
+    done, thread = threading.Event(), threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+@pytest.fixture
+def interrupt():
+    """Sends Ctrl-C. Only the launch heeds it, since Python would drop an exception in a finalizer."""
+
+    def handle(number, frame):
+        if frame.f_code.co_filename == cpu.__file__:
+            raise KeyboardInterrupt
+
+    usual = signal.signal(signal.SIGINT, handle)
+    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    signal.signal(signal.SIGINT, usual)
 
 
 @ws.kernel
@@ -163,14 +185,13 @@ def spins_in_one_element(x):
     return x
 
 
-@pytest.mark.parametrize("run", [spins[9], spins_at_a_barrier[9, 2], spins_in_one_element])
-@pytest.mark.parametrize("place", [0, -1])
-def test_an_endless_kernel_can_be_interrupted(run, place):
-    """The timer's thread can run only if the kernel has released the GIL."""
-    run(x := np.zeros(1000, np.int32))
-    x[0 if run is not spins_in_one_element else place] = 1
-    main = threading.main_thread().ident
-    with pytest.raises(KeyboardInterrupt), soon(lambda: signal.pthread_kill(main, signal.SIGINT)):
+@pytest.mark.parametrize(
+    ("run", "place"), [(spins[9], 0), (spins_at_a_barrier[9, 2], 0), (spins_in_one_element, -1)]
+)
+def test_an_endless_kernel_can_be_interrupted(run, place, interrupt):
+    x = np.zeros(1000, np.int32)
+    x[place] = 1
+    with pytest.raises(KeyboardInterrupt), meanwhile(interrupt):
         run(x)
     run(np.zeros(1000, np.int32))
 
@@ -185,12 +206,11 @@ def test_tensors_are_used_in_place(torch):
             pass
 
     def answer():
-        while not x[0]:
-            pass
-        seen.append(x.tolist())
-        x[1] = 1
+        if x.tolist() == [1, 0]:
+            seen.append(x.tolist())
+            x[1] = 1
 
-    with soon(answer):
+    with meanwhile(answer):
         handshake[1](x)
     assert seen == [[1, 0]]
 

@@ -3,8 +3,10 @@
 import ctypes
 import os
 import struct
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -36,10 +38,28 @@ def thread_count() -> int:
     return int(text)
 
 
+class _Pool:
+    """Threads that run jobs. Unlike an executor, it has no lock that a KeyboardInterrupt could leave held."""
+
+    def __init__(self) -> None:
+        self.jobs, self.size = SimpleQueue[Callable[[], None]](), 0
+
+    def start(self, jobs: Sequence[Callable[[], None]]) -> None:
+        while self.size < len(jobs):
+            threading.Thread(target=self._serve, name="warpsimd", daemon=True).start()
+            self.size += 1
+        for job in jobs:
+            self.jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self.jobs.get()()
+
+
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int) -> _Pool:
     """A forked process has none of its parent's threads, so it gets a pool of its own."""
-    return ThreadPoolExecutor(MOST_THREADS, "warpsimd")
+    return _Pool()
 
 
 class CpuKernel:
@@ -57,21 +77,7 @@ class CpuKernel:
         """Waits for every thread. If that wait is interrupted too, the threads keep the `arrays` alive."""
         worth = 1 if self.translation.order_matters else blocks * self.translation.work // WORK_FOR_A_THREAD
         threads = max(min(thread_count(), blocks, worth), 1)
-        launch = _Launch(self, struct.pack(f"{len(words)}Q", *words), arrays, blocks, threads)
-        helpers: list[Future[None]] = []
-        try:
-            for _ in range(threads - 1):
-                helpers.append(_pool(os.getpid()).submit(launch.work))
-            launch.work()
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
-        except BaseException:
-            launch.stop_at = 0
-            wait([x for x in helpers if not x.cancel()])
-            raise
-        if launch.faults:
-            raise launch.faults[min(launch.faults)]
+        _Launch(self, struct.pack(f"{len(words)}Q", *words), arrays, blocks, threads).run()
 
 
 def _faults_again(function: Function, may_alias: bool) -> bool:
@@ -97,9 +103,37 @@ class _Launch:
         self.blocks = self.stop_at = blocks
         self.size = blocks if threads == 1 else -(-blocks // (threads * BATCHES_PER_THREAD))
         self.batches = iter(range(0, blocks, self.size))
-        self.faults: dict[int, KernelFault] = {}  # by the first block of their batch
+        self.errors: dict[int, Exception] = {}  # A fault is under the first block of its batch.
+        self.seats = [threading.RLock() for _ in range(threads - 1)]  # A helper holds one while it works.
 
-    def work(self) -> None:
+    def run(self) -> None:
+        try:
+            if self.seats:
+                _pool(os.getpid()).start([partial(self._help, seat) for seat in self.seats])
+            self._work()
+            self._take_seats()
+        except BaseException:
+            self.stop_at = 0
+            self._take_seats()
+            raise
+        if self.errors:
+            raise self.errors[min(self.errors)]
+
+    def _take_seats(self) -> None:
+        """Waits for the helpers that are at work, and keeps the others from starting."""
+        for seat in self.seats:
+            while not seat.acquire(timeout=0.1):  # A signal that came just before the wait would not end it.
+                pass
+
+    def _help(self, seat: "threading.RLock") -> None:
+        if seat.acquire(blocking=False):
+            try:
+                self._work()
+            except Exception as error:  # There may be no memory for its frames.
+                self.errors[-1], self.stop_at = error, 0
+            seat.release()
+
+    def _work(self) -> None:
         translation = self.kernel.translation
         report = (ctypes.c_int64 * self.kernel.report_words)()
         scratch = np.empty(translation.scratch_bytes + CACHE_LINE, U8)
@@ -127,7 +161,7 @@ class _Launch:
             if report[0]:
                 (op, details), (_, warp_id, lane) = reported(), report[:HEADER_WORDS]
                 fault = KernelFault(op.attrs["message"].format(*details), op.where)
-                self.faults[first] = fault._at(warp_id, None if lane < 0 else lane)
+                self.errors[first] = fault._at(warp_id, None if lane < 0 else lane)
                 self.stop_at = min(self.stop_at, first)
 
 
