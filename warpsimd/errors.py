@@ -85,8 +85,8 @@ class KernelFault(_ErrorAtLine):
     """A running kernel went wrong: a bad index, a division by zero, a failed assert, a deadlock or a race.
 
     The CPU backends always check for faults, but find races only under `ws.sanitize()`. The GPU checks only a
-    function that has `checked=True`, and reports whichever fault came first. Arrays may have been partly
-    written by then.
+    function that has `checked=True`, and reports whichever fault came first. Neither it nor "cpu" detects a
+    deadlock. Arrays may have been partly written by then.
 
     Attributes:
         where: The line that faulted, with its `file` and `line`.

@@ -104,7 +104,7 @@ class Signature:
 
 
 class Definition(NamedTuple):
-    """All that the passes know about an op, apart from its lowering rule and its CUDA."""
+    """All that the passes know about an op, apart from its lowering rule, its CUDA and its LLVM."""
 
     kind: Kind
     signature: Signature
