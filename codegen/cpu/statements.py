@@ -200,6 +200,7 @@ STATEMENTS: dict[str, Callable[[Strip, Op, Operands], Sequence[Term]]] = {
     "atomic": _atomic,
     "fault": _report,
     "print": _report,
+    "prefetch": lambda *_: (),  # The CPU's own prefetcher follows a loop over rows.
     # Launches never overlap on the CPU, and its registers are not shared out.
     "wait_for_previous_kernel": lambda *_: (),
     "start_next_kernel": lambda *_: (),

@@ -447,6 +447,23 @@ __device__ inline void start_next_kernel() {
 #endif
 }
 
+// prefetch
+// `Lanes` neighbours call it with the same arguments. TMA takes whole units of 16 bytes.
+template <int Lanes, typename T> __device__ inline void prefetch(bool enabled, const T* first, int count) {
+  u64 start = __cvta_generic_to_global(first);
+  int bytes = enabled ? count * int(sizeof(T)) : 0;
+#if __CUDA_ARCH__ >= 900
+  if (Lanes == 32) {
+    u32 units = (u32(start & 15) + bytes + 15) & ~15u;
+    if (bytes > 0 && threadIdx.x % 32 == 0)
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(start & ~u64(15)), "r"(units));
+    return;
+  }
+#endif
+  for (int i = threadIdx.x % Lanes * 64; i < bytes; i += Lanes * 64)
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(start + i));
+}
+
 // Cluster
 // Blocks send one another words with st.async, and an mbarrier in each counts the bytes that have arrived.
 // A barrier across the cluster would instead wait for a fence over the whole GPU.
