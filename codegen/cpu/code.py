@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -28,6 +29,7 @@ class Register(Value):
         self.text = text
 
 
+@cache
 def type_text(dtype: DType, lanes: int | None = None) -> str:
     return vector_of(_NAMES.get(dtype) or f"i{bit_width(dtype)}", lanes)
 
