@@ -1,6 +1,7 @@
 """A traced kernel (`Program`), and its lowered variants (`LoweredProgram`), which a GPU can run."""
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from warpsimd.codegen.cpu import llvm
+from warpsimd.codegen.cpu.kernel import emulated_op, translate
 from warpsimd.codegen.cuda.launcher import Interface
 from warpsimd.codegen.cuda.nvrtc import Binary, capability_of, compile_cuda
 from warpsimd.codegen.cuda.printer import Source, to_cuda
@@ -40,14 +43,15 @@ from warpsimd.launch.arguments import (
     ScalarArgument,
     array_key,
 )
-from warpsimd.launch.export.compiled import Compiled
+from warpsimd.launch.export.compiled import Compiled, CompiledForCpu
 from warpsimd.launch.export.interface import kernel_interface
 from warpsimd.reflection.tracebacks import traceback_to
 from warpsimd.runtime import gpu, recording
 from warpsimd.runtime.arrays import Array, empty, on_device
 from warpsimd.runtime.cards import H100, Card
+from warpsimd.runtime.cpu import CpuKernel
 from warpsimd.runtime.launches import LoadedKernel
-from warpsimd.runtime.recording import GpuLaunch
+from warpsimd.runtime.recording import CpuLaunch, GpuLaunch
 from warpsimd.runtime.tensor_maps import TensorMap, can_be_mapped
 
 # A spread row fills the registers on purpose, to be read only once, so it may spill this many bytes.
@@ -152,6 +156,7 @@ class Program:
         self.written = written  # the positions of the arguments that it may write
         self._only_by_atomics = only_by_atomics  # those of them that only atomics write
         self._variants: dict[LoweringOptions, LoweredProgram] = {}
+        self._cpu_kernels: dict[bool, CpuKernel] = {}  # by whether arrays may overlap
         self._depends_on_card = function.depends_on_card
         self._outlined = outline(function)
         self._wide_rows = wide_rows(self._outlined)
@@ -160,15 +165,22 @@ class Program:
     def _emulator(self) -> Emulator:
         return Emulator(self.function)
 
-    def lowered_for(
-        self, arguments: Sequence[Any], card: Card, warps: int, in_one_launch: bool = False
-    ) -> "LoweredProgram":
-        """The variant for these arrays, which may or may not overlap, and for this many independent warps."""
-        may_alias = any(
+    @cached_property
+    def _needs_emulator(self) -> bool:
+        return emulated_op(self.function) is not None
+
+    def _may_alias(self, arguments: Sequence[Any]) -> bool:
+        return any(
             isinstance(other, Array) and i != position and arguments[position].may_overlap(other)
             for position in self.written
             for i, other in enumerate(arguments)
         )
+
+    def lowered_for(
+        self, arguments: Sequence[Any], card: Card, warps: int, in_one_launch: bool = False
+    ) -> "LoweredProgram":
+        """The variant for these arrays, which may or may not overlap, and for this many independent warps."""
+        may_alias = self._may_alias(arguments)
         options = LoweringOptions(may_alias, makes_dependent=recording.log().makes_dependent)
         if self._depends_on_card:
             allows_tma = all(can_be_mapped(x) for x in arguments if isinstance(x, Array))
@@ -214,6 +226,18 @@ class Program:
         """Runs the IR on arrays that are on the host already. It checks nothing and copies nothing back."""
         self._emulator.run(blocks, list(map(_for_emulator, _flatten(arguments))), observer, only)
 
+    def run_on_cpu(self, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
+        """Like `emulate`, but in the host's own instructions if the kernel can be compiled to those."""
+        if self._needs_emulator:
+            return self.emulate(blocks, arguments, Observer())
+        if (may_alias := self._may_alias(arguments)) not in self._cpu_kernels:
+            self._cpu_kernels[may_alias] = CpuKernel(self.function, may_alias)
+        kernel, flat = self._cpu_kernels[may_alias], [*_flatten(arguments), *blocks]
+        words = [int.from_bytes(as_bytes(x), "little") for x in flat]
+        kernel.launch(math.prod(blocks), words, arguments)
+        arrays = {place: x for place, x in enumerate(flat) if isinstance(x, Array)}
+        recording.log().launched_on_cpu(CpuLaunch(kernel, math.prod(blocks), words, arrays))
+
     @contextmanager
     def _running(
         self, device: int | None, blocks: tuple[int, ...], arguments: Sequence[Any]
@@ -233,8 +257,11 @@ class Program:
 
     def compile(
         self, arguments: Sequence[Argument], arch: str, describe: _Describe = kernel_interface, warps: int = 1
-    ) -> Compiled:
+    ) -> Compiled | CompiledForCpu:
         """`describe` gives the interface of the C function that `Compiled.save` writes."""
+        if arch == "cpu":
+            text = translate(self.function, target := llvm.host(), self._may_alias(arguments)).text
+            return CompiledForCpu(format_function(self.function), text, llvm.assembly(text, target))
         capability = capability_of(arch)
         card = H100 if capability == HOPPER else Card(capability, H100.multiprocessors, PORTABLE_SHARED_BYTES)
         program = self.lowered_for(arguments, card, warps, in_one_launch=True)

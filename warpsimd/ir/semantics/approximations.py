@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from warpsimd.ir.dtypes import F32, F64, I64, U32, Data
+from warpsimd.ir.dtypes import F32, F64, I16, I64, U32, Data
 from warpsimd.ir.semantics.approximation_tables import TABLES
 
 FRACTION_BITS, BIAS = 23, 127
@@ -26,17 +26,21 @@ TURNS_PER_RADIAN = 0xA2F983  # This is the significand of 1 / (2 * pi), whose ex
 TANH_SEGMENT_BITS = {-8: 0, -7: 0, -6: 0, -5: 1, -4: 1, -3: 2, -2: 2, -1: 2, 0: 3, 1: 4, 2: 3}
 
 
+def truncated_square(offset: Data) -> Data:
+    """Returns what the hardware takes for `offset**2 >> DROPPED_BITS`."""
+    unused = DROPPED_BITS - OFFSET_BITS  # These low bits are in no product that is kept.
+    short = (offset >> unused).astype(I16)
+    square = np.zeros_like(short)
+    for bit in range(DROPPED_BITS // 2 + 1 - unused, OFFSET_BITS - unused):
+        # The product of a bit with each lower one occurs twice, and that with itself once.
+        products = (short % (1 << bit) + (1 << bit - 1)) >> (DROPPED_BITS - 2 * unused - 1 - bit)
+        square = square + np.where(short & (1 << bit) != 0, products, 0)
+    return square
+
+
 @cache
 def truncated_squares() -> Data:
-    """Returns what the hardware takes for `offset**2 >> DROPPED_BITS`, for every offset."""
-    offsets = np.arange(1 << OFFSET_BITS)
-    squares = np.zeros_like(offsets)
-    for high in range(OFFSET_BITS):
-        for low in range(high + 1):
-            # The product of two different bits occurs twice.
-            if (weight := high + low + (high != low) - DROPPED_BITS) >= 0:
-                squares += (offsets >> high & offsets >> low & 1) << weight
-    return squares
+    return truncated_square(np.arange(1 << OFFSET_BITS)).astype(I64)
 
 
 class Parabolas(NamedTuple):
@@ -52,7 +56,7 @@ class Parabolas(NamedTuple):
 
 
 @cache
-def _parabolas(table: str) -> Parabolas:
+def parabolas_of(table: str) -> Parabolas:
     constants, slopes, curvatures = np.array(TABLES[table], I64).T.copy()
     return Parabolas(constants, slopes, curvatures, truncated_squares())
 
@@ -78,7 +82,8 @@ def _truncated(fixed: Data, exponent: Data | int) -> Data:
     """Returns the bits of `fixed * 2**exponent`, rounded down. A subnormal becomes 0."""
     # An f64 holds the number exactly. Its fraction is then cut, and its exponent gets the bias of an f32.
     bits = (fixed.astype(F64).view(I64) >> (52 - FRACTION_BITS)) + (exponent + BIAS - 1023) * FRACTIONS
-    return np.where(bits < FRACTIONS, 0, np.minimum(bits, INFINITY))
+    bits = np.clip(bits, 0, INFINITY)
+    return np.where(bits < FRACTIONS, 0, bits)
 
 
 def _exp2_place(x: Operand) -> Place:
@@ -171,4 +176,4 @@ INSTRUCTIONS = {
 
 def approximate(x: Data, *, function: str) -> Data:
     instruction = INSTRUCTIONS[function]
-    return instruction(x.view(U32).astype(I64), _parabolas(instruction.table)).astype(U32).view(F32)
+    return instruction(x.view(U32).astype(I64), parabolas_of(instruction.table)).astype(U32).view(F32)

@@ -1,0 +1,169 @@
+"""Runs a kernel that is compiled for the host, and shares its blocks among threads."""
+
+import ctypes
+import os
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from warpsimd.codegen.cpu import llvm
+from warpsimd.codegen.cpu.frame import CACHE_LINE
+from warpsimd.codegen.cpu.host import HEADER_WORDS
+from warpsimd.codegen.cpu.kernel import ENTRY, translate
+from warpsimd.errors import KernelFault
+from warpsimd.ir.definitions import Use
+from warpsimd.ir.dtypes import I64, U8, Data
+from warpsimd.ir.function import Function, Op
+
+WORK_FOR_A_THREAD = 2**18  # Waking a thread takes about as long as this many ops on strips.
+BATCHES_PER_THREAD = 16  # With several each, threads whose blocks are quick take over from the others.
+MOST_THREADS = 1024
+
+# The kernel releases the GIL itself, so that an exception from its callback can come out of this call.
+_Entry = ctypes.PYFUNCTYPE(
+    None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object, ctypes.c_int64, ctypes.c_int64
+)
+
+
+def thread_count() -> int:
+    if not (text := os.environ.get("WARPSIMD_THREADS")):
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= MOST_THREADS):
+        raise ValueError(f"WARPSIMD_THREADS is {text!r}, but it takes a number from 1 to {MOST_THREADS}")
+    return int(text)
+
+
+class _Pool:
+    """Threads that run jobs. Unlike an executor, it has no lock that a KeyboardInterrupt could leave held."""
+
+    def __init__(self) -> None:
+        self.jobs, self.size = SimpleQueue[Callable[[], None]](), 0
+
+    def start(self, jobs: Sequence[Callable[[], None]]) -> None:
+        while self.size < len(jobs):
+            threading.Thread(target=self._serve, name="warpsimd", daemon=True).start()
+            self.size += 1
+        for job in jobs:
+            self.jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self.jobs.get()()
+
+
+@cache
+def _pool(process: int) -> _Pool:
+    """A forked process has none of its parent's threads, so it gets a pool of its own."""
+    return _Pool()
+
+
+class CpuKernel:
+    def __init__(self, function: Function, may_alias: bool) -> None:
+        target = llvm.host()
+        self.translation = translate(function, target, may_alias)
+        self._loaded = llvm.Loaded(self.translation.text, target, ENTRY)
+        self.entry = _Entry(self._loaded.address)
+        self.report_words = HEADER_WORDS + max(
+            (len(x.operands) for x in self.translation.reporters), default=0
+        )
+        self.faults_again = _faults_again(function, may_alias)
+
+    def launch(self, blocks: int, words: list[int], arrays: object) -> None:
+        """Waits for every thread. If that wait is interrupted too, the threads keep the `arrays` alive."""
+        worth = 1 if self.translation.order_matters else blocks * self.translation.work // WORK_FOR_A_THREAD
+        threads = max(min(thread_count(), blocks, worth), 1)
+        _Launch(self, struct.pack(f"{len(words)}Q", *words), arrays, blocks, threads).run()
+
+
+def _faults_again(function: Function, may_alias: bool) -> bool:
+    """Whether a launch that has faulted can be run again, with the same fault and no other effect."""
+    ops = [*function.body.walk()]
+    names = {op.name for op in ops}
+    read = {op.buffer for op in ops if op.uses and op.uses["buffer"] is not Use.WRITE}
+    rereads = may_alias or not (read & function.written).isdisjoint(function.params)
+    return "fault" not in names or not (rereads or "print" in names)
+
+
+class _Abandoned(Exception):
+    """Ends a batch whose results are no longer wanted."""
+
+
+class _Launch:
+    """After a fault, only earlier blocks go on. So any number of threads reports the same fault."""
+
+    def __init__(
+        self, kernel: CpuKernel, arguments: bytes, arrays: object, blocks: int, threads: int
+    ) -> None:
+        self.kernel, self.arguments, self.arrays = kernel, arguments, arrays
+        self.blocks = self.stop_at = blocks
+        self.size = blocks if threads == 1 else -(-blocks // (threads * BATCHES_PER_THREAD))
+        self.batches = iter(range(0, blocks, self.size))
+        self.errors: dict[int, Exception] = {}  # A fault is under the first block of its batch.
+        self.seats = [threading.RLock() for _ in range(threads - 1)]  # A helper holds one while it works.
+
+    def run(self) -> None:
+        try:
+            if self.seats:
+                _pool(os.getpid()).start([partial(self._help, seat) for seat in self.seats])
+            self._work()
+            self._take_seats()
+        except BaseException:
+            self.stop_at = 0
+            self._take_seats()
+            raise
+        if self.errors:
+            raise self.errors[min(self.errors)]
+
+    def _take_seats(self) -> None:
+        """Waits for the helpers that are at work, and keeps the others from starting."""
+        for seat in self.seats:
+            while not seat.acquire(timeout=0.1):  # A signal that came just before the wait would not end it.
+                pass
+
+    def _help(self, seat: "threading.RLock") -> None:
+        if seat.acquire(blocking=False):
+            try:
+                self._work()
+            except Exception as error:  # There may be no memory for its frames.
+                self.errors[-1], self.stop_at = error, 0
+            seat.release()
+
+    def _work(self) -> None:
+        translation = self.kernel.translation
+        report = (ctypes.c_int64 * self.kernel.report_words)()
+        scratch = np.empty(translation.scratch_bytes + CACHE_LINE, U8)
+        aligned = -(-scratch.ctypes.data // CACHE_LINE) * CACHE_LINE
+
+        def reported() -> tuple[Op, list[Any]]:
+            op, report[0] = translation.reporters[report[0] - 1], 0
+            return op, _details(op, np.array(report, I64)[HEADER_WORDS:])
+
+        def attend() -> None:
+            if first >= self.stop_at:
+                raise _Abandoned
+            if report[0]:
+                op, values = reported()
+                print(op.attrs["text"].format(*values), end="")
+
+        for first in self.batches:
+            try:
+                attend()
+                self.kernel.entry(
+                    self.arguments, aligned, report, attend, first, min(first + self.size, self.blocks)
+                )
+            except _Abandoned:
+                return
+            if report[0]:
+                (op, details), (_, warp_id, lane) = reported(), report[:HEADER_WORDS]
+                fault = KernelFault(op.attrs["message"].format(*details), op.where)
+                self.errors[first] = fault._at(warp_id, None if lane < 0 else lane)
+                self.stop_at = min(self.stop_at, first)
+
+
+def _details(op: Op, words: Data) -> list[Any]:
+    return [words[i : i + 1].view(x.type.dtype)[0] for i, x in enumerate(op.operands[1:])]
