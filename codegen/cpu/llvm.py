@@ -1,8 +1,10 @@
 """Compiles and loads LLVM's text, through llvmlite."""
 
 import ctypes
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from hashlib import sha256
+from typing import Any, TypeVar
 
 from warpsimd.codegen import disk_cache
 from warpsimd.codegen.cpu.host import PYTHON_FUNCTIONS
@@ -13,6 +15,8 @@ OLDEST_LLVMLITE = 0, 50
 LEVEL = 2  # of the code generator
 # The code is in vectors already, so LLVM's whole pipeline would only double the time to compile it.
 PASSES = "sroa", "simplify_cfg", "instruction_combine", "simplify_cfg"
+
+_Output = TypeVar("_Output")
 
 
 @cache
@@ -43,21 +47,22 @@ def _machine(target: Target) -> Any:
     return found.create_target_machine(target.name, target.features, LEVEL, jit=True)
 
 
-def _optimised(text: str, machine: Any) -> Any:
+def _compiled(text: str, machine: Any, emit: Callable[[Any], _Output]) -> _Output:
+    """The module is closed before its context. After Ctrl-C, the garbage collector would free it twice."""
     llvm = _binding()
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    for name in PASSES:
-        getattr(passes, f"add_{name}_pass")()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(LEVEL)))
-    return module
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        for name in PASSES:
+            getattr(passes, f"add_{name}_pass")()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(LEVEL)))
+        return emit(module)
 
 
 def assembly(text: str, target: Target) -> str:
     machine = _machine(target)
-    return machine.emit_assembly(_optimised(text, machine))
+    return _compiled(text, machine, machine.emit_assembly)
 
 
 class Loaded:
@@ -66,9 +71,9 @@ class Loaded:
     def __init__(self, text: str, target: Target, name: str) -> None:
         llvm, machine = _binding(), _machine(target)
         key = f"LLVM {llvm.llvm_version_info} at level {LEVEL} after {PASSES} for {target}\n{text}"
-        (binary,) = disk_cache.fetch(
-            key, ["object"], lambda: [machine.emit_object(_optimised(text, machine))]
-        )
+        # Any other object would crash the process, so its name within the entry says what it was made from.
+        member = f"{sha256(key.encode()).hexdigest()}.o"
+        (binary,) = disk_cache.fetch(key, [member], lambda: [_compiled(text, machine, machine.emit_object)])
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
         self._engine.finalize_object()

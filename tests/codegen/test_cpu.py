@@ -189,9 +189,9 @@ def test_the_disk_cache_is_keyed_by_the_cpu(monkeypatch, tmp_path, request):
         assert ws.elementwise(lambda x: x * 3)(np.arange(3)).tolist() == [0, 3, 6]
         return len(compiles)
 
-    compiles, optimised = [], llvm._optimised
+    compiles, compiled = [], llvm._compiled
     monkeypatch.setenv("WARPSIMD_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(llvm, "_optimised", lambda *args: compiles.append(args) or optimised(*args))
+    monkeypatch.setattr(llvm, "_compiled", lambda *args: compiles.append(args) or compiled(*args))
     assert (call(), call()) == (1, 1)
     (entry,) = tmp_path.glob("*.zip")
     entry.write_bytes(entry.read_bytes()[:-99])
@@ -199,6 +199,38 @@ def test_the_disk_cache_is_keyed_by_the_cpu(monkeypatch, tmp_path, request):
     renamed = llvm.host()._replace(name="generic")
     monkeypatch.setattr(llvm, "host", lambda: renamed)
     assert (call(), call()) == (3, 3)
+
+
+def test_another_kernels_cache_entry_is_not_run(monkeypatch, tmp_path):
+    monkeypatch.setenv("WARPSIMD_CACHE_DIR", str(tmp_path))
+    for _ in range(2):
+        assert ws.elementwise(lambda x: x * 3)(np.arange(3)).tolist() == [0, 3, 6]
+        assert ws.elementwise(lambda x: x + 3)(np.arange(3)).tolist() == [3, 4, 5]
+        first, second = entries = [*tmp_path.glob("*.zip")]
+        for entry, content in zip(entries, [second.read_bytes(), first.read_bytes()], strict=True):
+            entry.write_bytes(content)
+
+
+def test_an_interrupted_compile_leaves_nothing_that_crashes_the_garbage_collector(tmp_path):
+    script = """if True:
+        import gc, os, sys
+        os.environ["WARPSIMD_CACHE_DIR"] = sys.argv[1]
+        import llvmlite.binding, numpy as np, warpsimd as ws
+        from unittest.mock import patch
+        def interrupted():
+            try:
+                double(np.arange(2))
+            except KeyboardInterrupt as error:
+                cycle = error
+        double = ws.elementwise(lambda x: 2 * x)
+        with ws.backend("cpu"):
+            with patch.object(llvmlite.binding.TargetMachine, "emit_object", side_effect=KeyboardInterrupt):
+                interrupted()
+            gc.collect()
+            print(double(np.arange(2)))
+    """
+    command = [sys.executable, "-c", script, tmp_path]
+    assert subprocess.check_output(command, cwd=ROOT, text=True) == "[0 2]\n"
 
 
 def test_a_kernel_with_an_mbarrier_is_emulated_and_has_no_assembly():
