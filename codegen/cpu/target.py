@@ -14,6 +14,14 @@ class Target(NamedTuple):
         return f"+{feature}" in self.features.split(",")
 
     @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def lanes(self) -> int:
         """The elements in a strip: two registers of f32, so that each hides the latency of the other."""
         return 32 if self.has("avx512f") else 16 if self.has("avx") else 8
@@ -21,4 +29,4 @@ class Target(NamedTuple):
     @property
     def converts_f16(self) -> bool:
         """Whether it has instructions for that. Otherwise LLVM would call functions that libc lacks."""
-        return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
+        return self.has("f16c") or self.is_arm

@@ -43,6 +43,23 @@ def test_rows_have_the_emulators_bits(threads, workers):
     assert workers == [threads]
 
 
+def test_subnormals_are_kept_in_a_thread_that_flushes_them(torch):
+    def several(x):
+        return x + x, x * 0.5, x.sqrt(), x.ln(), (x - 100).exp(), x.cast(ws.f64), x > 0
+
+    x = np.arange(1, 50_001, dtype=np.int32).view(np.float32)
+    with ws.backend("emulator"):
+        expected = ws.elementwise(several)(x)
+    ws.elementwise(several)(x)  # A thread that starts later would inherit the mode.
+    assert torch.set_flush_denormal(True)
+    try:
+        results, flushed = ws.elementwise(several)(x), x + x
+    finally:
+        torch.set_flush_denormal(False)
+    assert_same_bits(results, expected)
+    assert not flushed.any()
+
+
 def test_each_block_has_its_own_shared_memory():
     @ws.kernel
     def swap(x):
