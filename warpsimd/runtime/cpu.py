@@ -100,10 +100,11 @@ class _Launch:
         self, kernel: CpuKernel, arguments: bytes, arrays: object, blocks: int, threads: int
     ) -> None:
         self.kernel, self.arguments, self.arrays = kernel, arguments, arrays
-        self.blocks = self.stop_at = blocks
+        self.blocks = blocks
         self.size = blocks if threads == 1 else -(-blocks // (threads * BATCHES_PER_THREAD))
         self.batches = iter(range(0, blocks, self.size))
         self.errors: dict[int, Exception] = {}  # A fault is under the first block of its batch.
+        self.is_abandoned = False
         self.seats = [threading.RLock() for _ in range(threads - 1)]  # A helper holds one while it works.
 
     def run(self) -> None:
@@ -113,7 +114,7 @@ class _Launch:
             self._work()
             self._take_seats()
         except BaseException:
-            self.stop_at = 0
+            self.is_abandoned = True
             self._take_seats()
             raise
         if self.errors:
@@ -130,7 +131,7 @@ class _Launch:
             try:
                 self._work()
             except Exception as error:  # There may be no memory for its frames.
-                self.errors[-1], self.stop_at = error, 0
+                self.errors[-1] = error
             seat.release()
 
     def _work(self) -> None:
@@ -144,7 +145,7 @@ class _Launch:
             return op, _details(op, np.array(report, I64)[HEADER_WORDS:])
 
         def attend() -> None:
-            if first >= self.stop_at:
+            if self.is_abandoned or min(self.errors, default=first) < first:
                 raise _Abandoned
             if report[0]:
                 op, values = reported()
@@ -162,7 +163,6 @@ class _Launch:
                 (op, details), (_, warp_id, lane) = reported(), report[:HEADER_WORDS]
                 fault = KernelFault(op.attrs["message"].format(*details), op.where)
                 self.errors[first] = fault._at(warp_id, None if lane < 0 else lane)
-                self.stop_at = min(self.stop_at, first)
 
 
 def _details(op: Op, words: Data) -> list[Any]:
