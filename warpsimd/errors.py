@@ -1,6 +1,8 @@
-"""The exceptions that warpsimd raises, and the locations in the user's source that they carry."""
+"""The exceptions and warnings of warpsimd, and the locations in the user's source that they carry."""
 
 import linecache
+import sys
+import warnings
 from traceback import walk_tb
 from types import FrameType
 from typing import Any, NamedTuple, Self
@@ -149,3 +151,14 @@ def different_barriers(one: Where, other: Where) -> KernelFault:
     fault = KernelFault(f"some warps of a block wait at this barrier, and others at the one at {other}", one)
     fault.other = other
     return fault
+
+
+def warn_if_flushing_subnormals() -> None:
+    """NumPy and Python follow the thread's floating-point mode, and so does whatever they compute for us."""
+    if not sys.float_info.min / 2:
+        warnings.warn(
+            "this thread flushes subnormal floats to zero, so the emulator's results and a trace's constants "
+            "may differ from the GPU's: turn that off, as with torch.set_flush_denormal(False)",
+            RuntimeWarning,
+            stacklevel=1,
+        )

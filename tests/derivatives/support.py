@@ -3,6 +3,8 @@
 import numpy as np
 
 import warpsimd as ws
+from warpsimd.codegen.spreading.plan import Plan
+from warpsimd.launch import program
 
 STEP = 1e-6
 
@@ -28,6 +30,15 @@ def relaid(x, rng):
     view = memory[(*(slice(None, None, step) for step in steps), ...)].transpose(np.argsort(order))
     view[...] = x
     return view
+
+
+def spread_by(monkeypatch, piece, warps, blocks, in_passes):
+    """Makes every wide row take this plan. Only Hopper has clusters, so other cards get one block."""
+
+    def plans(rows, count, capability, *_, **__):
+        return [Plan(rows.narrow, piece, warps, blocks if capability == 90 else 1, in_passes)]
+
+    monkeypatch.setattr(program, "plans", plans)
 
 
 def check_by_differences(function, *args, wrt=None, directions=3, tolerance=1e-6):

@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 
 import warpsimd as ws
-from tests.derivatives.support import check_by_differences, drawn
+from tests.derivatives.support import check_by_differences, drawn, spread_by
 from warpsimd import Simd, f64, i32
-from warpsimd.codegen.spreading.plan import Plan
-from warpsimd.launch import program
 from warpsimd.launch.backward import call
 
 NAN = math.nan
@@ -87,7 +85,7 @@ SCANS = ["exclusive scan", "running extremes", "recurrence"]
     ids=str,
 )
 def test_rows_that_are_spread(backend, monkeypatch, name, plan):
-    monkeypatch.setattr(program, "plans", lambda rows, *_, **__: [Plan(rows.narrow, *plan)])
+    spread_by(monkeypatch, *plan)
     check_by_differences(ws.jit(FOLDS[name]), *drawn((2, 2501), (2, 2501)), directions=1)
 
 

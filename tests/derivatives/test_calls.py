@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 
 import warpsimd as ws
-from tests.derivatives.support import check_by_differences, drawn, relaid
+from tests.derivatives.support import check_by_differences, drawn, relaid, spread_by
 from warpsimd import CompileError, Simd, f32, f64
-from warpsimd.codegen.spreading.plan import Plan
-from warpsimd.launch import program
 from warpsimd.launch.backward import gradients, sums
 
 
@@ -48,7 +46,7 @@ def test_weights_of_rows(backend, shapes):
 
 @pytest.mark.parametrize("plan", [(128, 4, 1, False), (128, 2, 2, False), (128, 2, 1, True)], ids=str)
 def test_weights_of_rows_that_are_spread(backend, monkeypatch, plan):
-    monkeypatch.setattr(program, "plans", lambda rows, *_, **__: [Plan(rows.narrow, *plan)])
+    spread_by(monkeypatch, *plan)
     check_by_differences(ws.jit(layer_norm.__wrapped__), *drawn((11, 2501), 2501, 2501), directions=1)
 
 

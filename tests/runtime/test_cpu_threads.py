@@ -60,6 +60,19 @@ def test_subnormals_are_kept_in_a_thread_that_flushes_them(torch):
     assert not flushed.any()
 
 
+def test_whatever_numpy_computes_in_such_a_thread_warns(torch, interpreter):
+    function, x = ws.elementwise(lambda x: x + x), np.ones(3)
+    function(x)
+    assert torch.set_flush_denormal(True)
+    try:
+        with pytest.warns(RuntimeWarning, match="flushes subnormal"):
+            function(x)
+        with pytest.warns(RuntimeWarning, match="flushes subnormal"), ws.backend("cpu"):
+            ws.elementwise(lambda x: x + 1e-310)(x)
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def test_each_block_has_its_own_shared_memory():
     @ws.kernel
     def swap(x):

@@ -17,7 +17,7 @@ import numpy as np
 from warpsimd.emulator.dependences import LoopDependences
 from warpsimd.emulator.regions import ITERATIONS_PER_CYCLE_CHECK, MaskedRun, deaths
 from warpsimd.emulator.steps import Jump, Steps
-from warpsimd.errors import DEADLOCK, KernelFault, different_barriers
+from warpsimd.errors import DEADLOCK, KernelFault, different_barriers, warn_if_flushing_subnormals
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.dtypes import U8, U32, Data, unsigned
 from warpsimd.ir.function import Body, Function, Op
@@ -108,6 +108,7 @@ class Emulator:
         only: range | None = None,
     ) -> None:
         """Runs all blocks, or `only` some. Each of the `arguments` is a `Memory` or a NumPy scalar."""
+        warn_if_flushing_subnormals()
         observer, only = observer or Observer(), range(math.prod(blocks)) if only is None else only
         common = [np.array(x, ndmin=2) if isinstance(x, np.generic) else x for x in arguments]
         num_blocks = [np.array([[count]]) for count in blocks]

@@ -13,7 +13,15 @@ from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, Self
 
-from warpsimd.errors import CompileError, KernelFault, Reached, Where, fault_message, raised_at
+from warpsimd.errors import (
+    CompileError,
+    KernelFault,
+    Reached,
+    Where,
+    fault_message,
+    raised_at,
+    warn_if_flushing_subnormals,
+)
 from warpsimd.ir.builder import Builder
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.function import Op
@@ -105,6 +113,7 @@ class Context:
         """Makes this the current context. On exit, it raises any error from `refuse` that was caught."""
         for value in (*self.values, *(self.grid.values if self.grid else ())):
             value.is_marked = True
+        warn_if_flushing_subnormals()
         token = _context.set(self)
         try:
             yield

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 from warpsimd.launch.arguments import Argument
 from warpsimd.launch.axes import Loop
@@ -13,6 +13,12 @@ from warpsimd.launch.backward.sums import PartialSums, loop_for
 from warpsimd.launch.dispatch import choose_backend
 from warpsimd.launch.mapped_call import MappedCall, empty_in_order
 from warpsimd.runtime.arrays import Array, empty
+
+
+class _Launch(NamedTuple):
+    loop: Loop | None
+    arrays: dict[int, Array]  # the partial sums, by the argument's position
+    sums: list[PartialSums]
 
 
 def argument_gradients(
@@ -29,34 +35,49 @@ def argument_gradients(
         position: empty(wanted[position].shape, wanted[position].dtype, device, True) for position in views
     }
     whole: dict[int, Array] = {}
-    loops: dict[int, Loop | None] = {}  # These two go by the loop's axis.
-    sums = defaultdict[int, dict[int, PartialSums]](dict)
-    elements = max((math.prod(x.shape) for x in forward.inputs.values()), default=0)
+    alike = defaultdict[Hashable, list[int]](list)  # the arguments with the same rows and summed axes
     for position, x in ((i, x) for i, x in wanted.items() if i not in views):
         shape = forward.inputs[position].shape
-        order, missing = [*forward.axes.order, *range(rank, len(shape))], len(shape) - len(x.shape)
-        sizes = (1,) * missing + x.shape
-        if summed := [axis for axis in range(rank) if sizes[axis] != shape[axis]]:
+        if summed := _summed_axes(x, shape):
             results[position] = empty(x.shape, x.dtype, device)
-            own = loop_for(shape, summed, elements)
-            innermost = max(reversed(order), key=lambda axis: shape[axis] > 1)
-            loops[own.axis] = own
-            sums[own.axis][position] = PartialSums(results[position], shape, summed, own, innermost, device)
+            alike[(*summed,), shape[rank:]].append(position)
         else:
-            own_order = [axis - missing for axis in order if axis >= missing]
-            results[position] = empty_in_order(x.shape, own_order, x.dtype, device)
+            missing = len(shape) - len(x.shape)
+            order = [axis - missing for axis in _memory_order(forward, shape) if axis >= missing]
+            results[position] = empty_in_order(x.shape, order, x.dtype, device)
             whole[position] = Array.of(results[position], f"gradient of {x.name}").broadcast_to(shape)
-    for loop in [*loops.values()] or [None]:
-        parts = sums[loop.axis] if loop else {}
-        call = BackwardCall(forward, seeds, whole, {i: x.array for i, x in parts.items()}, views, loop)
+
+    launches: dict[int, _Launch] = {}  # by the loop's axis
+    elements = max((math.prod(x.shape) for x in forward.inputs.values()), default=0)
+    for positions in alike.values():
+        shape = forward.inputs[positions[0]].shape
+        loop = loop_for(shape, summed := _summed_axes(wanted[positions[0]], shape), elements)
+        innermost = max(reversed(_memory_order(forward, shape)), key=lambda axis: shape[axis] > 1)
+        sums = PartialSums([results[i] for i in positions], shape, summed, loop, innermost)
+        launch = launches.setdefault(loop.axis, _Launch(loop, {}, []))
+        launch.arrays.update(zip(positions, sums.arrays, strict=True))
+        launch.sums.append(sums)
+
+    for launch in [*launches.values()] or [_Launch(None, {}, [])]:
+        call = BackwardCall(forward, seeds, whole, launch.arrays, views, launch.loop)
         if call.outs:
             backend.run_mapped(call)
         else:  # Only the trace can tell whether a view's gradient is zero.
             call.trace()
-        for partial_sums in parts.values():
-            partial_sums.add_up()
+        for sums in launch.sums:
+            sums.add_up()
         whole, views = {}, []
     return results
+
+
+def _summed_axes(argument: Array, shape: tuple[int, ...]) -> list[int]:
+    sizes = (1,) * (len(shape) - len(argument.shape)) + argument.shape
+    return [axis for axis, size in enumerate(sizes) if size != shape[axis]]
+
+
+def _memory_order(forward: MappedCall, shape: tuple[int, ...]) -> list[int]:
+    """The axes of the function's results, outermost first. A row's come last."""
+    return [*forward.axes.order, *range(len(forward.shape), len(shape))]
 
 
 def _backend_for(arrays: list[Array]) -> Backend:
