@@ -448,15 +448,15 @@ __device__ inline void start_next_kernel() {
 }
 
 // prefetch
-// `Lanes` neighbours call it with the same arguments. TMA takes whole units of 16 bytes.
+// `Lanes` neighbours call it with the same arguments. TMA takes the whole units of 16 bytes among the elements.
 template <int Lanes, typename T> __device__ inline void prefetch(bool enabled, const T* first, int count) {
   u64 start = __cvta_generic_to_global(first);
   int bytes = enabled ? count * int(sizeof(T)) : 0;
 #if __CUDA_ARCH__ >= 900
   if (Lanes == 32) {
-    u32 units = (u32(start & 15) + bytes + 15) & ~15u;
-    if (bytes > 0 && threadIdx.x % 32 == 0)
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(start & ~u64(15)), "r"(units));
+    int skipped = int(-start & 15), size = (bytes - skipped) & ~15;
+    if (size > 0 && threadIdx.x % 32 == 0)
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(start + skipped), "r"(size));
     return;
   }
 #endif

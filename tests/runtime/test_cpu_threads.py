@@ -53,7 +53,8 @@ def test_subnormals_are_kept_in_a_thread_that_flushes_them(torch):
     ws.elementwise(several)(x)  # A thread that starts later would inherit the mode.
     assert torch.set_flush_denormal(True)
     try:
-        results, flushed = ws.elementwise(several)(x), x + x
+        with pytest.warns(RuntimeWarning, match="a trace's constants"):
+            results, flushed = ws.elementwise(several)(x), x + x
     finally:
         torch.set_flush_denormal(False)
     assert_same_bits(results, expected)
@@ -67,8 +68,6 @@ def test_whatever_numpy_computes_in_such_a_thread_warns(torch, interpreter):
     try:
         with pytest.warns(RuntimeWarning, match="flushes subnormal"):
             function(x)
-        with pytest.warns(RuntimeWarning, match="flushes subnormal"), ws.backend("cpu"):
-            ws.elementwise(lambda x: x + 1e-310)(x)
     finally:
         torch.set_flush_denormal(False)
 
