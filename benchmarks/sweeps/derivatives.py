@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -41,21 +41,8 @@ def _gradients(function: Callable[..., Any], inputs: Sequence[Any], seeds: dict[
     return torch.autograd.grad(result, [x for x in inputs if x.requires_grad], seeds[result.dtype])
 
 
-class Shape(NamedTuple):
-    function: str  # a key of FUNCTIONS
-    dtype: str  # a key of DTYPES
-    rows: int
-    width: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.function} {self.dtype}, {self.rows}x{self.width}"
-
-    @property
-    def scale(self) -> float:
-        return self.width
-
-    def is_right(self, inputs: list[Any], seed: Any, gradients: Sequence[Any]) -> bool:
+class Shape(jit_rows.Shape):
+    def has_right_gradients(self, inputs: list[Any], seed: Any, gradients: Sequence[Any]) -> bool:
         """Compares with torch's gradients in f32, or for f32 in f64."""
         wide = torch.float64 if self.dtype == "f32" else torch.float32
         inputs = [x.detach().to(wide).requires_grad_() if x.requires_grad else x for x in inputs]
@@ -77,7 +64,7 @@ class Shape(NamedTuple):
         compiled = torch.compile(function.torch, dynamic=False, fullgraph=True)
         run = partial(partial, _gradients, inputs=inputs, seeds=seeds)
         peers = {"torch": run(function.torch), "torch.compile": run(compiled)}
-        return Trial(run(ours), partial(self.is_right, inputs, seed), peers)
+        return Trial(run(ours), partial(self.has_right_gradients, inputs, seed), peers)
 
 
 NAMED_TARGETS: dict[Shape, float | None] = {
