@@ -158,7 +158,8 @@ class Team:
         if self.builder.body is self._top:
             self._turn ^= 1
         elif self.plan.cluster > 1 or not is_folded:
-            # Under control flow, which exchange comes next is not known. A fold has its own barrier first.
+            # Under control flow, the next exchange may reuse these mailboxes. Within one block, those of an
+            # ordered fold are safe without this, as `fold_block` has a barrier before it writes them.
             self.barrier()
         return received
 

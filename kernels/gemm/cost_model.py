@@ -198,9 +198,8 @@ def splits_to_try(variant: Variant, problem: Problem) -> set[int]:
         MAX_SPLITS,
     )
     waves = (1, 2, 3, 5) if variant.family == "wgmma" else (1, 2, 4, 8, 16)
-    if (
-        variant.family == "gemv"
-    ):  # Once the SMs are full, short slices only add to its warps' index arithmetic.
+    if variant.family == "gemv":
+        # Once the SMs are full, short slices only add to its warps' index arithmetic.
         most = min(most, max(2 * H100.multiprocessors // tiles, problem.k // SHORT_GEMV_SLICE))
     return {1} | {max(min(count * H100.multiprocessors // tiles, most), 1) for count in waves}
 

@@ -3,11 +3,9 @@
 from typing import Any
 
 from warpsimd.derivatives.gradients import Gradient, Step, shape_of
-from warpsimd.ir.dtypes import I32
-from warpsimd.ir.nodes import Type
 from warpsimd.ir.semantics.folds import identity
 from warpsimd.language.folding import apply_fold
-from warpsimd.language.operands import class_of, wrap
+from warpsimd.language.operands import wrap
 from warpsimd.language.tracing import apply
 
 
@@ -41,5 +39,5 @@ class FoldedLines:
 
     def starts(self) -> Any:
         """Returns the mask of each line's first element."""
-        index = class_of(Type(I32, self.width)).iota()
+        index = self.sources[0]._flat()._lane_ids()
         return (index % self.columns == 0 if self.axis else index < self.columns).reshape(self.shape)

@@ -5,17 +5,11 @@ from typing import Any
 import numpy as np
 
 from warpsimd.derivatives.gradients import Gradient, Gradients, Step, shape_of
-from warpsimd.ir.dtypes import I32
-from warpsimd.ir.nodes import Type
-from warpsimd.language.operands import class_of, wrap
+from warpsimd.language.operands import wrap
 from warpsimd.language.reduce_and_scan import scan
 from warpsimd.language.sorting import sort
 from warpsimd.language.swizzles import constant_vector, take
 from warpsimd.language.tracing import apply
-
-
-def _positions(vector: Any) -> Any:
-    return class_of(Type(I32, vector.LEN)).iota()
 
 
 def _looked_up(vector: Any, index: Any) -> Any:
@@ -58,7 +52,7 @@ def swizzle(step: Step) -> Gradients:
 
 def lookup(step: Step) -> Gradients:
     source, index = step.operands
-    elements = _positions(source)
+    elements = source._flat()._lane_ids()
     if not shape_of(index):
         return [step.gradient.within((elements == index).reshape(shape_of(source)))]
     # Sorting makes the copies of an element neighbours, in a fixed order, and the last then gets their sum.

@@ -13,8 +13,6 @@ from warpsimd.ir.dtypes import I32
 from warpsimd.ir.nodes import Value
 from warpsimd.ir.semantics.values import next_power_of_two
 from warpsimd.ir.type_rules import require_fits_a_warp
-from warpsimd.language.operands import wrap
-from warpsimd.language.tracing import apply
 
 _BY_HAND = "Use reduce_sum(), reduce_max() and the like, or write the backward by hand"
 
@@ -42,10 +40,8 @@ def _user_reduction(step: Step, lines: FoldedLines) -> Gradients:
     builder, params = Builder(step.op.where), [Value(x._value.type) for x in step.operands]
     places = np.arange(lines.width).reshape(-1, lines.columns)
     places = places if lines.axis else places.T
-    items, fills = (
-        params[: lines.count],
-        [builder.emit("splat", x, shape=(1,)) for x in params[lines.count :]],
-    )
+    items = params[: lines.count]
+    fills = [builder.emit("splat", x, shape=(1,)) for x in params[lines.count :]]
 
     def taken(indices: Any) -> list[Value]:
         pairs = zip(items, fills, strict=True)
@@ -56,10 +52,12 @@ def _user_reduction(step: Step, lines: FoldedLines) -> Gradients:
         places = np.arange(padded.size // 2).reshape(-1, half)
         combined = combine(step.attrs["fold"], builder.emit, taken(padded[:, :half]), taken(padded[:, half:]))
         items = [x if x.type.width else builder.emit("splat", x, shape=(places.size,)) for x in combined]
-    results = [wrap(apply("splat", x._value, shape=(1,))) if not shape_of(x) else x for x in step.results]
     if step.attrs.get("repeats"):
         items = taken(np.arange(lines.width) // lines.columns)
-    items = [builder.emit("reshape", x, shape=shape_of(y)) for x, y in zip(items, results, strict=True)]
+    items = [
+        builder.emit("reshape", x, shape=shape_of(y) or (1,))
+        for x, y in zip(items, step.results, strict=True)
+    ]
     body = replace(builder.finish(items), params=tuple(params))
     return step.pull_back(
         body, [x._value for x in step.operands], step.gradients, [x in step.active for x in step.op.operands]

@@ -65,9 +65,8 @@ class Axes(NamedTuple):
         looped = loop and loop.axis
         for axis in order:
             size = shape[axis]
-            if (
-                loop and axis == looped
-            ):  # A single slot would leave the lanes of a chunk idle, so it goes first.
+            if loop and axis == looped:
+                # A single slot would leave the lanes of a chunk idle, so it goes first.
                 position = 0 if loop.slots == 1 else len(sizes)
                 sizes.insert(position, loop.slots)
                 groups.insert(position, [axis])

@@ -83,9 +83,8 @@ class Piece(NamedTuple):
         if len(axes.piece) == 1:
             return first + lanes.cast(I64) * strides[last]
         rows, columns = axes.piece  # These are powers of two.
-        if (
-            draws
-        ):  # Lowering can tell which ids are consecutive from broadcasts, but not from shifts and masks.
+        if draws:
+            # Lowering can tell which ids are consecutive from broadcasts, but not from shifts and masks.
             down, across = (class_of(Type(I32, x)).iota().cast(I64) for x in axes.piece)
             ids = (first + down * strides[last - 1])[:, None] + across * strides[last]
             return ids.reshape(rows * columns)

@@ -19,8 +19,9 @@ from warpsimd.launch.pieces import Piece
 from warpsimd.launch.program import Program, trace_kernel
 from warpsimd.runtime.arrays import Array
 
-# Such a row of halves takes whole blocks, which load nothing while they compute. Each therefore sends for a
-# row a little ahead. Wider types are bound by memory, and longer rows need the L2 cache for their passes.
+# A row of 16-bit elements in this range of widths takes whole blocks, which load nothing while they compute.
+# So each prefetches a later row. Wider types are bound by memory, and longer rows need the L2 cache for their
+# passes.
 PREFETCHED_WIDTHS, BYTES_AHEAD = range(2**14 + 1, 2**18 + 1), 2**21
 
 Repeats = Sequence[tuple[int, ...]]  # For each input, these are the axes along which it is broadcast.

@@ -44,8 +44,8 @@ _EXACT_F64 = _EXACT | {
     "erf": exponentials.erf_f64,
     "erfc": exponentials.erfc_f64,
 }
-# Only lowering asks for these, where it knows more of the argument.
-_SPECIAL_CASES: dict[str, Formula] = {"exp_below_1": exponentials.exp_below_1}
+# Only lowering asks for this one, where it knows that the argument is not positive.
+_EXACT_F32 = _EXACT | {"exp_below_1": exponentials.exp_below_1}
 
 
 def _hardware(function: str) -> Formula:
@@ -76,6 +76,4 @@ def math_function(*arguments: Term, function: str, fast: bool) -> Term:
     dtype = arguments[0].dtype
     if dtype == F64:
         return _EXACT_F64[function](*arguments)
-    return (_FAST if fast else _EXACT | _SPECIAL_CASES)[function](*(x.cast(F32) for x in arguments)).cast(
-        dtype
-    )
+    return (_FAST if fast else _EXACT_F32)[function](*(x.cast(F32) for x in arguments)).cast(dtype)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from warpsimd.derivatives.gradients import gradient_dtype
+from warpsimd.ir.hardware import WIDEST_ACCESS
 from warpsimd.ir.nodes import Type, Value
 from warpsimd.language.grid import warp_id
 from warpsimd.language.operands import class_of, lanewise, wrap
@@ -26,7 +27,6 @@ PARALLEL_ELEMENTS = 132 * 6 * 4096
 # With few steps the partial sums are large. A call too small to fill the GPU takes fewer, as it waits
 # for each.
 FEW_STEPS, FEWEST_STEPS = 8, 4
-SLOT_MULTIPLE = 16  # Many slots are rounded down to this, so that each step keeps the alignment of the first.
 # In the short pass a warp adds up to MOST_TILES tiles, of one of these numbers of terms and of sums.
 TILES, MOST_TILES, FEW_TILES = [(4, 256), (32, 32), (128, 8), (1024, 1)], 8, 2
 
@@ -38,7 +38,8 @@ def loop_for(shape: tuple[int, ...], summed: list[int], elements: int) -> Loop:
     )
     axis = max(summed, key=lambda axis: min(shape[axis], steps))
     slots = cdiv(shape[axis], steps)
-    return Loop(axis, slots - slots % SLOT_MULTIPLE if slots > 4 * SLOT_MULTIPLE else slots)
+    # Many slots are rounded down, so that each step keeps the alignment of the first.
+    return Loop(axis, slots - slots % WIDEST_ACCESS if slots > 4 * WIDEST_ACCESS else slots)
 
 
 class PartialSums:
