@@ -102,9 +102,9 @@ def _operation(function: Callable[..., Any]) -> Callable[..., Any]:
 def replayed_operation(function: _Function) -> _Function:
     """Like `operation`, for a function that only checks and views its arguments, calls `empty`, and launches.
 
-    On the GPU a first call runs the function twice, the second time on symbols for its sizes and numbers.
-    Later calls that would take the same path through it repeat its allocations and launches without running
-    it. Inside a kernel it is called as a plain function.
+    On "cuda" and "cpu" a first call runs the function twice, the second time on symbols for its sizes and
+    numbers. Later calls that would take the same path through it repeat its allocations and launches without
+    running it. Inside a kernel it is called as a plain function.
     """
     return cast(_Function, copyable(_replayed_operation, function, [function]))
 

@@ -8,7 +8,6 @@ from warpsimd.errors import CompileError
 from warpsimd.interop.exchange import as_arrays
 from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled
 from warpsimd.language.tracing import current
-from warpsimd.launch.cpu_replay import CpuReplayer
 from warpsimd.launch.decorated import Decorated, decorate
 from warpsimd.launch.dispatch import choose_backend
 from warpsimd.launch.export.compiled import Compiled, CompiledForCpu
@@ -30,7 +29,7 @@ class Kernel(Decorated):
             """The grid comes first. Of that, only the warps in a block are a constant."""
             return {1, 2, 3, *(len(_GRID) + x for x in run_time(count - len(_GRID), *keywords))}
 
-        return Replayer(CpuReplayer(self._run), [*_GRID, *self._signature.names], slots)
+        return Replayer(self._run, [*_GRID, *self._signature.names], slots)
 
     def _call(self, grid: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> KernelCall:
         warps_per_block, *blocks = grid

@@ -13,7 +13,6 @@ from warpsimd.interop.torch_tensors import call_uncompiled, is_being_compiled
 from warpsimd.language.tracing import Options, current
 from warpsimd.launch.annotations import local_shapes
 from warpsimd.launch.arguments import RunTimeParameters, Signature
-from warpsimd.launch.cpu_replay import CpuReplayer
 from warpsimd.launch.decorated import Decorated, decorate
 from warpsimd.launch.dispatch import choose_backend
 from warpsimd.launch.export.compiled import Compiled, CompiledForCpu
@@ -66,7 +65,7 @@ class Mapped(Decorated, MappedSignature[P, R_co]):
             # `out` is always the last keyword, so leaving it out shifts no other position.
             return run_time(count, *(x for x in keywords if x != "out"))
 
-        return Replayer(CpuReplayer(self._run), self._signature.names, without_out)
+        return Replayer(self._run, self._signature.names, without_out)
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         call = MappedCall(self, self._is_elementwise, args, kwargs)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -49,7 +49,7 @@ from warpsimd.reflection.tracebacks import traceback_to
 from warpsimd.runtime import gpu, recording
 from warpsimd.runtime.arrays import Array, empty, on_device
 from warpsimd.runtime.cards import H100, Card
-from warpsimd.runtime.cpu import CpuKernel
+from warpsimd.runtime.cpu import WORD_BYTES, CpuKernel
 from warpsimd.runtime.launches import LoadedKernel
 from warpsimd.runtime.recording import CpuLaunch, GpuLaunch
 from warpsimd.runtime.tensor_maps import TensorMap, can_be_mapped
@@ -132,7 +132,7 @@ def _for_emulator(x: Any) -> Any:
 
 
 def as_bytes(x: Any) -> bytes:
-    """Encodes an array's address, a number or a tensor map as the parameter of a kernel on the GPU."""
+    """Encodes an array's address, a number or a tensor map as the parameter of a compiled kernel."""
     if isinstance(x, TensorMap):
         encode, *layout = x.encoding()
         return bytes(encode(*layout, x.array.pointer))
@@ -141,6 +141,8 @@ def as_bytes(x: Any) -> bytes:
 
 class Executor(Protocol):
     """What `Program.run` needs of a backend."""
+
+    name: ClassVar[str]
 
     @property
     def device(self) -> int | None: ...
@@ -202,7 +204,8 @@ class Program:
 
     def run(self, backend: Executor, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
         """Every traced launch passes through here, except the emulated blocks around a focus."""
-        with self._running(backend.device, blocks, arguments) as local:
+        is_compiled_for_cpu = backend.name == "cpu" and not self._needs_emulator
+        with self._running(backend.device, blocks, arguments, is_compiled_for_cpu) as local:
             backend.execute(self, blocks, local)
 
     def run_on_emulator(
@@ -233,14 +236,18 @@ class Program:
         if (may_alias := self._may_alias(arguments)) not in self._cpu_kernels:
             self._cpu_kernels[may_alias] = CpuKernel(self.function, may_alias)
         kernel, flat = self._cpu_kernels[may_alias], [*_flatten(arguments), *blocks]
-        words = [int.from_bytes(as_bytes(x), "little") for x in flat]
-        kernel.launch(math.prod(blocks), words, arguments)
-        arrays = {place: x for place, x in enumerate(flat) if isinstance(x, Array)}
-        recording.log().launched_on_cpu(CpuLaunch(kernel, math.prod(blocks), words, arrays))
+        if not (log := recording.log()).is_dry:
+            words = b"".join(as_bytes(x).ljust(WORD_BYTES, b"\0") for x in flat)
+            kernel.launch(math.prod(blocks), words, arguments)
+        log.launched_on_cpu(CpuLaunch(kernel, blocks, flat))
 
     @contextmanager
     def _running(
-        self, device: int | None, blocks: tuple[int, ...], arguments: Sequence[Any]
+        self,
+        device: int | None,
+        blocks: tuple[int, ...],
+        arguments: Sequence[Any],
+        is_compiled_for_cpu: bool = False,
     ) -> Iterator[list[Any]]:
         """Wraps a launch: checks the outputs, moves the arrays, and points a fault at the user's line."""
         for position in self.written:
@@ -248,7 +255,7 @@ class Program:
             if log := recording.current():
                 log.will_write(arguments[position])
         try:
-            with on_device(arguments, device, self.written) as local:
+            with on_device(arguments, device, self.written, is_compiled_for_cpu=is_compiled_for_cpu) as local:
                 yield local
         except KernelFault as fault:
             assert self.function.grid

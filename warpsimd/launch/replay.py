@@ -1,4 +1,4 @@
-"""The short path of a call on the GPU: generated code that checks it, allocates its results and launches.
+"""The short path of a compiled call: generated code that checks it, allocates its results and launches.
 
 A call that no replay serves runs in full. Its function then has a dry run on symbols, which shows how the
 sizes, grids and parameters follow from the arguments, and under which conditions. That becomes a replay.
@@ -15,8 +15,10 @@ from typing import Any
 from warpsimd.interop.exchange import ArrayExchange
 from warpsimd.launch.decorated import put_bounded
 from warpsimd.launch.fingerprints import MAX_ARGUMENTS, Fingerprinter, Form, slots_of
-from warpsimd.launch.replay_runs import DryRun, FullRun, Run
-from warpsimd.launch.replay_source import DOES_NOT_APPLY, Replay
+from warpsimd.launch.replay_on_cpu import CpuReplayWriter
+from warpsimd.launch.replay_on_gpu import GpuReplayWriter
+from warpsimd.launch.replay_runs import DryRun, FullRun
+from warpsimd.launch.replay_source import ReplayWriter
 from warpsimd.reflection.function_builder import FunctionBuilder
 from warpsimd.symbolic.paths import Unrepeatable
 
@@ -25,6 +27,25 @@ MAX_REPLAYS = 128
 # Recording takes several times as long as a full call. So once this many in a row have served no later call,
 # ever more calls go unrecorded between them.
 EAGER_ATTEMPTS, LONGEST_PAUSE = 16, 128
+
+DOES_NOT_APPLY = object()
+
+
+class Replay:
+    """`run(args, kwargs, *values)` returns the result, or DOES_NOT_APPLY before it has done anything."""
+
+    reader: Callable[..., Any] | None = None  # one with this replay inlined, once that is wanted
+
+    def __init__(self, writer: ReplayWriter) -> None:
+        self.guards, self.code = writer.guards, writer.write()
+        code = FunctionBuilder(", ".join(["args", "kwargs", *writer.run.inputs]), sharing=self.code)
+        self.add_to(code, "True")
+        code.add("return {}", DOES_NOT_APPLY)
+        self.run = code.function()
+
+    def add_to(self, code: FunctionBuilder, condition: str) -> None:
+        """Adds lines that return the call's result, or else `break` out of a loop that never repeats."""
+        code.lines += f"while {condition}:", *(f" {line}" for line in self.code.lines)
 
 
 @dataclass
@@ -40,6 +61,8 @@ class _Site:
 
 class Replayer(Fingerprinter):
     """Calls one function, or replays it."""
+
+    serves_cpu = True
 
     def __init__(
         self, function: Callable[..., Any], names: Sequence[str], run_time: Callable[..., Container[int]]
@@ -65,7 +88,7 @@ class Replayer(Fingerprinter):
         """Serves a call that its reader did not. A race between threads at worst loses a replay."""
         replays = site.replays.get(key, [])
         for replay in replays[:]:
-            if (result := replay.run(*values)) is not DOES_NOT_APPLY:
+            if (result := replay.run(args, kwargs, *values)) is not DOES_NOT_APPLY:
                 if replay is not replays[0]:
                     replays[:] = replay, *[x for x in replays if x is not replay]
                 if not replay.reader:
@@ -77,14 +100,29 @@ class Replayer(Fingerprinter):
             return self.without_fingerprint(args, kwargs)
 
         exchange = ArrayExchange(self.names, args, kwargs)
-        full = FullRun(exchange, slots_of(args, kwargs), dict(zip(site.variables, values, strict=True)))
+        inputs = dict(zip(site.variables, values, strict=True))
+        full = FullRun(exchange, slots_of(args, kwargs), inputs, site.form.is_for_cpu)
         result = exchange.call(partial(full.call, self.function))
-        if not full.not_replayable_because and (made := _replay_for(full, self.function)):
+        if not full.not_replayable_because and (made := self._replay_for(full)):
             kept = [made, *(x for x in replays if x.guards.may_hold_again())]
             put_bounded(site.replays, key, kept[:MAX_REPLAYS])
         site.attempts += 1
         site.pause = min(max(site.attempts - EAGER_ATTEMPTS, 0) ** 2, LONGEST_PAUSE)
         return result
+
+    def _replay_for(self, full: FullRun) -> Replay | None:
+        """A replay for any sizes and numbers that take this path, or else for exactly this call's."""
+        # A user's function may do what only real arrays and numbers can.
+        with suppress(Exception, Unrepeatable):
+            if (run := DryRun(full)).repeats(self.function):
+                return Replay(
+                    CpuReplayWriter(run, self.without_fingerprint) if run.is_for_cpu else GpuReplayWriter(run)
+                )
+        # With no launch on a GPU, the function's work may have been CuPy's or NumPy's own.
+        with suppress(Unrepeatable):
+            if full.device is not None:
+                return Replay(GpuReplayWriter(full.pinned()))
+        return None
 
     def _inlined(self, replay: Replay, site: _Site, key: Hashable) -> Callable[..., Any]:
         code = FunctionBuilder("args, kwargs", sharing=replay.code)
@@ -97,16 +135,3 @@ class Replayer(Fingerprinter):
 def every_slot(count: int, *keywords: str) -> range:
     """Takes every argument as a run-time one. A dry run then pins those that turn out to be constants."""
     return range(MAX_ARGUMENTS)
-
-
-def _replay_for(full: FullRun, function: Callable[..., Any]) -> Replay | None:
-    """A replay for any sizes and numbers that take this path, or else for exactly this call's."""
-    run: Run
-    with suppress(Exception, Unrepeatable):  # A user's function may do what only real arrays and numbers can.
-        if (run := DryRun(full)).repeats(function):
-            return Replay(run)
-    # With no launch, the function's work may have been CuPy's own.
-    with suppress(Unrepeatable):
-        if full.device is not None:
-            return Replay(full.pinned())
-    return None

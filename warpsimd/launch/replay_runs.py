@@ -12,8 +12,8 @@ from warpsimd.ir.dtypes import DType
 from warpsimd.ir.hardware import WIDEST_ACCESS
 from warpsimd.launch.arguments import ScalarArgument
 from warpsimd.reflection.array_types import is_tensor
-from warpsimd.runtime.arrays import Array, is_array
-from warpsimd.runtime.recording import GpuLaunch, Recording
+from warpsimd.runtime.arrays import Array, address_of, device_of, empty, is_array
+from warpsimd.runtime.recording import CpuLaunch, GpuLaunch, Recording, paused
 from warpsimd.runtime.tensor_maps import TensorMap
 from warpsimd.symbolic.arrays import Pointer, StandIn, row_major_strides
 from warpsimd.symbolic.numbers import LARGEST, Integer, as_int, examples, pinned, symbol, within
@@ -56,22 +56,40 @@ class Place(NamedTuple):
 class Run(Recording, ABC):
     """Logs the steps of one run. Its result has an argument's `Memory` or an `Allocation` for each array."""
 
-    def __init__(self, exchange: ArrayExchange, given: list[Any], inputs: dict[str, Any]) -> None:
+    def __init__(
+        self, exchange: ArrayExchange, given: list[Any], inputs: dict[str, Any], is_for_cpu: bool
+    ) -> None:
         """`given` has the object in each slot, and `inputs` the variables that a replay receives."""
         super().__init__()
-        self.exchange, self.given, self.inputs = exchange, given, inputs
+        self.exchange, self.given, self.inputs, self.is_for_cpu = exchange, given, inputs, is_for_cpu
         self.path = Path()
         self.twins: dict[int, int] = {}  # For an array that is given again, it has its first slot.
         self.arguments: dict[Memory, Array] = {}
         self.stand_ins: dict[int, Array] = {}  # the same as symbols, by slot
         self.written: set[Memory] = set()
-        self.steps: list[Allocation | Free | GpuLaunch] = []
+        self.steps: list[Allocation | Free | GpuLaunch | CpuLaunch] = []
         self.result: Any = None
         self._alive: list[Allocation] = []
         self._finalizers: list[weakref.finalize[Any, Any]] = []
 
     @abstractmethod
     def _locate(self, array: Array) -> Memory | None: ...
+
+    @abstractmethod
+    def _allocated(self, shape: tuple[int, ...], dtype: DType, device: int | None, zeroed: bool) -> Any: ...
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, device: int, zeroed: bool) -> Any:
+        self._uses_a_gpu()
+        return self._allocated(shape, dtype, device, zeroed)
+
+    def allocate_on_host(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> Any:
+        if self.is_for_cpu:
+            return self._allocated(shape, dtype, None, zeroed)
+        return super().allocate_on_host(shape, dtype, zeroed)
+
+    def _uses_a_gpu(self) -> None:
+        if self.is_for_cpu:
+            self.not_replayable_because = "it uses both the CPU and a GPU"
 
     def _run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         try:
@@ -97,6 +115,15 @@ class Run(Recording, ABC):
 
     def launched(self, launch: GpuLaunch) -> None:
         super().launched(launch)
+        self._uses_a_gpu()
+        self._add_launch(launch)
+
+    def launched_on_cpu(self, launch: CpuLaunch) -> None:
+        if launch.kernel.may_fault and self.has_users_host_code:
+            self.not_replayable_because = "its own code could catch a fault"
+        self._add_launch(launch)
+
+    def _add_launch(self, launch: GpuLaunch | CpuLaunch) -> None:
         self.steps.append(launch._replace(parameters=list(map(self._placed, launch.parameters))))
 
     def _placed(self, x: Any) -> Any:
@@ -124,7 +151,7 @@ class Run(Recording, ABC):
 
     def _filled_by(self, result: Any) -> Allocation | None:
         for allocation in self._alive[:]:  # Garbage collection may remove one.
-            if not allocation.result and result.data.ptr == allocation.memory.address:
+            if not allocation.result and address_of(result) == allocation.memory.address:
                 array = Array.of(result, "")
                 if array.span()[1] - array.pointer == result.nbytes == allocation.nbytes:
                     allocation.result = array._replace(owner=None)
@@ -173,7 +200,8 @@ class Run(Recording, ABC):
         atom = Atom(aligned, bounds=within(0, LARGEST), multiple=WIDEST_ACCESS)
         pointer = Integer(path, path.atom(atom), address - rest) + rest
         memory = Memory(f"address{slot}", pointer, slot)
-        return StandIn(Pointer(pointer, view.data.device_id, memory), view.dtype, shape, strides)
+        data = Pointer(pointer, device_of(view, ""), memory, not self.is_for_cpu or view.flags.writeable)
+        return StandIn(data, view.dtype, shape, strides)
 
 
 class FullRun(Run):
@@ -192,10 +220,11 @@ class FullRun(Run):
                     self.not_replayable_because = "an argument is not an array that kernels can take"
         return self._run(function, args, kwargs)
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType, device: int, zeroed: bool) -> Any:
-        array = super().allocate(shape, dtype, device, zeroed)
+    def _allocated(self, shape: tuple[int, ...], dtype: DType, device: int | None, zeroed: bool) -> Any:
+        with paused():
+            array = empty(shape, dtype, device, zeroed)
         holder = array if array.base is None else array.base  # This is what its views keep alive.
-        self._add_allocation(Memory(f"new{len(self.steps)}", array.data.ptr), array.nbytes, zeroed, holder)
+        self._add_allocation(Memory(f"new{len(self.steps)}", address_of(array)), array.nbytes, zeroed, holder)
         return array
 
     def _locate(self, array: Array) -> Memory | None:
@@ -205,8 +234,9 @@ class FullRun(Run):
         return next((memory for memory, (start, end) in spans if start <= low < high <= end), None)
 
     def will_write(self, array: Array) -> None:
+        """Only a pinned replay needs this, and the "cpu" backend has none."""
         for memory, x in self.arguments.items():
-            if x.spans_meet(array) and x.owner.data.mem is array.owner.data.mem:
+            if not self.is_for_cpu and x.spans_meet(array) and x.owner.data.mem is array.owner.data.mem:
                 self.written.add(memory)
 
     def pinned(self) -> "FullRun":
@@ -235,7 +265,7 @@ class DryRun(Run):
     is_dry = True
 
     def __init__(self, full: FullRun) -> None:
-        super().__init__(full.exchange, full.given, full.inputs)
+        super().__init__(full.exchange, full.given, full.inputs, full.is_for_cpu)
         self._full, self.has_users_host_code = full, full.has_users_host_code
 
     def repeats(self, function: Callable[..., Any]) -> bool:
@@ -254,7 +284,7 @@ class DryRun(Run):
             self.path.is_open = False
         return not self.not_replayable_because and [*_outline(self)] == [*_outline(self._full)]
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType, device: int, zeroed: bool) -> Any:
+    def _allocated(self, shape: tuple[int, ...], dtype: DType, device: int | None, zeroed: bool) -> Any:
         shape = tuple(map(as_int, shape))
         if any(size < 0 for size in shape):
             raise Unrepeatable
@@ -268,7 +298,7 @@ class DryRun(Run):
         return array
 
     def _locate(self, array: Array) -> Memory | None:
-        mem = array.owner.data.mem
+        mem = array.owner.data.mem if type(array.owner) is StandIn else None
         return mem.memory if type(mem) is _Holder else mem if mem in self.arguments else None
 
     def will_write(self, array: Array) -> None:
@@ -281,7 +311,7 @@ def _outline(run: Run) -> Iterator[Any]:
     for step in run.steps:
         if isinstance(step, Allocation):
             yield examples(step.nbytes), step.zeroed
-        elif isinstance(step, GpuLaunch):
+        elif isinstance(step, GpuLaunch | CpuLaunch):
             yield step.kernel, examples(step.blocks)
             for x in step.parameters:
                 if isinstance(x := x.array if isinstance(x, TensorMap) else x, Array):

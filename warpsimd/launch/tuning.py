@@ -194,12 +194,12 @@ class Tuned(PickledAsArguments, Generic[_F]):
         sizes = self._key(*args, **kwargs) if self._key else _size_class((*args, *kwargs.items()))
         key = sizes, *[(name, constant_key(name, x)) for name, x in given.items()]
         if (config := self._choices.get(key)) is None:
-            if recording.log().is_dry:  # Stand-ins cannot be timed.
-                raise Unrepeatable
             arrays = _arrays_in(args, kwargs)
             configs = [config | given for config in self._configs]
             if choose_backend(arrays).device is None:  # the emulator's times say nothing of a GPU's
                 return configs[0]
+            if recording.log().is_dry:  # Stand-ins cannot be timed.
+                raise Unrepeatable
             with recording.paused():
                 config = self._fastest(
                     configs, functools.partial(self._function, *args, **kwargs), arrays, key

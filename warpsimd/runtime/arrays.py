@@ -59,6 +59,11 @@ def device_of(x: Any, caller: str) -> int | None:
     return None if isinstance(x, np.ndarray) else x.data.device_id
 
 
+def address_of(x: Any) -> int:
+    """That of the first element of a NumPy or CuPy array."""
+    return x.ctypes.data if isinstance(x, np.ndarray) else x.data.ptr
+
+
 def unsupported_dtype(name: str, dtype: object) -> TypeError:
     return TypeError(
         f"`{name}` has dtype {dtype}, but an array holds bool, integers, float16, bfloat16, float32, "
@@ -127,7 +132,7 @@ class Array(NamedTuple):
         if x.dtype not in NAMES:
             raise unsupported_dtype(name, x.dtype)
         x, on_host, size = plain(x, name), isinstance(x, np.ndarray), x.dtype.itemsize
-        pointer = x.ctypes.data if on_host else x.data.ptr
+        pointer = address_of(x)
         read_only = not x.flags.writeable if on_host else gpu.is_read_only(x)
         if pointer % size or any(stride % size for stride in x.strides):  # such as a field of packed records
             if not on_host:
@@ -243,7 +248,7 @@ class Array(NamedTuple):
 
 def empty(shape: tuple[int, ...], dtype: DType, device: int | None, zeroed: bool = False) -> Any:
     if device is None:
-        return (np.zeros if zeroed else np.empty)(shape, dtype)
+        return recording.log().allocate_on_host(shape, dtype, zeroed)
     return recording.log().allocate(shape, dtype, device, zeroed)
 
 
@@ -270,7 +275,11 @@ def _copied(arrays: Sequence[Array], device: int | None) -> list[Array]:
 
 @contextmanager
 def on_device(
-    arguments: Sequence[Any], device: int | None, written: Container[int], always: bool = False
+    arguments: Sequence[Any],
+    device: int | None,
+    written: Container[int],
+    always: bool = False,
+    is_compiled_for_cpu: bool = False,
 ) -> Iterator[list[Any]]:
     """Yields the arguments with their arrays on `device`, copying those that are elsewhere, or `always` all.
 
@@ -281,7 +290,7 @@ def on_device(
     local = list(arguments)
     groups: list[list[int]] = []  # arrays whose spans meet are copied together
     elsewhere = [position for position, array in arrays.items() if always or array.device != device]
-    if elsewhere or device is None:
+    if elsewhere or (device is None and not (is_compiled_for_cpu and recording.log().is_for_cpu)):
         recording.log().not_replayable_because = "it has arrays on the host, or runs there"
     for position in sorted(
         elsewhere, key=lambda position: (0 in arrays[position].shape, arrays[position].span())

@@ -67,6 +67,11 @@ _environment: Any = os.environ
 _variables, _VARIABLE = _environment._data, _environment.encodekey("WARPSIMD_BACKEND")
 
 
+def variable(name: str) -> str | None:
+    """Like `os.environ.get`, but quick if the variable is not set."""
+    return os.environ.get(name) if _environment.encodekey(name) in _variables else None
+
+
 def source_of_is_named(name_for: Callable[[object], str]) -> str:
     """An expression for generated code, which is false only if `named_backend()` is None, and is quicker."""
     return f"({name_for(_named.get)}() or {name_for(_VARIABLE)} in {name_for(_variables)})"

@@ -7,22 +7,23 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from warpsimd.codegen.cpu import llvm
-from warpsimd.codegen.cpu.frame import CACHE_LINE
+from warpsimd.codegen.cpu.frame import CACHE_LINE, in_lines
 from warpsimd.codegen.cpu.host import HEADER_WORDS
 from warpsimd.codegen.cpu.kernel import ENTRY, translate
 from warpsimd.errors import KernelFault
-from warpsimd.ir.definitions import Use
 from warpsimd.ir.dtypes import I64, U8, Data
 from warpsimd.ir.function import Function, Op
+from warpsimd.runtime.backends import variable
 
 WORK_FOR_A_THREAD = 2**18  # Waking a thread takes about as long as this many ops on strips.
 BATCHES_PER_THREAD = 16  # With several each, threads whose blocks are quick take over from the others.
 MOST_THREADS = 1024
+WORD_BYTES = 8  # A kernel's arguments take this many each.
 
 # The kernel releases the GIL itself, so that an exception from its callback can come out of this call.
 _Entry = ctypes.PYFUNCTYPE(
@@ -30,12 +31,29 @@ _Entry = ctypes.PYFUNCTYPE(
 )
 
 
-def thread_count() -> int:
-    if not (text := os.environ.get("WARPSIMD_THREADS")):
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= MOST_THREADS):
-        raise ValueError(f"WARPSIMD_THREADS is {text!r}, but it takes a number from 1 to {MOST_THREADS}")
-    return int(text)
+def layout_of(formats: Sequence[str]) -> struct.Struct:
+    """Packs a kernel's arguments, given the `struct` format of each."""
+    return struct.Struct("".join(f"{x}{WORD_BYTES - struct.calcsize(x)}x" for x in formats))
+
+
+def source_of_address(array: str, name_for: Callable[[object], str]) -> str:
+    """An expression for generated code, which gives `array.ctypes.data` in a fraction of the time.
+
+    In NumPy's ABI, that address is the first field after the header of the object.
+    """
+    return f"{name_for(ctypes.c_size_t.from_address)}(id({array}) + {object.__basicsize__}).value"
+
+
+def _thread_count(useful: int) -> int:
+    if text := variable("WARPSIMD_THREADS"):
+        if not (text.isascii() and text.isdigit() and 1 <= int(text) <= MOST_THREADS):
+            raise ValueError(f"WARPSIMD_THREADS is {text!r}, but it takes a number from 1 to {MOST_THREADS}")
+        return max(min(int(text), useful), 1)
+    if useful <= 1:
+        return 1
+    return min(
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, useful
+    )
 
 
 class _Pool:
@@ -68,25 +86,33 @@ class CpuKernel:
         self.translation = translate(function, target, may_alias)
         self._loaded = llvm.Loaded(self.translation.text, target, ENTRY)
         self.entry = _Entry(self._loaded.address)
-        self.report_words = HEADER_WORDS + max(
-            (len(x.operands) for x in self.translation.reporters), default=0
+        reporters = self.translation.reporters
+        self.may_fault = any(op.name == "fault" for op in reporters)
+        self.report_type = ctypes.c_int64 * (
+            HEADER_WORDS + max((len(op.operands) for op in reporters), default=0)
         )
-        self.faults_again = _faults_again(function, may_alias)
 
-    def launch(self, blocks: int, words: list[int], arrays: object) -> None:
+    def launch(self, blocks: int, arguments: bytes, arrays: object) -> None:
         """Waits for every thread. If that wait is interrupted too, the threads keep the `arrays` alive."""
         worth = 1 if self.translation.order_matters else blocks * self.translation.work // WORK_FOR_A_THREAD
-        threads = max(min(thread_count(), blocks, worth), 1)
-        _Launch(self, struct.pack(f"{len(words)}Q", *words), arrays, blocks, threads).run()
+        _Launch(self, arguments, arrays, blocks, _thread_count(min(blocks, worth))).run()
 
 
-def _faults_again(function: Function, may_alias: bool) -> bool:
-    """Whether a launch that has faulted can be run again, with the same fault and no other effect."""
-    ops = [*function.body.walk()]
-    names = {op.name for op in ops}
-    read = {op.buffer for op in ops if op.uses and op.uses["buffer"] is not Use.WRITE}
-    rereads = may_alias or not (read & function.written).isdisjoint(function.params)
-    return "fault" not in names or not (rereads or "print" in names)
+class _Scratch:
+    """A thread's memory for one launch. Later launches reuse it, since new pages are slow to touch."""
+
+    idle: ClassVar[list["_Scratch"]] = []
+
+    def __init__(self, size: int) -> None:
+        self.size, self._memory = size, np.empty(size + CACHE_LINE, U8)
+        self.address = in_lines(self._memory.ctypes.data)
+
+    @classmethod
+    def take(cls, size: int) -> "_Scratch":
+        try:
+            return found if (found := cls.idle.pop()).size >= size else cls(size)
+        except IndexError:
+            return cls(size)
 
 
 class _Abandoned(Exception):
@@ -136,16 +162,14 @@ class _Launch:
 
     def _work(self) -> None:
         translation = self.kernel.translation
-        report = (ctypes.c_int64 * self.kernel.report_words)()
-        scratch = np.empty(translation.scratch_bytes + CACHE_LINE, U8)
-        aligned = -(-scratch.ctypes.data // CACHE_LINE) * CACHE_LINE
+        report, scratch = self.kernel.report_type(), _Scratch.take(translation.scratch_bytes)
 
         def reported() -> tuple[Op, list[Any]]:
             op, report[0] = translation.reporters[report[0] - 1], 0
             return op, _details(op, np.array(report, I64)[HEADER_WORDS:])
 
         def attend() -> None:
-            if self.is_abandoned or min(self.errors, default=first) < first:
+            if self.is_abandoned or (self.errors and min(self.errors) < first):
                 raise _Abandoned
             if report[0]:
                 op, values = reported()
@@ -155,7 +179,12 @@ class _Launch:
             try:
                 attend()
                 self.kernel.entry(
-                    self.arguments, aligned, report, attend, first, min(first + self.size, self.blocks)
+                    self.arguments,
+                    scratch.address,
+                    report,
+                    attend,
+                    first,
+                    min(first + self.size, self.blocks),
                 )
             except _Abandoned:
                 return
@@ -163,6 +192,7 @@ class _Launch:
                 (op, details), (_, warp_id, lane) = reported(), report[:HEADER_WORDS]
                 fault = KernelFault(op.attrs["message"].format(*details), op.where)
                 self.errors[first] = fault._at(warp_id, None if lane < 0 else lane)
+        _Scratch.idle.append(scratch)
 
 
 def _details(op: Op, words: Data) -> list[Any]:

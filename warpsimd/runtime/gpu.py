@@ -228,10 +228,6 @@ def is_read_only(array: Any) -> bool:
     return isinstance(array.data.mem, _read_only_memory())
 
 
-def is_borrowed(array: Any) -> bool:
-    return isinstance(array.data.mem, cupy().cuda.UnownedMemory)
-
-
 def borrowed(start: int, count: int, owner: Any, device: int, read_only: bool = False) -> Any:
     """A CuPy pointer to `count` bytes that CuPy does not own. It keeps `owner` alive."""
     cuda = cupy().cuda

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from warpsimd.reflection.array_types import ArrayWrapper, imported_class, is_tensor
+from warpsimd.symbolic.arrays import StandIn
 
 
 class KeepAlive:
@@ -33,6 +34,8 @@ def _torch_owner(x: Any) -> Any:
     """The `TensorKeepAlive` or the tensor at the end of a chain of views, or else None."""
     cupy_array = imported_class("cupy", "ndarray")
     while x is not None and type(x) is not TensorKeepAlive:
+        if type(x) is StandIn:
+            return None
         if isinstance(x, cupy_array):
             x = getattr(x.data.mem, "_owner", None)
         elif isinstance(x, (KeepAlive, np.ndarray)):
@@ -45,6 +48,13 @@ def _torch_owner(x: Any) -> Any:
             attributes = getattr(x, "__dict__", {})
             x = attributes.get("base") if "__array_interface__" in attributes else None
     return x
+
+
+def is_borrowed(x: Any) -> bool:
+    """Whether a NumPy or CuPy array views memory that its own library did not allocate."""
+    if isinstance(x, np.ndarray):  # NumPy makes the array that owns the memory the base of all its views.
+        return getattr(x.base, "base", x.base) is not None
+    return isinstance(x.data.mem, sys.modules["cupy"].cuda.UnownedMemory)
 
 
 def tensor_under(x: Any) -> Any:

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
+
 if TYPE_CHECKING:
     from warpsimd.captured.guards import Guards
     from warpsimd.ir.dtypes import DType
@@ -23,9 +25,8 @@ class GpuLaunch(NamedTuple):
 
 class CpuLaunch(NamedTuple):
     kernel: "CpuKernel"
-    blocks: int
-    words: list[int]  # the bits of the kernel's arguments
-    arrays: "dict[int, Array]"  # by the place of their addresses among those
+    blocks: tuple[int, ...]
+    parameters: list[Any]  # arrays, scalars and sizes
 
 
 class Recording:
@@ -33,11 +34,12 @@ class Recording:
 
     makes_dependent = False  # whether every kernel gets a dependent launch, even if it did not ask for one
     is_dry = False  # whether the arrays are stand-ins, so that launches are only logged
+    is_for_cpu = False  # whether it follows the "cpu" backend and the host's arrays, and not a GPU's
     has_users_host_code = False  # whether the user's code gets the arrays, and may compare them with `is`
 
     def __init__(self) -> None:
         self.device: int | None = None
-        # Why the GPU's work cannot be repeated without the Python around it. Warnings quote this.
+        # Why the work cannot be repeated without the Python around it. Warnings quote this.
         self.not_replayable_because: str | None = None
         self.uses_torch = False  # whether the work is on torch's stream
         # A weak reference to each torch tensor that was passed, and whether grad mode was on then.
@@ -52,6 +54,9 @@ class Recording:
         from warpsimd.runtime import gpu  # It imports this module.
 
         return gpu.empty(shape, dtype, device, zeroed)
+
+    def allocate_on_host(self, shape: tuple[int, ...], dtype: "DType", zeroed: bool) -> Any:
+        return (np.zeros if zeroed else np.empty)(shape, dtype)
 
     def will_write(self, array: "Array") -> None:
         """This is called before a launch, for each array that the kernel may write."""

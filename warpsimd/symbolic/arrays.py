@@ -1,10 +1,12 @@
-"""Stand-ins for CuPy arrays, whose address, sizes and strides may be symbols. They hold no elements.
+"""Stand-ins for CuPy's and NumPy's arrays. They hold no elements, and their layouts may be symbols.
 
-Each view gets the very strides that CuPy would give it, since strides choose among kernels.
+Each view gets the very strides that CuPy would give it, since strides choose among kernels. NumPy's differ
+only where they reach no element.
 """
 
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +21,17 @@ class Pointer(NamedTuple):
     """It has the fields of CuPy's `MemoryPointer`. All the views of an array share one `mem`."""
 
     ptr: int
-    device_id: int
+    device_id: int | None  # None for the host
     mem: object
+    is_writeable: bool = True  # as NumPy's flag says
 
 
 class _Flags(NamedTuple):
     array: "StandIn"
+
+    @property
+    def writeable(self) -> bool:
+        return self.array.data.is_writeable
 
     @property
     def c_contiguous(self) -> bool:
@@ -43,7 +50,7 @@ def _unpacked(given: tuple[Any, ...]) -> list[Any]:
 
 
 class StandIn:
-    """`isinstance` takes it for a CuPy array. CuPy's C code does not, and raises."""
+    """`isinstance` takes it for a CuPy or NumPy array. Their C code does not, and raises."""
 
     def __init__(self, data: Pointer, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]):
         self.data, self.dtype, self.itemsize = data, dtype, dtype.itemsize
@@ -51,7 +58,7 @@ class StandIn:
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        return imported_class("cupy", "ndarray")
+        return np.ndarray if self.data.device_id is None else imported_class("cupy", "ndarray")
 
     def __getattr__(self, name: str) -> Any:
         raise Unrepeatable
@@ -81,6 +88,10 @@ class StandIn:
     @property
     def flags(self) -> _Flags:
         return _Flags(self)
+
+    @property
+    def ctypes(self) -> SimpleNamespace:
+        return SimpleNamespace(data=self.data.ptr)
 
     def _view(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "StandIn":
         return StandIn(self.data._replace(ptr=self.data.ptr + offset), self.dtype, shape, strides)
@@ -112,7 +123,7 @@ class StandIn:
             if size != wanted and size != 1:
                 raise Unrepeatable
             strides.append(stride if size == wanted else 0)
-        return self._view(shape, strides)
+        return StandIn(self.data._replace(is_writeable=False), self.dtype, shape, strides)
 
     def reshape(self, *sizes: Any) -> "StandIn":
         """It gives only views. Where CuPy would copy, the run is not repeatable."""
