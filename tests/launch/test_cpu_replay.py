@@ -1,4 +1,4 @@
-"""A repeated call on the "cpu" backend skips its checks, but only where they would have the same outcome."""
+"""A later call on the "cpu" backend skips its checks, but only where they would have the same outcome."""
 
 import pickle
 import weakref
@@ -9,6 +9,9 @@ import pytest
 import warpsimd as ws
 from tests.support import assert_same_bits, numbered, placed, raises_at
 from warpsimd import Simd, i32
+from warpsimd.experimental import as_array, empty, replayed_operation
+from warpsimd.kernels import Tensor
+from warpsimd.launch.replay import Replayer, every_slot
 
 
 @pytest.fixture(autouse=True)
@@ -106,6 +109,89 @@ def test_a_kernel_that_updates_an_array_runs_only_once_before_its_fault():
     with pytest.raises(ws.KernelFault):
         count[1](counts, places)
     assert counts.tolist() == [3, 7]
+
+
+def test_a_fault_in_a_later_launch_names_its_own_line_and_repeats_no_work(full_calls):
+    count, divide = ws.elementwise(lambda x: x + 1), ws.elementwise(lambda x: 12 // x)
+
+    def both_launches(counts, x):
+        count(counts, out=counts)
+        return divide(x)
+
+    replayer = Replayer(both_launches, ["counts", "x"], every_slot)
+    counts, x = numbered(1), numbered(5)
+    replayer.call((counts, x), {}), replayer.call((counts, x), {})
+    assert len(full_calls) == 2
+    x[3] = 0
+    with raises_at(ws.KernelFault, r"element \[3\] of \(5,\)", "12 // x"):
+        replayer.call((counts, x), {})
+    assert counts.tolist() == [4]
+
+
+def test_an_operation_may_catch_a_fault():
+    divide = ws.elementwise(lambda x: 12 // x)
+
+    @replayed_operation
+    def or_zeros(x):
+        try:
+            return divide(x)
+        except ws.KernelFault:
+            return empty(x, x.shape, x.dtype, zeroed=True)
+
+    assert [or_zeros(np.array([k, 4])).tolist() for k in (2, 3, 0, 1)] == [[6, 3], [4, 3], [0, 0], [12, 3]]
+
+
+increment = ws.elementwise(lambda x: x + 1)
+
+
+def _on_the_emulator(x):
+    with ws.backend("emulator"):
+        return increment(x, out=x)
+
+
+def _partly_by_numpy(x):
+    return np.subtract(increment(increment(x, out=x), out=x), 1, out=x)
+
+
+def _by_an_element(x):
+    x[1] = x[0] + 1
+    return increment(x[:1], out=x[:1])
+
+
+@pytest.mark.parametrize("function", [_on_the_emulator, _partly_by_numpy, _by_an_element])
+def test_work_that_is_not_a_compiled_launch_is_neither_skipped_nor_repeated(function):
+    replayed, x = replayed_operation(function), np.zeros(2, np.int32)
+    for turn in range(1, 4):
+        replayed(x)
+        assert x.tolist() == [turn, turn]
+
+
+def test_an_operation_may_branch_on_an_element():
+    function = replayed_operation(lambda x: increment(x) if x[0] > 0 else increment(increment(x)))
+    assert [function(np.array([k, 0])).tolist() for k in (1, 1, -1, 1)] == [[2, 1], [2, 1], [1, 2], [2, 1]]
+
+
+def test_results_have_the_type_of_the_arguments(torch, full_calls):
+    function = ws.elementwise(both)
+    for make in Tensor, torch.from_numpy, np.asarray:
+        for length in 5, 9:
+            total, _ = function(x := make(numbered(length)), 2)
+            assert type(total) is type(x)
+            assert total.tolist() == [*range(3, length + 3)]
+    assert len(full_calls) == 3
+
+
+def test_a_view_of_a_tensor_is_not_taken_for_numpys_own_memory(torch):
+    function, tensor = ws.elementwise(lambda x: x + 1), torch.zeros(8)
+    for x in np.zeros(8, np.float32), tensor.numpy(), tensor.numpy()[:]:
+        function(x, out=x)
+    assert tensor._version == 2
+    function(view := as_array(other := torch.zeros(8)))
+    other.untyped_storage().resize_(0)
+    for stale, message in (view, "freed"), (other, "no strided memory"):
+        function(torch.zeros(8))
+        with pytest.raises(TypeError, match=message):
+            function(stale)
 
 
 def test_autograd_hears_of_each_write(torch, full_calls):

@@ -1,5 +1,6 @@
 """One replay serves every length and number that needs the same kernels."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -13,8 +14,6 @@ from warpsimd.experimental import empty, recomputed, replayed_operation, to_host
 from warpsimd.kernels import Tensor
 from warpsimd.launch import replay
 from warpsimd.launch.replay_runs import FullRun
-
-pytestmark = pytest.mark.gpu
 
 
 @ws.kernel
@@ -133,6 +132,8 @@ def _with_epilogue(a, b, shift):
 def moved(x, library):
     if not isinstance(x, np.ndarray):
         return x
+    if library == "numpy":
+        return x.copy(order="K")
     if not x.flags.c_contiguous:
         return moved(x.T, library).T
     if library == "torch":
@@ -145,21 +146,25 @@ def on_host(result):
     return [to_host(kernels.contiguous(x)) for x in (result if isinstance(result, tuple) else [result])]
 
 
-@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize(
+    "library", ["numpy", *(pytest.param(x, marks=pytest.mark.gpu) for x in ("cupy", "torch"))]
+)
 @pytest.mark.parametrize("name", CALLS)
 def test_later_lengths_and_numbers_are_replayed(name, library, monkeypatch):
     runs, call = [], replay.ArrayExchange.call
     monkeypatch.setattr(replay.ArrayExchange, "call", lambda *args: runs.append(None) or call(*args))
     for n in LENGTHS:
         function, *args = CALLS[name](n)
-        on_gpu = [moved(x, library) for x in args]
+        given = [moved(x, library) for x in args]
         runs.clear()
-        result = function(*on_gpu)
+        with ws.backend("cpu") if library == "numpy" else nullcontext():
+            result = function(*given)
         assert n == LENGTHS[0] or not runs, n
         for actual, expected in zip(on_host(result), on_host(function(*args)), strict=True):
             assert_same_bits(actual, expected)
 
 
+@pytest.mark.gpu
 def test_a_number_that_leaves_its_range(cupy):
     x = cupy.asarray(np.arange(5, dtype=np.int8))
     assert [kernels.less(x, k).tolist().count(True) for k in (1, 3, 300, 2, -300, 2**70)] == [
@@ -196,6 +201,7 @@ def _by_type(x, k):
         _by_type,
     ],
 )
+@pytest.mark.gpu
 def test_an_operation_that_needs_the_very_values(function, cupy, full_calls):
     replayed, calls = replayed_operation(function), [(5, 1.0), (6, 1.0), (5, 3.0), (7, 2.0)]
     for turn, (n, k) in enumerate(calls * 2):
@@ -205,6 +211,7 @@ def test_an_operation_that_needs_the_very_values(function, cupy, full_calls):
         assert turn < len(calls) or not full_calls
 
 
+@pytest.mark.gpu
 def test_an_operation_with_cupys_own_views_notices_new_overlap(cupy, full_calls):
     @replayed_operation
     def accumulate(x, out):
@@ -219,6 +226,7 @@ def test_an_operation_with_cupys_own_views_notices_new_overlap(cupy, full_calls)
     assert_same_bits(block.get(), expected)
 
 
+@pytest.mark.gpu
 def test_work_that_is_not_a_launch_is_never_skipped(cupy):
     @replayed_operation
     def cleared(x):
@@ -228,6 +236,7 @@ def test_work_that_is_not_a_launch_is_never_skipped(cupy):
     assert [cleared(cupy.asarray(np.arange(1, 4))).tolist() for _ in range(3)] == [[0, 2, 3]] * 3
 
 
+@pytest.mark.gpu
 def test_an_operation_that_pins_every_length_is_seldom_recorded(cupy, monkeypatch):
     recordings, call = [], FullRun.call
     monkeypatch.setattr(FullRun, "call", lambda *args: recordings.append(None) or call(*args))
@@ -236,6 +245,7 @@ def test_an_operation_that_pins_every_length_is_seldom_recorded(cupy, monkeypatc
     assert len(recordings) <= replay.EAGER_ATTEMPTS + 7  # The pauses are of 1, 4, 9 and so on.
 
 
+@pytest.mark.gpu
 def test_refused_calls_do_not_delay_the_replay_of_good_ones(cupy, full_calls):
     function, x = ws.elementwise(lambda x, y: x + y), cupy.asarray(np.arange(9))
     for _ in range(50):
@@ -245,6 +255,7 @@ def test_refused_calls_do_not_delay_the_replay_of_good_ones(cupy, full_calls):
     assert [function(x[:2], x[2:4]).tolist() for _ in range(3)] == [[2, 4]] * 3 and len(full_calls) == 1
 
 
+@pytest.mark.gpu
 def test_unequal_sizes_may_change_their_order(cupy, full_calls):
     function = replayed_operation(lambda x: add(x, 1 if x.shape[0] == x.shape[1] else 2))
     for shape in (3, 5), (5, 3), (4, 4):
@@ -271,6 +282,7 @@ def _or_zero(compute):
         lambda x, k: add(x, 1 if type(x.shape[0]) is int and x.shape[0] > 6 else 2),
     ],
 )
+@pytest.mark.gpu
 def test_python_that_could_hide_its_path_from_a_dry_run(cupy, function):
     replayed = replayed_operation(function)
     for length, k in (4, 0), (8, 2), (4, 0), (8, 3):
@@ -279,6 +291,7 @@ def test_python_that_could_hide_its_path_from_a_dry_run(cupy, function):
 
 
 @pytest.mark.parametrize("order", [[True, True, False, True], [False, False, True, False]])
+@pytest.mark.gpu
 def test_an_operation_that_compares_arrays_with_is(cupy, order):
     function = replayed_operation(lambda x, y: add(x[:4], y[4:] if y is x else y[:4]))
     x = cupy.asarray(np.arange(8))
@@ -287,6 +300,7 @@ def test_an_operation_that_compares_arrays_with_is(cupy, order):
         assert result.tolist() == ([4, 6, 8, 10] if is_same else [0, 2, 4, 6])
 
 
+@pytest.mark.gpu
 def test_results_are_on_the_gpu_of_the_arguments(cupy, torch):
     if cupy.cuda.runtime.getDeviceCount() < 2:
         pytest.skip("it needs two GPUs")

@@ -1,11 +1,12 @@
 """Thousands of calls, whose lengths, strides, offsets, overlap and numbers vary, agree with the emulator's.
 
-Every array is a view of one block of memory, which has a twin on the host. A call that is wrong on one side
-must raise the same error on the other.
+Every array is a view of one block of memory, which has a twin for the emulator. A call that is wrong on one
+side must raise the same error on the other.
 """
 
 import math
 import random
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,6 @@ import warpsimd as ws
 from tests.support import assert_same_bits
 from warpsimd import Simd, f32, i16, kernels
 from warpsimd.experimental import to_host
-
-pytestmark = pytest.mark.gpu
 
 ELEMENTS, CALLS = 2**14, 200
 
@@ -173,19 +172,34 @@ def outcome(block, function, args, kwargs):
     return None if result is None or kwargs else result
 
 
-@pytest.mark.parametrize("library", ["cupy", "torch"])
+def copied(host, device, library, request):
+    if library == "torch":
+        return request.getfixturevalue("torch").from_numpy(host.copy()).to(device)
+    return host.copy() if device == "cpu" else request.getfixturevalue("cupy").asarray(host)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("device", "library"),
+    [
+        ("cpu", "numpy"),
+        ("cpu", "torch"),
+        *(pytest.param("cuda", x, marks=pytest.mark.gpu) for x in ("cupy", "torch")),
+    ],
+)
 @pytest.mark.parametrize("draw_call", DRAWS)
-def test_against_the_emulator(draw_call, library, request, full_calls):
-    module, draw = request.getfixturevalue(library), Draws(f"{draw_call.__name__} {library}")
+def test_against_the_emulator(draw_call, device, library, request, full_calls):
+    draw = Draws(f"{draw_call.__name__} {library}")
     checked_in_full = 0
     for turn in range(CALLS):
         if turn % 10 == 0:  # Without new data, the block would fill with NaN.
             host = np.random.default_rng(turn).standard_normal(ELEMENTS, np.float32)
-            block = module.asarray(host) if library == "cupy" else module.from_numpy(host).cuda()
+            block = copied(host, device, library, request)
         call = draw_call(draw)
         expected = outcome(host, *call)
         full_calls.clear()
-        actual = outcome(block, *call)
+        with ws.backend("cpu") if device == "cpu" else nullcontext():
+            actual = outcome(block, *call)
         checked_in_full += bool(full_calls)
         if isinstance(expected, np.ndarray):
             is_cupy = library == "cupy"  # It would take a kernel of CuPy's to copy other orders.
