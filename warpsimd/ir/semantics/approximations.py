@@ -82,8 +82,16 @@ def _truncated(fixed: Data, exponent: Data | int) -> Data:
     """Returns the bits of `fixed * 2**exponent`, rounded down. A subnormal becomes 0."""
     # An f64 holds the number exactly. Its fraction is then cut, and its exponent gets the bias of an f32.
     bits = (fixed.astype(F64).view(I64) >> (52 - FRACTION_BITS)) + (exponent + BIAS - 1023) * FRACTIONS
-    bits = np.clip(bits, 0, INFINITY)
-    return np.where(bits < FRACTIONS, 0, bits)
+    return _in_range(bits)
+
+
+def _truncated_from(top: int, fixed: Data, exponent: Data | int) -> Data:
+    """The same for a result in range, and quicker, if the highest bit of `fixed` is known."""
+    return (fixed >> (top - FRACTION_BITS)) + (exponent + top + BIAS - 1) * FRACTIONS  # That bit adds 1.
+
+
+def _in_range(bits: Data) -> Data:
+    return np.where(bits < FRACTIONS, 0, np.minimum(bits, INFINITY))
 
 
 def _exp2_place(x: Operand) -> Place:
@@ -95,7 +103,7 @@ def _exp2_place(x: Operand) -> Place:
 
 
 def _exp2(x: Operand, fixed: Data, exponent: Data | int) -> Data:
-    return _truncated(fixed, exponent)
+    return _in_range(_truncated_from(POINT, fixed, np.clip(exponent, -BIAS - POINT, BIAS + 1 - POINT)))
 
 
 def _log2(x: Operand, fixed: Data, exponent: Data | int) -> Data:
@@ -113,9 +121,9 @@ def _rsqrt_place(x: Operand) -> Place:
 
 
 def _rsqrt(x: Operand, fixed: Data, exponent: Data | int) -> Data:
-    is_power_of_four = (x.fraction == 0) & (x.exponent % 2 == 0)
-    result = _truncated(np.where(is_power_of_four, 1 << (POINT + 2), fixed), exponent)
-    result = np.where(x.sign != 0, NAN, np.where(x.bits == INFINITY, 0, result))
+    # For a power of four, the parabola falls just short of the exact result.
+    result = _truncated_from(POINT + 1, fixed, exponent) + (x.bits % (2 * FRACTIONS) == FRACTIONS)
+    result = np.where(x.bits < INFINITY, result, np.where(x.bits == INFINITY, 0, NAN))
     return np.where(x.exponent == -BIAS, x.sign + INFINITY, result)
 
 
