@@ -60,7 +60,7 @@ def cpu_backend(request):
 
 @pytest.fixture(params=INTERPRETERS)
 def interpreter(request):
-    """For faults that compiled code does not look for, such as a deadlock."""
+    """For faults that compiled code does not look for, such as a read of unwritten shared memory."""
     with ws.backend(request.param):
         yield request.param
 

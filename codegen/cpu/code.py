@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from itertools import count
+from itertools import accumulate, count
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -113,11 +113,19 @@ class Code:
         one = self.compute(f"insertelement {type_text(x.dtype, 1)} poison, {typed(x)}, i32 0", x.dtype, 1)
         return self.shuffle(one, np.zeros(lanes))
 
-    def shuffle(self, x: Term, indices: Data) -> Term:
+    def shuffle(self, x: Term, indices: Data, following: Term | None = None) -> Term:
+        """Indices past the end of `x` take from the vector `following`."""
         if not lanes_of(x):
             return x
-        chosen = typed(self.vector(indices.astype(I32)))
-        return self.compute(f"shufflevector {typed(x)}, {typed(x)}, {chosen}", x.dtype, len(indices))
+        operands = ", ".join(map(typed, (x, following or x, self.vector(indices.astype(I32)))))
+        return self.compute(f"shufflevector {operands}", x.dtype, len(indices))
+
+    def concatenate(self, parts: Sequence[Term]) -> Term:
+        """The parts are vectors of one width, and their number is a power of two."""
+        while len(parts) > 1:
+            both = np.arange(2 * (lanes_of(*parts) or 1))
+            parts = [self.shuffle(x, both, y) for x, y in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
 
     def element(self, x: Term, lane: Term) -> Term:
         return self.compute(f"extractelement {typed(x)}, {typed(lane)}", x.dtype) if lanes_of(x) else x
@@ -152,16 +160,52 @@ class Code:
     def store(self, address: str, x: Term) -> None:
         self.add(f"store {typed(x.cast(U8) if x.dtype == BOOL else x)}, ptr {address}, align 1")
 
+    def load_strided(self, address: str, dtype: DType, stride: Term, lanes: int) -> Term:
+        if stride.value.is_always(1):
+            return self.load(address, dtype, lanes)
+        return self._assembled([self.load(x, dtype) for x in self._steps(address, dtype, stride, lanes)])
+
+    def store_strided(self, address: str, stride: Term, x: Term) -> None:
+        if stride.value.is_always(1):
+            return self.store(address, x)
+        for lane, place in enumerate(self._steps(address, x.dtype, stride, lanes_of(x) or 1)):
+            self.store(place, self.element(x, self.constant(lane)))
+
+    def _steps(self, address: str, dtype: DType, stride: Term, count: int) -> Iterator[str]:
+        return accumulate(range(count - 1), lambda x, _: self.address(x, dtype, stride), initial=address)
+
+    def _assembled(self, elements: Sequence[Term]) -> Term:
+        result = self.named("poison", elements[0].dtype, len(elements))
+        for lane, x in enumerate(elements):
+            result = self.with_element(result, self.constant(lane), x)
+        return result
+
     def gather(self, base: str, dtype: DType, index: Term) -> Term:
         """Every index must be valid, since a mask would cost a branch for each lane on many CPUs."""
-        if not (lanes := lanes_of(index)):
-            return self.load(self.address(base, dtype, index), dtype)
+        return self.gather_runs(base, dtype, index, 1)[0]
+
+    def gather_runs(self, base: str, dtype: DType, index: Term, count: int) -> list[Term]:
+        """Gives each lane `count` consecutive elements, by one load."""
         if dtype == BOOL:
-            return ~self.gather(base, U8, index).equals(0)
-        result = self.named("poison", dtype, lanes)
-        for lane in map(self.constant, range(lanes)):
-            result = self.with_element(result, lane, self.gather(base, dtype, self.element(index, lane)))
-        return result
+            return [~x.equals(0) for x in self.gather_runs(base, U8, index, count)]
+        if not (lanes := lanes_of(index)):
+            return [self.load(self.address(base, dtype, index + step), dtype) for step in range(count)]
+        if count == 1 and self.target.gathers(dtype):
+            return [
+                self.masked_gather(base, index, self.constant(True, BOOL), self.named("poison", dtype, lanes))
+            ]
+        places = [self.address(base, dtype, self.element(index, self.constant(i))) for i in range(lanes)]
+        if count == 1:
+            return [self._assembled([self.load(x, dtype) for x in places])]
+        runs = self.concatenate([self.load(x, dtype, count) for x in places])
+        return [self.shuffle(runs, np.arange(lanes) * count + step) for step in range(count)]
+
+    def masked_gather(self, base: str, index: Term, mask: Term, fill: Term) -> Term:
+        lanes = lanes_of(index)
+        addresses = f"{vector_of('ptr', lanes)} align 1 {self.address(base, fill.dtype, index)}"
+        others = ", ".join(typed(self.spread(x, lanes)) for x in (mask, fill))
+        call = f"call {type_text(fill.dtype, lanes)} @llvm.masked.gather({addresses}, {others})"
+        return self.compute(call, fill.dtype, lanes)
 
     def table(self, numbers: Data) -> str:
         """Returns the address of a constant array."""
@@ -170,8 +214,12 @@ class Code:
     # Control flow
 
     def variable(self, dtype: DType, lanes: int | None = None) -> Variable:
-        self.entry.append(f"{(name := f'%v{next(self._numbers)}')} = alloca {type_text(dtype, lanes)}")
-        return Variable(self, name, dtype, lanes)
+        return Variable(self, self.on_stack(type_text(dtype, lanes)), dtype, lanes)
+
+    def on_stack(self, type: str) -> str:
+        """Returns the address of new memory, which the whole function shares."""
+        with self.filling(self.entry):
+            return self.assign(f"alloca {type}")
 
     def label(self) -> str:
         return f"b{next(self._numbers)}"
@@ -284,3 +332,26 @@ class Variable:
     def set(self, x: Term) -> Variable:
         self.code.add(f"store {typed(self.code.spread(x, self.lanes))}, ptr {self.address}")
         return self
+
+
+class Spill:
+    """A vector on the stack, for a loop over its lanes. LLVM would store it anew in each iteration."""
+
+    def __init__(self, code: Code, x: Term) -> None:
+        self.code, self.x, self.dtype, self.lanes = code, x, x.dtype, lanes_of(x)
+        if self.lanes:
+            self.address = code.on_stack(type_text(unsigned(x.dtype), self.lanes))
+            code.store(self.address, x)
+
+    def __getitem__(self, lane: Term) -> Term:
+        return (
+            self.code.load(self.code.address(self.address, self.dtype, lane), self.dtype)
+            if self.lanes
+            else self.x
+        )
+
+    def __setitem__(self, lane: Term, element: Term) -> None:
+        self.code.store(self.code.address(self.address, self.dtype, lane), element)
+
+    def whole(self) -> Term:
+        return self.code.load(self.address, self.dtype, self.lanes)

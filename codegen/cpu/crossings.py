@@ -1,10 +1,11 @@
-"""The ops across lanes. Each takes its vectors in slots and its scalars as terms, and gives the same."""
+"""The ops that are not done strip by strip. Each takes and gives vectors in slots, and scalars as terms."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from warpsimd.codegen.cpu import tensor_cores, tiles
 from warpsimd.codegen.cpu.folds import Folder
 from warpsimd.codegen.cpu.frame import Frame, Slot
 from warpsimd.ir.dtypes import BOOL, I32, I64, U32, U64, Data
@@ -181,4 +182,11 @@ CROSSINGS: dict[str, Callable[..., Results]] = {
     "lookup": _lookup,
     "rank": _rank,
     "compress": _compress,
+    "copy": tiles.copy,
+    "mbarrier_init": tiles.mbarrier_init,
+    "mbarrier_arrive": tiles.mbarrier_arrive,
+    "mma": tensor_cores.mma,
+    # A copy or a product ends as soon as it starts.
+    "copy_wait": lambda *_: (),
+    "wgmma_wait": lambda frame, op, enabled, *accumulator: accumulator,
 }

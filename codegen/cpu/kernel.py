@@ -9,7 +9,6 @@ from warpsimd.codegen.cpu.scheduling import Scheduler, order_matters, work_of
 from warpsimd.codegen.cpu.spelling import spell
 from warpsimd.codegen.cpu.target import Target
 from warpsimd.codegen.cpu.warps import Warp
-from warpsimd.errors import CompileError
 from warpsimd.ir.dtypes import I64, U8, U64
 from warpsimd.ir.function import Function, Op
 from warpsimd.ir.math.terms import Term
@@ -23,20 +22,6 @@ _HEADER = (
 )
 ASSUMED_ITERATIONS = 64
 
-# A kernel with one of these ops is left to the emulator.
-EMULATED = frozenset(
-    {
-        "copy",
-        "copy_wait",
-        "mbarrier_init",
-        "mbarrier_arrive",
-        "mbarrier_wait",
-        "meet_warpgroup",
-        "mma",
-        "wgmma_wait",
-    }
-)
-
 
 class Translation(NamedTuple):
     text: str
@@ -46,16 +31,8 @@ class Translation(NamedTuple):
     order_matters: bool  # The blocks must run one after another.
 
 
-def emulated_op(function: Function) -> Op | None:
-    """Returns the first op that keeps a kernel from being translated."""
-    return next((op for op in function.body.walk() if op.name in EMULATED), None)
-
-
 def translate(function: Function, target: Target, may_alias: bool) -> Translation:
     """With `may_alias`, an array that is written may overlap another."""
-    if op := emulated_op(function):
-        what = "asynchronous copies, mbarriers or tensor cores"
-        raise CompileError(f'the "cpu" backend leaves a kernel with {what} to the emulator', op.where)
     grid = function.grid
     assert grid
     code = Code(target, spell)

@@ -44,7 +44,9 @@ def host() -> Target:
 
 def _machine(target: Target) -> Any:
     found = _binding().Target.from_triple(target.triple)
-    return found.create_target_machine(target.name, target.features, LEVEL, jit=True)
+    # LLVM would otherwise give AMD's CPUs a branch for each lane of a masked gather.
+    features = f"{target.features},+fast-gather" if target.has("avx2") else target.features
+    return found.create_target_machine(target.name, features, LEVEL, jit=True)
 
 
 def _compiled(text: str, machine: Any, emit: Callable[[Any], _Output]) -> _Output:

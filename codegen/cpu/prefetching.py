@@ -6,10 +6,10 @@ its loads. Each load and store is expected to move on by as much as it did from 
 
 from typing import NamedTuple
 
+from warpsimd.codegen.cpu.accesses import Strip
 from warpsimd.codegen.cpu.code import Code, Lines, Variable, text_of
 from warpsimd.codegen.cpu.frame import CACHE_LINE
 from warpsimd.codegen.cpu.scheduling import work_of
-from warpsimd.codegen.cpu.statements import Strip
 from warpsimd.ir.dtypes import I64
 from warpsimd.ir.function import Body, Op
 from warpsimd.ir.math.terms import Term

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from warpsimd.codegen.cpu.accesses import Strip
 from warpsimd.codegen.cpu.code import Variable
-from warpsimd.codegen.cpu.statements import STATEMENTS, Strip
+from warpsimd.codegen.cpu.statements import STATEMENTS
 from warpsimd.ir.dtypes import BOOL
 from warpsimd.ir.function import Body, Op
 from warpsimd.ir.math.terms import Term

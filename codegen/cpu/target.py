@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from warpsimd.ir.dtypes import DType
+
 
 class Target(NamedTuple):
     """A CPU by LLVM's names. `features` is a list such as "+avx2,-avx512f"."""
@@ -25,6 +27,10 @@ class Target(NamedTuple):
     def lanes(self) -> int:
         """The elements in a strip: two registers of f32, so that each hides the latency of the other."""
         return 32 if self.has("avx512f") else 16 if self.has("avx") else 8
+
+    def gathers(self, dtype: DType) -> bool:
+        """Whether one instruction loads a vector of these from anywhere, under a mask."""
+        return self.has("avx2") and dtype.itemsize >= 4
 
     @property
     def converts_f16(self) -> bool:

@@ -6,19 +6,21 @@ A vector is kept in the frame only if something outside its loop uses it.
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from warpsimd.codegen.cpu.accesses import Strip
 from warpsimd.codegen.cpu.code import Code, Lines, Variable
 from warpsimd.codegen.cpu.crossings import CROSSINGS
 from warpsimd.codegen.cpu.frame import Frame, Slot
 from warpsimd.codegen.cpu.host import Host
 from warpsimd.codegen.cpu.prefetching import Prefetcher
-from warpsimd.codegen.cpu.scheduling import Scheduler, work_of
-from warpsimd.codegen.cpu.statements import STATEMENTS, Strip
+from warpsimd.codegen.cpu.scheduling import WAITS, Scheduler, work_of
+from warpsimd.codegen.cpu.statements import STATEMENTS
 from warpsimd.codegen.cpu.strips import StripRun
+from warpsimd.codegen.cpu.tiles import phase_goes_on
 from warpsimd.ir.definitions import Kind
 from warpsimd.ir.divergence import divergent_ops, used_by
 from warpsimd.ir.function import Body, Op
 from warpsimd.ir.math.terms import Term
-from warpsimd.ir.nodes import Constant, Label, Shared, Value
+from warpsimd.ir.nodes import ALWAYS, Constant, Label, Shared, Value
 
 Receiver = Variable | Slot  # where control flow leaves a scalar or a vector
 Moves = Sequence[tuple[Slot, Value]]
@@ -78,6 +80,8 @@ class Warp:
             elif op.name == "barrier":
                 self._flush()
                 self.epoch += self.scheduler.barrier()
+            elif op.name in WAITS:
+                self._wait(op)
             elif op.name in CROSSINGS:
                 self._cross(op)
             elif op.is_control_flow and op not in self.divergent:
@@ -184,7 +188,8 @@ class Warp:
         self.places.update(slots)
 
     def _cross(self, op: Op) -> None:
-        if not all(x in self.places or isinstance(x, Constant) for x in op.operands):
+        is_known = all(x in self.places or isinstance(x, Constant) for x in op.operands)
+        if not is_known or op.definition.kind is Kind.EFFECT:
             self._flush()
         if op.name == "any" and self._is_uniform(op.mask):
             return self._define(op.results[0], self._scalar(op.mask))
@@ -193,6 +198,29 @@ class Warp:
         operands = [slots.get(x) or self._scalar(x) for x in op.operands]
         for result, x in zip(op.results, CROSSINGS[op.name](self.frame, op, *operands), strict=True):
             self._define(result, x)
+
+    def _wait(self, op: Op) -> None:
+        """Lets the other warps run until an mbarrier's phase has ended, or the whole warpgroup has come."""
+        self._flush()
+        code, scheduler, is_meeting = self.code, self.scheduler, op.name == "meet_warpgroup"
+        code.jump_if(~self._scalar(op.enabled), end := code.label())
+        if is_meeting:
+            scheduler.arrive_in_warpgroup()
+        scheduler.note_progress()
+        code.start(head := code.label())
+        self.epoch += scheduler.waits_in(op)
+        if is_meeting:
+            code.jump_if(~scheduler.warpgroup_is_behind(), end)
+        else:
+            code.jump_if(~phase_goes_on(code, op, op.bind([*map(self._scalar, op.operands)])), end)
+        with code.when(scheduler.poll_in_vain(), is_rare=True):
+            message = (op.definition.deadlock or "").format(**op.attrs)
+            self.host.report(
+                Op("fault", (ALWAYS,), {"message": message}, (), op.where), code.constant(-1), ()
+            )
+        scheduler.take_turns(op)
+        code.jump(head)
+        code.start(end)
 
     # Control flow that the whole warp takes together
 

@@ -16,11 +16,11 @@ from examples.mandelbrot import escape_time
 from examples.softmax import softmax
 from tests.random_programs.kinds import seeds_of_kind
 from tests.random_programs.runner import Batch
-from tests.support import FLOATS, ROOT, assert_same_bits, each_dtype, mixed, raises_at
+from tests.support import FLOATS, ROOT, assert_same_bits, each_dtype, mixed
 from warpsimd import Simd, f32, i32
 from warpsimd.codegen.cpu import llvm
 from warpsimd.codegen.cpu.target import Target
-from warpsimd.experimental import mbarrier
+from warpsimd.experimental import copy_async, mbarrier, mma, shared
 from warpsimd.language.operands import wrap
 from warpsimd.language.tracing import apply
 
@@ -78,6 +78,11 @@ def test_no_cpu_needs_a_function_that_libc_lacks(monkeypatch, target):
         ws.barrier()
         ws.atomic_add(counts, v.cast(i32), 1)
         ws.atomic_max(x, (0, 0), v.reduce_sum())
+        tile, full = shared(ws.f16, (16, 16)), mbarrier(2)
+        copy_async(tile, x.view(ws.f16), full)
+        full.arrive()
+        full.wait(0)
+        mma(tile, tile, Simd[f32, (16, 16)].splat(0)).store(x)
 
     monkeypatch.setattr(llvm, "host", lambda: target)
     assembly = mixture[1, 2].compile(ROWS, np.zeros(9, np.int32), arch="cpu").assembly
@@ -155,7 +160,7 @@ def test_the_oldest_cpu_converts_every_f16_and_every_tie_between_two(oldest_cpu)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lanes", [8, 32])
-@pytest.mark.parametrize("kind", ["vectors", "matrices", "narrow_rows", "own_paths"])
+@pytest.mark.parametrize("kind", ["vectors", "matrices", "products", "narrow_rows", "own_paths"])
 def test_the_width_of_the_machine_changes_no_bit(monkeypatch, lanes, kind):
     monkeypatch.setattr(Target, "lanes", lanes)
     assert Batch([next(seeds_of_kind(kind, 1000 * lanes))]).failures("cpu") == []
@@ -233,18 +238,10 @@ def test_an_interrupted_compile_leaves_nothing_that_crashes_the_garbage_collecto
     assert subprocess.check_output(command, cwd=ROOT, text=True) == "[0 2]\n"
 
 
-def test_a_kernel_with_an_mbarrier_is_emulated_and_has_no_assembly():
-    @ws.kernel
-    def meet(out):
-        met = mbarrier(2)
-        met.arrive()
-        met.wait(0)
-        out[ws.warp_id()] = 1
-
-    meet[1, 2](out := np.zeros(2, np.int32))
-    assert out.tolist() == [1, 1]
-    with raises_at(ws.CompileError, "leaves a kernel with .* to the emulator", "mbarrier(2)"):
-        meet[1, 2].compile(out, arch="cpu")
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["vectors", "matrices", "products"])
+def test_the_oldest_cpu_gathers_and_multiplies_with_the_same_bits(oldest_cpu, kind):
+    assert Batch([next(seeds_of_kind(kind, 5000))]).failures("cpu") == []
 
 
 def test_without_llvmlite_only_this_backend_is_missing():

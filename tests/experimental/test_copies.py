@@ -238,7 +238,7 @@ def test_waits_that_nothing_can_end(cpu_backend):
             stuck[2, 2](mistake)
 
 
-def test_a_copy_after_the_last_arrival_is_a_fault(cpu_backend):
+def test_a_copy_after_the_last_arrival_is_a_fault(interpreter):
     @ws.kernel
     def late(x):
         tile, full = shared(i32, (8, 32)), mbarrier(1)

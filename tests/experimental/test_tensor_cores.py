@@ -174,16 +174,16 @@ def test_the_rounding_is_that_of_an_h100(backend, dtype):
     assert_same_bits(multiplied("mma", a, b, c), np.array(wanted, F32).reshape(c.shape))
 
 
-@pytest.mark.gpu
+@pytest.mark.slow
 @each_instruction
 @each_dtype([F16, BF16])
-def test_a_million_sums_have_the_bits_of_the_emulator(instruction, dtype):
+def test_a_million_sums_have_the_bits_of_the_emulator(device, instruction, dtype):
     operands = awkward(dtype, 25, 64, 64)
-    with ws.backend("cuda"):
+    with ws.backend(device):
         if ws.experimental.card(operands[0]).capability != 90:
             pytest.skip("other cards round otherwise")
-        on_gpu = multiplied(instruction, *operands)
-    assert_same_bits(on_gpu, multiplied(instruction, *operands))
+        compiled = multiplied(instruction, *operands)
+    assert_same_bits(compiled, multiplied(instruction, *operands))
 
 
 AFTERWARDS = {
@@ -380,8 +380,10 @@ def one_warp_stays_out(t):
 FAULTS = {
     "aligned to 16 bytes": lambda t: mma(t[:16, 4:20], t[:16], zeros()),
     "multiple of 8 rows": lambda t: wgmma(t[4:68], t[:64], Accumulator(zeros())),
-    "the same tiles": lambda t: wgmma(t[8 * ws.warp_in_block() :][:64], t[:64], Accumulator(zeros())),
     "deadlock: wgmma takes four warps": one_warp_stays_out,
+}
+MISUSES = {
+    "the same tiles": lambda t: wgmma(t[8 * ws.warp_in_block() :][:64], t[:64], Accumulator(zeros())),
     "has not been written": lambda t: print(mma(ws.shared(bf16, (16, 16)), t[:16], zeros())[0]),
 }
 
@@ -390,6 +392,12 @@ FAULTS = {
 def test_faults(cpu_backend, message):
     with raises_at(ws.KernelFault, message, "mma("):
         with_a_tile(FAULTS[message])()
+
+
+@pytest.mark.parametrize("message", MISUSES)
+def test_faults_that_compiled_code_does_not_look_for(interpreter, message):
+    with raises_at(ws.KernelFault, message, "mma("):
+        with_a_tile(MISUSES[message])()
 
 
 def test_each_card_gets_its_own_instructions():

@@ -9,7 +9,7 @@ import pytest
 from warpsimd.codegen.cpu import spelling as cpu_spelling
 from warpsimd.codegen.cpu import statements as cpu_statements
 from warpsimd.codegen.cpu.crossings import CROSSINGS
-from warpsimd.codegen.cpu.kernel import EMULATED
+from warpsimd.codegen.cpu.scheduling import WAITS
 from warpsimd.codegen.cuda.printer import STATEMENTS
 from warpsimd.codegen.cuda.spelling import SPELLINGS
 from warpsimd.codegen.lowering.lower import RULES
@@ -48,13 +48,11 @@ def test_every_op_has_a_type_rule_a_meaning_and_one_way_to_cuda(name):
 
 
 @pytest.mark.parametrize(
-    "name", sorted({*OPS, *cpu_spelling.SPELLINGS, *cpu_statements.STATEMENTS, *CROSSINGS, *EMULATED})
+    "name", sorted({*OPS, *cpu_spelling.SPELLINGS, *cpu_statements.STATEMENTS, *CROSSINGS, *WAITS})
 )
 def test_every_op_that_a_trace_can_hold_has_one_way_to_llvm(name):
     definition = OPS[name]
-    ways = [
-        name in table for table in (cpu_spelling.SPELLINGS, cpu_statements.STATEMENTS, CROSSINGS, EMULATED)
-    ]
+    ways = [name in table for table in (cpu_spelling.SPELLINGS, cpu_statements.STATEMENTS, CROSSINGS, WAITS)]
     ways += bool(definition.expansion), definition.kind is Kind.CONTROL or name in ("iota", "barrier")
     assert ways.count(True) == 1 or (name in ["each", *MADE_BY_LOWERING] and not any(ways))
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from warpsimd.codegen.cpu import llvm
-from warpsimd.codegen.cpu.kernel import emulated_op, translate
+from warpsimd.codegen.cpu.kernel import translate
 from warpsimd.codegen.cuda.launcher import Interface
 from warpsimd.codegen.cuda.nvrtc import Binary, capability_of, compile_cuda
 from warpsimd.codegen.cuda.printer import Source, to_cuda
@@ -167,10 +167,6 @@ class Program:
     def _emulator(self) -> Emulator:
         return Emulator(self.function)
 
-    @cached_property
-    def _needs_emulator(self) -> bool:
-        return emulated_op(self.function) is not None
-
     def _may_alias(self, arguments: Sequence[Any]) -> bool:
         return any(
             isinstance(other, Array) and i != position and arguments[position].may_overlap(other)
@@ -204,8 +200,7 @@ class Program:
 
     def run(self, backend: Executor, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
         """Every traced launch passes through here, except the emulated blocks around a focus."""
-        is_compiled_for_cpu = backend.name == "cpu" and not self._needs_emulator
-        with self._running(backend.device, blocks, arguments, is_compiled_for_cpu) as local:
+        with self._running(backend.device, blocks, arguments, backend.name == "cpu") as local:
             backend.execute(self, blocks, local)
 
     def run_on_emulator(
@@ -230,9 +225,7 @@ class Program:
         self._emulator.run(blocks, list(map(_for_emulator, _flatten(arguments))), observer, only)
 
     def run_on_cpu(self, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
-        """Like `emulate`, but in the host's own instructions if the kernel can be compiled to those."""
-        if self._needs_emulator:
-            return self.emulate(blocks, arguments, Observer())
+        """Like `emulate`, but in the host's own instructions."""
         if (may_alias := self._may_alias(arguments)) not in self._cpu_kernels:
             self._cpu_kernels[may_alias] = CpuKernel(self.function, may_alias)
         kernel, flat = self._cpu_kernels[may_alias], [*_flatten(arguments), *blocks]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpsimd.ir.definitions import Attrs, Operands
-from warpsimd.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, F64, FP8, U16, U32, Data, DType
+from warpsimd.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, F64, FP8, I16, I64, U16, U32, Data, DType
 from warpsimd.ir.hardware import (
     MMA_DEPTH,
     MMA_DEPTH_FP8,
@@ -35,7 +35,7 @@ DIFFERENT_TILES = "the four warps of a warpgroup must give wgmma the same tiles"
 
 _Gaps = tuple[int | None, int | None]  # the panel gaps of `a` and `b`
 _LEAST_NORMAL_EXPONENT = {F16: -14, BF16: -126, F32: -126, F8E4M3: -6, F8E5M2: -14}
-_F32_FRACTION_BITS = 23
+_F32_FRACTION_BITS, _F64_FRACTION_BITS, _F64_BIAS = 23, 52, 1023
 _GROUP, _IN_GROUP = np.divmod(np.arange(WARP_SIZE), 4)  # PTX's groupID and threadID_in_group of each lane
 
 
@@ -48,10 +48,25 @@ def factor_dtype(name: str, attrs: Attrs) -> DType:
     return attrs["b_dtype" if name == "b" else "dtype"]
 
 
-def _exponents(x: Data, dtype: DType) -> Data:
-    """Returns the exponents as `dtype` stores them, but a very low one for a zero, which never leads."""
-    exponents = np.maximum(np.frexp(x)[1] - 1, _LEAST_NORMAL_EXPONENT[dtype])
-    return np.where(x == 0, -1000, exponents).astype(np.int16)
+def exponents(x: Data, dtype: DType) -> Data:
+    """Returns the exponents of these f64 in `dtype`, but a very low one for a zero, which never leads."""
+    stored = (np.abs(x).view(I64) >> _F64_FRACTION_BITS) - _F64_BIAS
+    return np.where(x == 0, -1000, np.clip(stored, _LEAST_NORMAL_EXPONENT[dtype], 128)).astype(I16)
+
+
+def scale_for(top: Data, step: Step) -> Data:
+    """Returns the power of two that makes a term's kept bits whole, if the largest exponent is `top`."""
+    exponent = step.term_bits - np.maximum(top, LEAST_EXPONENT).astype(I64)
+    return ((exponent + _F64_BIAS) << _F64_FRACTION_BITS).view(F64)
+
+
+def rounded_sum(total: Data, step: Step) -> Data:
+    """Rounds an f64 toward zero, to an f32 with the bits that a sum keeps."""
+    nearest = total.astype(F32)
+    is_rounded_up = (np.abs(nearest) > np.abs(total)) & (np.abs(total) < 2.0**128)
+    dropped = _F32_FRACTION_BITS - step.sum_bits
+    bits = (nearest.view(U32) - is_rounded_up) >> dropped << dropped
+    return bits.view(F32) + 0.0  # Adding 0 turns -0.0 into 0.0.
 
 
 def multiply_add(a: Data, b: Data, c: Data) -> Data:
@@ -66,16 +81,12 @@ def multiply_add(a: Data, b: Data, c: Data) -> Data:
         return c
     step, a_dtype, b_dtype, c = step_of(a.dtype), a.dtype, b.dtype, c.astype(F64)
     a, b = a.astype(F64).swapaxes(1, 2)[..., None], b.astype(F64)[:, :, None]
-    top = np.maximum((_exponents(a, a_dtype) + _exponents(b, b_dtype)).max(1), _exponents(c, F32))
-    scale = np.ldexp(1.0, step.term_bits - np.maximum(top, LEAST_EXPONENT))
+    scale = scale_for(
+        np.maximum((exponents(a, a_dtype) + exponents(b, b_dtype)).max(1), exponents(c, F32)), step
+    )
     terms = a * b
     terms *= scale[:, None]
-    total = (np.trunc(terms, out=terms).sum(1) + np.trunc(c * scale)) / scale
-    nearest = total.astype(F32)
-    is_rounded_up = (np.abs(nearest) > np.abs(total)) & (np.abs(total) < 2.0**128)
-    dropped = _F32_FRACTION_BITS - step.sum_bits
-    bits = (nearest.view(U32) - is_rounded_up) >> dropped << dropped
-    return bits.view(F32) + F32.type(0)  # Adding 0 turns -0.0 into 0.0.
+    return rounded_sum((np.trunc(terms, out=terms).sum(1) + np.trunc(c * scale)) / scale, step)
 
 
 def _for_all_warps(active: Data, rows: Data) -> Data:
