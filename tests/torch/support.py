@@ -9,6 +9,11 @@ torch = pytest.importorskip("torch")
 custom_op, assert_close = ws.torch.custom_op, torch.testing.assert_close
 
 
+def compiled(function, backend="aot_eager", **options):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
 def leaves(x):
     return x if isinstance(x, tuple) else (x,)
 

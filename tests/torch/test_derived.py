@@ -5,13 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import warpsimd as ws
-from tests.torch.support import assert_agree, assert_close, custom_op, torch
-from tests.torch.test_ops import compiled, device, randn, run  # noqa: F401  (three are fixtures)
+from tests.torch.support import assert_agree, assert_close, compiled, custom_op, torch
 from warpsimd import CompileError, Simd, f32, f64
 from warpsimd.torch.states import MAX_STATES
 
 F = torch.nn.functional
-# ruff: noqa: F811  (the parameters of the tests name those fixtures)
 
 
 @custom_op

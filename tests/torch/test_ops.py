@@ -11,6 +11,7 @@ from tests.torch.support import (
     accumulate,
     add_rows,
     assert_agree,
+    compiled,
     gelu,
     matmul,
     product,
@@ -22,33 +23,6 @@ from warpsimd import f32, kernels
 
 torch = pytest.importorskip("torch")
 custom_op, assert_close, F = ws.torch.custom_op, torch.testing.assert_close, torch.nn.functional
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu)])
-def device(request):
-    """Autograd and the compiler run torch's own CUDA code, which the simulated GPU cannot."""
-    torch.manual_seed(0)
-    return request.param
-
-
-@pytest.fixture
-def randn(device):
-    def make(*shape, dtype=torch.float64, requires_grad=True):
-        return torch.randn(shape, dtype=dtype).to(device).requires_grad_(requires_grad)
-
-    return make
-
-
-def compiled(function, backend="aot_eager", **options):
-    torch.compiler.reset()
-    return torch.compile(function, fullgraph=True, backend=backend, **options)
-
-
-@pytest.fixture(params=["eager", "compiled", "dynamic"])
-def run(request):
-    if request.param == "eager":
-        return lambda function: function
-    return lambda function: compiled(function, dynamic=request.param == "dynamic")
 
 
 @pytest.mark.parametrize("decorator", [ws.jit, ws.elementwise])
