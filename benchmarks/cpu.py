@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 from unittest.mock import patch
 
 import numpy as np
@@ -18,6 +18,7 @@ import torch
 import warpsimd as ws
 from benchmarks import formulas, numba_peers
 from examples import mandelbrot, nbody, relu_dot, saxpy, softmax, spmv
+from warpsimd import kernels
 from warpsimd.ir.dtypes import Data
 
 ROUNDS, CALLS_PER_TURN, FIRST_CALL_ROUNDS = 7, 9, 2
@@ -29,7 +30,7 @@ FIRST_CALLS, TWO_CORES = "cpu: first call", "cpu: two cores"
 class Work(NamedTuple):
     """Each side fills `out`, which follows the inputs, or else returns its result."""
 
-    items: int  # elements, pixels, pairs or entries
+    items: int  # elements, pixels, pairs, entries or multiply-adds
     inputs: tuple[Any, ...]
     out: Data
     sides: dict[str, Callable[..., Any]]  # Ours is first.
@@ -98,8 +99,31 @@ def _spmv() -> Work:
     return Work(len(columns), inputs, np.empty(size, np.float32), sides)
 
 
+def _operation(ours: Callable[..., Any], theirs: Callable[..., Any], *inputs: Data) -> Work:
+    """Both sides allocate their result. The items are the elements of the first input."""
+    tensors = [*map(torch.from_numpy, inputs)]
+    sides = {"warpsimd": lambda *arrays: ours(*inputs), "torch": lambda *arrays: theirs(*tensors)}
+    return Work(inputs[0].size, inputs, np.empty(0), sides)
+
+
+def _add(rows: int, columns: int, order: Literal["C", "F"]) -> Work:
+    x = _normal(rows, columns)
+    return _operation(ws.elementwise(lambda a, b: a + b), torch.add, x, x.copy(order))
+
+
+def _on_a_square(name: str, *arguments: Any) -> Work:
+    def ours(x: Data) -> Any:
+        return getattr(kernels, name)(x, *arguments)
+
+    return _operation(ours, lambda x: getattr(torch, name)(x, *arguments), _normal(1000, 1000))
+
+
+def _matmul(m: int, k: int, n: int) -> Work:
+    return _operation(kernels.matmul, torch.matmul, _normal(m, k), _normal(k, n))._replace(items=m * k * n)
+
+
 class Case(NamedTuple):
-    target: float
+    target: float | None
     make: Callable[[], Work]
     is_in_mean: bool = False
 
@@ -114,6 +138,13 @@ CASES = {
     "cpu: nbody": Case(1, partial(_nbody, True), True),
     "cpu: nbody without fast_math": Case(1, partial(_nbody, False)),
     "cpu: spmv": Case(1, _spmv, True),
+    "cpu: add, 64x64": Case(None, partial(_add, 64, 64, "C")),
+    "cpu: add, 1000x1000, one transposed": Case(None, partial(_add, 1000, 1000, "F")),
+    "cpu: kernels.softmax": Case(None, partial(_on_a_square, "softmax", 1)),
+    "cpu: kernels.cumsum": Case(None, partial(_on_a_square, "cumsum", 1)),
+    "cpu: kernels.sum, axis 0": Case(None, partial(_on_a_square, "sum", 0)),
+    "cpu: kernels.matmul, 512x512x512": Case(None, partial(_matmul, 512, 512, 512)),
+    "cpu: kernels.matmul, 1x768x768": Case(None, partial(_matmul, 1, 768, 768)),
 }
 
 
@@ -135,8 +166,9 @@ def _best(timers: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> di
     return {name: min(x[name] for x in times) for name in timers}
 
 
-def _verdict(ratio: float, target: float) -> dict[str, str]:
-    return {"Ratio": f"{ratio:.2f}", "Target": f"{target} {'met' if ratio >= target else 'MISSED'}"}
+def _verdict(ratio: float, target: float | None) -> dict[str, str]:
+    outcome = f"{target} {'met' if ratio >= target else 'MISSED'}" if target else ""
+    return {"Ratio": f"{ratio:.2f}", "Target": outcome}
 
 
 def _check(work: Work) -> None:
@@ -186,7 +218,7 @@ def first_calls() -> list[dict[str, str]]:
         def in_new_process(name: str, side: str) -> float:
             return pool.submit(_first_call, name, side).result()
 
-        for name in (name for name in CASES if "memory" not in name):
+        for name in (name for name, case in CASES.items() if case.target and "memory" not in name):
             timers = {side: partial(in_new_process, name, side) for side in ("warpsimd", "Numba")}
             ours, theirs = _best(timers, FIRST_CALL_ROUNDS).values()
             times = {"warpsimd ms": f"{1e3 * ours:.0f}", "Numba ms": f"{1e3 * theirs:.0f}"}
