@@ -55,7 +55,8 @@ def _report_rows(driver: Driver | None, cupy: CuPy, nvrtc: Nvrtc | None) -> Iter
     yield "CuPy", ", ".join(f"{version} ({name})" for name, version in cupy.packages.items()) or ABSENT
     yield "cuda-bindings", _version("cuda-bindings") or ABSENT
     yield "NVRTC", dotted(nvrtc.version) if nvrtc else ABSENT
-    for name in ("llvmlite", "torch", "JAX"):
+    yield "llvmlite", _version("llvmlite") or f'{ABSENT}; only the "cpu" backend needs it'
+    for name in ("torch", "JAX"):
         if version := _version(name):
             yield name, version
     yield "Driver", f"CUDA {dotted(driver.cuda) if driver.cuda else 'unknown'}" if driver else ABSENT

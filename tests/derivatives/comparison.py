@@ -101,7 +101,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--backend", default="emulator", choices=["emulator", "lowered", "cuda"])
+    parser.add_argument("--backend", default="emulator", choices=["emulator", "lowered", "cpu", "cuda"])
     options, failed = parser.parse_args(), 0
     for done, seed in enumerate(range(options.first_seed, options.first_seed + options.programs), 1):
         try:

@@ -131,6 +131,7 @@ def test_the_report_sees_the_gpus_with_no_cupy(python, add_driver, add_package):
     assert (facts["NumPy"], facts["torch"], facts["Backend"]) == (np.__version__, "14.1.0", "emulator")
     assert facts["CuPy"] == facts["NVRTC"] == "not installed"
     assert "JAX" not in facts
+    assert facts["llvmlite"] == 'not installed; only the "cpu" backend needs it'
     assert [line.split()[0] for line in advice] == ["CuPy", "NVRTC"]
     assert sorted(named_packages(advice)) == sorted(EXTRAS["cuda12"])
 
