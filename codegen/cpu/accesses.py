@@ -46,7 +46,7 @@ def _read(code: Code, enabled: Term, buffer: Term, offset: Term, fills: Sequence
     if not is_used.value.is_always(1):
         # Lanes that are not enabled read a constant instead, since an empty array has no element to read.
         table = code.table(np.zeros(8 + max(len(fills) * dtype.itemsize, WIDEST_ACCESS), U8))
-        zeros = code.address(table, U64, code.constant(1))  # The shift rounds down.
+        zeros = code.address(table, U64, code.constant(1))  # The shift below may land up to 7 bytes sooner.
         here, there = (code.compute(f"ptrtoint ptr {x} to i64", I64) for x in (text_of(buffer), zeros))
         offset = is_used.select(offset, (there - here) >> (dtype.itemsize.bit_length() - 1))
     return [*map(enabled.select, code.gather_runs(text_of(buffer), dtype, offset, len(fills)), fills)]

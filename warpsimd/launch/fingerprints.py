@@ -49,7 +49,7 @@ _CUPY_ARRAY = Reading(
         "shape# = array#.shape; strides# = array#.strides; address# = (data# := array#.data).ptr",
     ),
 )
-# The third part of the key tells whether the memory is borrowed.
+# The third part of the key must agree with `is_borrowed`, which decides what a replay checks.
 _NUMPY_ARRAY = Reading(
     "array#.dtype, array#.flags.writeable, getattr(base#, 'base', base#) is None, " + _LAYOUT[0],
     _LAYOUT[1],

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -142,8 +142,6 @@ def as_bytes(x: Any) -> bytes:
 class Executor(Protocol):
     """What `Program.run` needs of a backend."""
 
-    name: ClassVar[str]
-
     @property
     def device(self) -> int | None: ...
 
@@ -200,7 +198,7 @@ class Program:
 
     def run(self, backend: Executor, blocks: tuple[int, ...], arguments: Sequence[Argument]) -> None:
         """Every traced launch passes through here, except the emulated blocks around a focus."""
-        with self._running(backend.device, blocks, arguments, backend.name == "cpu") as local:
+        with self._running(backend.device, blocks, arguments) as local:
             backend.execute(self, blocks, local)
 
     def run_on_emulator(
@@ -236,11 +234,7 @@ class Program:
 
     @contextmanager
     def _running(
-        self,
-        device: int | None,
-        blocks: tuple[int, ...],
-        arguments: Sequence[Any],
-        is_compiled_for_cpu: bool = False,
+        self, device: int | None, blocks: tuple[int, ...], arguments: Sequence[Any]
     ) -> Iterator[list[Any]]:
         """Wraps a launch: checks the outputs, moves the arrays, and points a fault at the user's line."""
         for position in self.written:
@@ -248,7 +242,7 @@ class Program:
             if log := recording.current():
                 log.will_write(arguments[position])
         try:
-            with on_device(arguments, device, self.written, is_compiled_for_cpu=is_compiled_for_cpu) as local:
+            with on_device(arguments, device, self.written) as local:
                 yield local
         except KernelFault as fault:
             assert self.function.grid

@@ -234,9 +234,10 @@ class FullRun(Run):
         return next((memory for memory, (start, end) in spans if start <= low < high <= end), None)
 
     def will_write(self, array: Array) -> None:
-        """Only a pinned replay needs this, and the "cpu" backend has none."""
+        if self.is_for_cpu:  # Only a pinned replay needs to know, and the "cpu" backend has none.
+            return
         for memory, x in self.arguments.items():
-            if not self.is_for_cpu and x.spans_meet(array) and x.owner.data.mem is array.owner.data.mem:
+            if x.spans_meet(array) and x.owner.data.mem is array.owner.data.mem:
                 self.written.add(memory)
 
     def pinned(self) -> "FullRun":

@@ -18,6 +18,7 @@ from warpsimd.ir.semantics.memory import Memory, Outline
 from warpsimd.reflection.array_types import imported_class
 from warpsimd.runtime import gpu, recording
 from warpsimd.runtime.autograd import mark_written
+from warpsimd.runtime.backends import named_backend
 from warpsimd.runtime.memory_owners import storage_was_freed
 from warpsimd.symbolic.arrays import StandIn
 from warpsimd.symbolic.numbers import recomputed
@@ -275,11 +276,7 @@ def _copied(arrays: Sequence[Array], device: int | None) -> list[Array]:
 
 @contextmanager
 def on_device(
-    arguments: Sequence[Any],
-    device: int | None,
-    written: Container[int],
-    always: bool = False,
-    is_compiled_for_cpu: bool = False,
+    arguments: Sequence[Any], device: int | None, written: Container[int], always: bool = False
 ) -> Iterator[list[Any]]:
     """Yields the arguments with their arrays on `device`, copying those that are elsewhere, or `always` all.
 
@@ -290,8 +287,10 @@ def on_device(
     local = list(arguments)
     groups: list[list[int]] = []  # arrays whose spans meet are copied together
     elsewhere = [position for position, array in arrays.items() if always or array.device != device]
-    if elsewhere or (device is None and not (is_compiled_for_cpu and recording.log().is_for_cpu)):
-        recording.log().not_replayable_because = "it has arrays on the host, or runs there"
+    if log := recording.current():
+        can_follow = device is not None or (log.is_for_cpu and named_backend() == "cpu")
+        if elsewhere or not can_follow:
+            log.not_replayable_because = "it has arrays on the host, or runs there"
     for position in sorted(
         elsewhere, key=lambda position: (0 in arrays[position].shape, arrays[position].span())
     ):

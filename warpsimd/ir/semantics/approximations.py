@@ -86,8 +86,9 @@ def _truncated(fixed: Data, exponent: Data | int) -> Data:
 
 
 def _truncated_from(top: int, fixed: Data, exponent: Data | int) -> Data:
-    """The same for a result in range, and quicker, if the highest bit of `fixed` is known."""
-    return (fixed >> (top - FRACTION_BITS)) + (exponent + top + BIAS - 1) * FRACTIONS  # That bit adds 1.
+    """A quicker `_truncated`, for a result in range and a `fixed` whose highest set bit is number `top`."""
+    # That bit lands in the exponent's field, to which it adds 1.
+    return (fixed >> (top - FRACTION_BITS)) + (exponent + top + BIAS - 1) * FRACTIONS
 
 
 def _in_range(bits: Data) -> Data:
