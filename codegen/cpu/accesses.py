@@ -9,9 +9,8 @@ import numpy as np
 from warpsimd.codegen.cpu.code import Code, Spill, lanes_of, text_of, type_text, typed
 from warpsimd.codegen.cpu.host import Host
 from warpsimd.ir.definitions import Operands
-from warpsimd.ir.dtypes import I32, I64, U8, U64
+from warpsimd.ir.dtypes import I32, I64, U64
 from warpsimd.ir.function import Op
-from warpsimd.ir.hardware import WIDEST_ACCESS
 from warpsimd.ir.math.terms import Term
 
 SHORTEST_RUN = 4  # Shorter rows of a matrix are moved element by element.
@@ -45,7 +44,7 @@ def _read(code: Code, enabled: Term, buffer: Term, offset: Term, fills: Sequence
     is_used = enabled if lanes_of(offset) else code.any(enabled)
     if not is_used.value.is_always(1):
         # Lanes that are not enabled read a constant instead, since an empty array has no element to read.
-        table = code.table(np.zeros(8 + max(len(fills) * dtype.itemsize, WIDEST_ACCESS), U8))
+        table = code.table(np.zeros(1 + len(fills), U64))
         zeros = code.address(table, U64, code.constant(1))  # The shift below may land up to 7 bytes sooner.
         here, there = (code.compute(f"ptrtoint ptr {x} to i64", I64) for x in (text_of(buffer), zeros))
         offset = is_used.select(offset, (there - here) >> (dtype.itemsize.bit_length() - 1))

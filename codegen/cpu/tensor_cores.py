@@ -1,6 +1,7 @@
 """Matrix products with the bits of the tensor cores. A strip is part of a row of the accumulator."""
 
 import math
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -8,11 +9,13 @@ from warpsimd.codegen.cpu.arrays import emit_meaning
 from warpsimd.codegen.cpu.code import text_of
 from warpsimd.codegen.cpu.frame import Frame, Slot
 from warpsimd.ir.definitions import Operands
-from warpsimd.ir.dtypes import F32, F64, I16
+from warpsimd.ir.dtypes import F32, F64, I16, DType
 from warpsimd.ir.function import Op
 from warpsimd.ir.math.terms import Term
 from warpsimd.ir.semantics import tensor_cores
-from warpsimd.ir.semantics.tensor_cores import factor_dtype, step_of
+from warpsimd.ir.semantics.tensor_cores import Step, factor_dtype, step_of
+
+Pair = tuple[Term, Term]  # an element of `a`, and the strip of `b` that it multiplies
 
 
 class _Factor:
@@ -35,42 +38,44 @@ class _Factor:
             strip = strip if dtype == F64 else strip.cast(F32).cast(F64)
             self.values.store(row * columns + column, strip)
             if dtype != F64:
-                self.exponents.store(row * columns + column, _exponents(strip, dtype).cast(I16))
+                self.exponents.store(row * columns + column, _exponents(strip, dtype))
 
 
-def _exponents(x: Term, dtype: Any) -> Term:
+def _exponents(x: Term, dtype: DType) -> Term:
     return emit_meaning(partial(tensor_cores.exponents, dtype=dtype), x)
 
 
+def _multiply_add(step: Step, values: Iterable[Pair], exponents: Iterable[Pair], total: Term) -> Term:
+    """Adds the products of one instruction to an f32, as `tensor_cores.multiply_add` does."""
+    top = _exponents(c := total.cast(F64), F32)
+    for a, b in exponents:
+        top = top.maximum(a + b)
+    scale = emit_meaning(partial(tensor_cores.scale_for, step=step), top)
+    terms = c.apply("trunc", c * scale)
+    for a, b in values:
+        terms += c.apply("trunc", a * b * scale)
+    return emit_meaning(partial(tensor_cores.rounded_sum, step=step), terms / scale)
+
+
 def mma(frame: Frame, op: Op, *operands: Any) -> list[Slot]:
-    code, x, (m, n, k) = frame.code, op.bind(operands), op.attrs["shape"]
-    dtype, lanes, result = (
-        op.attrs["dtype"],
-        math.gcd(n, code.target.lanes),
-        frame.slot(x.accumulator.dtype, m * n),
-    )
-    step = step_of(dtype)
+    code, x, (m, n, k), dtype = frame.code, op.bind(operands), op.attrs["shape"], op.attrs["dtype"]
+    lanes, result = math.gcd(n, code.target.lanes), frame.slot(x.accumulator.dtype, m * n)
     with code.when(x.enabled):
         a, b = _Factor(frame, op, x, "a", m, k), _Factor(frame, op, x, "b", k, n)
         with code.loop(n, lanes) as column, code.loop(m) as row:
 
-            def pair(left: Slot, right: Slot, index: Term) -> tuple[Term, Term]:
-                return left.load(row * k + index), right.load(index * n + column, lanes)
+            def pairs(left: Slot, right: Slot, first: Term, count: int) -> Iterator[Pair]:
+                for index in (first + i for i in range(count)):
+                    yield left.load(row * k + index), right.load(index * n + column, lanes)
 
             total = code.variable(result.dtype, lanes).set(x.accumulator.load(row * n + column, lanes))
-            if dtype == F64:
-                with code.loop(k) as index:
-                    total.set(index.apply("fma", *pair(a.values, b.values, index), total.get()))
-            else:
-                with code.loop(k, step.depth) as first:
-                    c, indices = total.get().cast(F64), [first + i for i in range(step.depth)]
-                    top = _exponents(c, F32).cast(I16)
-                    for left, right in (pair(a.exponents, b.exponents, i) for i in indices):
-                        top = top.maximum(left + right)
-                    scale = emit_meaning(partial(tensor_cores.scale_for, step=step), top)
-                    terms = c.apply("trunc", c * scale)
-                    for left, right in (pair(a.values, b.values, i) for i in indices):
-                        terms += c.apply("trunc", left * right * scale)
-                    total.set(emit_meaning(partial(tensor_cores.rounded_sum, step=step), terms / scale))
+            depth = 1 if dtype == F64 else step_of(dtype).depth
+            with code.loop(k, depth) as first:
+                values = pairs(a.values, b.values, first, depth)
+                if dtype == F64:
+                    total.set(first.apply("fma", *next(values), total.get()))
+                else:
+                    exponents = pairs(a.exponents, b.exponents, first, depth)
+                    total.set(_multiply_add(step_of(dtype), values, exponents, total.get()))
             result.store(row * n + column, total.get())
     return [result]
