@@ -1,5 +1,6 @@
 import importlib
 import sys
+import weakref
 
 import pytest
 
@@ -7,6 +8,7 @@ import warpsimd as ws
 from warpsimd.experimental import Card
 from warpsimd.launch import program
 from warpsimd.launch.arguments import Signature
+from warpsimd.launch.replay import Replayer
 from warpsimd.runtime import cards, recording
 from warpsimd.runtime.backends import named_backend
 
@@ -43,6 +45,16 @@ def pytest_runtest_setup(item):
 def environment(monkeypatch, pytestconfig):
     monkeypatch.delenv("WARPSIMD_BACKEND", raising=False)
     monkeypatch.setenv("WARPSIMD_CACHE_DIR", str(pytestconfig.cache.mkdir("cubins")))
+
+
+@pytest.fixture(autouse=True)
+def no_replay_outlives_its_test(monkeypatch):
+    """A replay keeps the library's plan, which a test may have changed by patching a private constant."""
+    replayers, record = weakref.WeakSet(), Replayer._replay_for
+    monkeypatch.setattr(Replayer, "_replay_for", lambda self, run: replayers.add(self) or record(self, run))
+    yield
+    for replayer in replayers:
+        replayer.__init__(replayer.function, replayer.names, replayer.run_time)
 
 
 @pytest.fixture(params=[*CPU_BACKENDS, pytest.param("cuda", marks=pytest.mark.gpu)])
