@@ -280,6 +280,7 @@ def _or_zero(compute):
         _or_zero(lambda x, k: add(x, x.size // k)),
         _or_zero(lambda x, k: kernels.add(x, 300 - 100 * k)),
         lambda x, k: add(x, 1 if type(x.shape[0]) is int and x.shape[0] > 6 else 2),
+        lambda x, k: add(x, 0 if hasattr(x, "ctypes") == isinstance(x, np.ndarray) else k),
     ],
 )
 @pytest.mark.gpu

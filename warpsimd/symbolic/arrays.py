@@ -91,6 +91,8 @@ class StandIn:
 
     @property
     def ctypes(self) -> SimpleNamespace:
+        if self.data.device_id is not None:  # CuPy's arrays have none, and `hasattr` must not say otherwise.
+            raise Unrepeatable
         return SimpleNamespace(data=self.data.ptr)
 
     def _view(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "StandIn":
