@@ -88,8 +88,8 @@ class Scheduler:
     def _in_rounds(self) -> Iterator[Term]:
         """After a round in which no warp stopped to poll, all have ended or are at the barrier."""
         code, no = self.code, self.code.constant(False, BOOL)
-        code.entry.append(f"%places = alloca [{self.warps} x i64]")
-        code.store("%places", code.spread(code.constant(0), self.warps))
+        places = code.on_stack(f"[{self.warps} x i64]")
+        code.store(places, code.spread(code.constant(0), self.warps))
         # This counts how often each warp has come to meet its warpgroup. A missing warp never comes.
         self._meetings = code.on_stack(f"[{self.warps + WARPGROUP} x i64]")
         if any(op.name == "meet_warpgroup" for op in self._waits):
@@ -100,7 +100,7 @@ class Scheduler:
         self._is_polling.set(no)
         self._is_waiting.set(no)
         with code.loop(self.warps) as warp:
-            self._warp, self._place = warp, code.address("%places", I64, warp)
+            self._warp, self._place = warp, code.address(places, I64, warp)
             yield warp
             code.start(self.ended)
             code.store(self._place, code.constant(_ENDED))

@@ -44,16 +44,17 @@ def source_of_address(array: str, name_for: Callable[[object], str]) -> str:
     return f"{name_for(ctypes.c_size_t.from_address)}(id({array}) + {object.__basicsize__}).value"
 
 
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _thread_count(useful: int) -> int:
-    if text := variable("WARPSIMD_THREADS"):
-        if not (text.isascii() and text.isdigit() and 1 <= int(text) <= MOST_THREADS):
-            raise ValueError(f"WARPSIMD_THREADS is {text!r}, but it takes a number from 1 to {MOST_THREADS}")
-        return max(min(int(text), useful), 1)
-    if useful <= 1:
+    text = variable("WARPSIMD_THREADS")
+    if text and not (text.isascii() and text.isdigit() and 1 <= int(text) <= MOST_THREADS):
+        raise ValueError(f"WARPSIMD_THREADS is {text!r}, but it takes a number from 1 to {MOST_THREADS}")
+    if useful <= 1:  # A small launch is spared the system call.
         return 1
-    return min(
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, useful
-    )
+    return min(int(text) if text else _cores(), useful)
 
 
 class _Pool:

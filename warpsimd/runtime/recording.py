@@ -33,7 +33,7 @@ class Recording:
     """While a recording is active, no call of this thread is replayed, and each reports what it does."""
 
     makes_dependent = False  # whether every kernel gets a dependent launch, even if it did not ask for one
-    is_dry = False  # whether the arrays are stand-ins, so that launches are only logged
+    is_dry = False  # whether launches are only logged, as they must be if the arrays are stand-ins
     is_for_cpu = False  # whether it follows the "cpu" backend and the host's arrays, and not a GPU's
     has_users_host_code = False  # whether the user's code gets the arrays, and may compare them with `is`
 

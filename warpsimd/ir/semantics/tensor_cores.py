@@ -15,6 +15,7 @@ from warpsimd.ir.hardware import (
     WARPGROUP,
     WIDEST_ACCESS,
 )
+from warpsimd.ir.math.constants import exponent_bias, fraction_bits
 from warpsimd.ir.semantics.memory import Memory
 from warpsimd.ir.semantics.rounding import fma
 from warpsimd.ir.semantics.tiles import active_rows, swizzled, tile_offsets
@@ -35,7 +36,6 @@ DIFFERENT_TILES = "the four warps of a warpgroup must give wgmma the same tiles"
 
 _Gaps = tuple[int | None, int | None]  # the panel gaps of `a` and `b`
 _LEAST_NORMAL_EXPONENT = {F16: -14, BF16: -126, F32: -126, F8E4M3: -6, F8E5M2: -14}
-_F32_FRACTION_BITS, _F64_FRACTION_BITS, _F64_BIAS = 23, 52, 1023
 _GROUP, _IN_GROUP = np.divmod(np.arange(WARP_SIZE), 4)  # PTX's groupID and threadID_in_group of each lane
 
 
@@ -50,21 +50,21 @@ def factor_dtype(name: str, attrs: Attrs) -> DType:
 
 def exponents(x: Data, dtype: DType) -> Data:
     """Returns the exponents of these f64 in `dtype`, but a very low one for a zero, which never leads."""
-    stored = (np.abs(x).view(I64) >> _F64_FRACTION_BITS) - _F64_BIAS
+    stored = (np.abs(x).view(I64) >> fraction_bits(F64)) - exponent_bias(F64)
     return np.where(x == 0, -1000, np.clip(stored, _LEAST_NORMAL_EXPONENT[dtype], 128)).astype(I16)
 
 
 def scale_for(top: Data, step: Step) -> Data:
     """Returns the power of two that makes a term's kept bits whole, if the largest exponent is `top`."""
     exponent = step.term_bits - np.maximum(top, LEAST_EXPONENT).astype(I64)
-    return ((exponent + _F64_BIAS) << _F64_FRACTION_BITS).view(F64)
+    return ((exponent + exponent_bias(F64)) << fraction_bits(F64)).view(F64)
 
 
 def rounded_sum(total: Data, step: Step) -> Data:
     """Rounds an f64 toward zero, to an f32 with the bits that a sum keeps."""
     nearest = total.astype(F32)
     is_rounded_up = (np.abs(nearest) > np.abs(total)) & (np.abs(total) < 2.0**128)
-    dropped = _F32_FRACTION_BITS - step.sum_bits
+    dropped = fraction_bits(F32) - step.sum_bits
     bits = (nearest.view(U32) - is_rounded_up) >> dropped << dropped
     return bits.view(F32) + 0.0  # Adding 0 turns -0.0 into 0.0.
 
