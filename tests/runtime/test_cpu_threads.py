@@ -30,8 +30,8 @@ def threads(request, monkeypatch):
 @pytest.fixture
 def workers(monkeypatch):
     """Grows with the number of threads that each launch asks for."""
-    counts, start = [], cpu._Launch.__init__
-    monkeypatch.setattr(cpu._Launch, "__init__", lambda *args: counts.append(args[-1]) or start(*args))
+    counts, choose = [], cpu._thread_count
+    monkeypatch.setattr(cpu, "_thread_count", lambda useful: counts.append(choose(useful)) or counts[-1])
     return counts
 
 

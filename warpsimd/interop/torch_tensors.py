@@ -78,7 +78,9 @@ def as_tensor(x: Any) -> Any:
     """Wraps a NumPy or CuPy array as a tensor, with no copy. Memory from torch keeps its own storage."""
     torch, dtype = sys.modules["torch"], torch_dtype(x.dtype)
     if (owner := owner_of(x)) is None:
-        return torch.from_dlpack(x.view(f"i{x.itemsize}")).view(dtype)  # NumPy's DLPack lacks bf16
+        # `from_numpy` is much quicker than DLPack, but warns of a read-only array. Neither takes bf16.
+        wrap = torch.from_numpy if isinstance(x, np.ndarray) and x.flags.writeable else torch.from_dlpack
+        return wrap(x.view(f"i{x.itemsize}")).view(dtype)
     array, storage = Array.of(x, ""), owner.untyped_storage()
     offset = (array.pointer - storage.data_ptr()) // x.itemsize if x.size else 0
     return torch.empty(0, dtype=dtype, device=owner.device).set_(storage, offset, x.shape, array.strides)

@@ -67,9 +67,13 @@ _environment: Any = os.environ
 _variables, _VARIABLE = _environment._data, _environment.encodekey("WARPSIMD_BACKEND")
 
 
-def variable(name: str) -> str | None:
-    """Like `os.environ.get`, but quick if the variable is not set."""
-    return os.environ.get(name) if _environment.encodekey(name) in _variables else None
+def reader_of_variable(name: str) -> Callable[[], str | None]:
+    """Returns a quicker `os.environ.get(name)`, to which an empty variable is not set."""
+    key, decode = _environment.encodekey(name), _environment.decodevalue
+    return lambda: decode(text) if (text := _variables.get(key)) else None
+
+
+_backend_variable = reader_of_variable("WARPSIMD_BACKEND")
 
 
 def source_of_is_named(name_for: Callable[[object], str]) -> str:
@@ -81,9 +85,7 @@ def named_backend() -> str | None:
     """The name that is in force, if any. One that comes from WARPSIMD_BACKEND has not been checked."""
     if tool := _watcher.get():
         return tool.backend
-    if name := _named.get():
-        return name
-    return os.environ.get("WARPSIMD_BACKEND") or None if _VARIABLE in _variables else None
+    return _named.get() or _backend_variable()
 
 
 def is_python_backend_named() -> bool:

@@ -5,6 +5,7 @@ import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, ClassVar
@@ -16,9 +17,9 @@ from warpsimd.codegen.cpu.frame import CACHE_LINE, in_lines
 from warpsimd.codegen.cpu.host import HEADER_WORDS
 from warpsimd.codegen.cpu.kernel import ENTRY, translate
 from warpsimd.errors import KernelFault
-from warpsimd.ir.dtypes import I64, U8, Data
+from warpsimd.ir.dtypes import I64, U8
 from warpsimd.ir.function import Function, Op
-from warpsimd.runtime.backends import variable
+from warpsimd.runtime.backends import reader_of_variable
 
 WORK_FOR_A_THREAD = 2**18  # Waking a thread takes about as long as this many ops on strips.
 BATCHES_PER_THREAD = 16  # With several each, threads whose blocks are quick take over from the others.
@@ -29,6 +30,7 @@ WORD_BYTES = 8  # A kernel's arguments take this many each.
 _Entry = ctypes.PYFUNCTYPE(
     None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object, ctypes.c_int64, ctypes.c_int64
 )
+_threads_variable = reader_of_variable("WARPSIMD_THREADS")
 
 
 def layout_of(formats: Sequence[str]) -> struct.Struct:
@@ -49,7 +51,7 @@ def _cores() -> int:
 
 
 def _thread_count(useful: int) -> int:
-    text = variable("WARPSIMD_THREADS")
+    text = _threads_variable()
     if text and not (text.isascii() and text.isdigit() and 1 <= int(text) <= MOST_THREADS):
         raise ValueError(f"WARPSIMD_THREADS is {text!r}, but it takes a number from 1 to {MOST_THREADS}")
     if useful <= 1:  # A small launch is spared the system call.
@@ -86,27 +88,57 @@ class CpuKernel:
         target = llvm.host()
         self.translation = translate(function, target, may_alias)
         self._loaded = llvm.Loaded(self.translation.text, target, ENTRY)
-        self.entry = _Entry(self._loaded.address)
+        self._entry = _Entry(self._loaded.address)
         reporters = self.translation.reporters
         self.may_fault = any(op.name == "fault" for op in reporters)
-        self.report_type = ctypes.c_int64 * (
-            HEADER_WORDS + max((len(op.operands) for op in reporters), default=0)
-        )
+        details = max((len(op.operands) for op in reporters), default=0)
+        self._report_bytes = in_lines((HEADER_WORDS + details) * WORD_BYTES)
 
     def launch(self, blocks: int, arguments: bytes, arrays: object) -> None:
         """Waits for every thread. If that wait is interrupted too, the threads keep the `arrays` alive."""
         worth = 1 if self.translation.order_matters else blocks * self.translation.work // WORK_FOR_A_THREAD
-        _Launch(self, arguments, arrays, blocks, _thread_count(min(blocks, worth))).run()
+        if (threads := _thread_count(min(blocks, worth))) > 1:
+            _SharedLaunch(self, arguments, arrays, blocks, threads).run()
+        elif fault := self.run_blocks(arguments, 0, blocks):
+            raise fault
+
+    def run_blocks(
+        self, arguments: bytes, first: int, stop: int, check: Callable[[], None] | None = None
+    ) -> KernelFault | None:
+        """Runs them on this thread, up to the first fault. `check` is called now and then, and may raise."""
+        scratch = _Scratch.take(self._report_bytes + self.translation.scratch_bytes)
+        report = scratch.words
+
+        def attend() -> None:
+            if check:
+                check()
+            if report[0]:
+                op, values = self._take_report(report)
+                print(op.attrs["text"].format(*values), end="")
+
+        self._entry(arguments, scratch.address + self._report_bytes, scratch.address, attend, first, stop)
+        if report[0]:
+            (op, details), (_, warp_id, lane) = self._take_report(report), report[:HEADER_WORDS]
+            fault = KernelFault(op.attrs["message"].format(*details), op.where)
+            return fault._at(warp_id, None if lane < 0 else lane)
+        _Scratch.idle.append(scratch)
+        return None
+
+    def _take_report(self, report: memoryview) -> tuple[Op, list[Any]]:
+        op, report[0] = self.translation.reporters[report[0] - 1], 0
+        words = np.asarray(report[HEADER_WORDS:])
+        return op, [words[i : i + 1].view(x.type.dtype)[0] for i, x in enumerate(op.operands[1:])]
 
 
 class _Scratch:
-    """A thread's memory for one launch. Later launches reuse it, since new pages are slow to touch."""
+    """A thread's memory, which starts with its report. Later launches reuse it, as new pages are slow."""
 
     idle: ClassVar[list["_Scratch"]] = []
 
     def __init__(self, size: int) -> None:
-        self.size, self._memory = size, np.empty(size + CACHE_LINE, U8)
-        self.address = in_lines(self._memory.ctypes.data)
+        memory = np.zeros(size + CACHE_LINE, U8)
+        self.size, self.address = size, in_lines(memory.ctypes.data)
+        self.words = memory[self.address - memory.ctypes.data :][:size].view(I64).data
 
     @classmethod
     def take(cls, size: int) -> "_Scratch":
@@ -120,15 +152,14 @@ class _Abandoned(Exception):
     """Ends a batch whose results are no longer wanted."""
 
 
-class _Launch:
+class _SharedLaunch:
     """After a fault, only earlier blocks go on. So any number of threads reports the same fault."""
 
     def __init__(
         self, kernel: CpuKernel, arguments: bytes, arrays: object, blocks: int, threads: int
     ) -> None:
-        self.kernel, self.arguments, self.arrays = kernel, arguments, arrays
-        self.blocks = blocks
-        self.size = blocks if threads == 1 else -(-blocks // (threads * BATCHES_PER_THREAD))
+        self.kernel, self.arguments, self.arrays, self.blocks = kernel, arguments, arrays, blocks
+        self.size = -(-blocks // (threads * BATCHES_PER_THREAD))
         self.batches = iter(range(0, blocks, self.size))
         self.errors: dict[int, Exception] = {}  # A fault is under the first block of its batch.
         self.is_abandoned = False
@@ -136,8 +167,7 @@ class _Launch:
 
     def run(self) -> None:
         try:
-            if self.seats:
-                _pool(os.getpid()).start([partial(self._help, seat) for seat in self.seats])
+            _pool(os.getpid()).start([partial(self._help, seat) for seat in self.seats])
             self._work()
             self._take_seats()
         except BaseException:
@@ -162,39 +192,13 @@ class _Launch:
             seat.release()
 
     def _work(self) -> None:
-        translation = self.kernel.translation
-        report, scratch = self.kernel.report_type(), _Scratch.take(translation.scratch_bytes)
-
-        def reported() -> tuple[Op, list[Any]]:
-            op, report[0] = translation.reporters[report[0] - 1], 0
-            return op, _details(op, np.array(report, I64)[HEADER_WORDS:])
-
-        def attend() -> None:
+        def check() -> None:
             if self.is_abandoned or (self.errors and min(self.errors) < first):
                 raise _Abandoned
-            if report[0]:
-                op, values = reported()
-                print(op.attrs["text"].format(*values), end="")
 
-        for first in self.batches:
-            try:
-                attend()
-                self.kernel.entry(
-                    self.arguments,
-                    scratch.address,
-                    report,
-                    attend,
-                    first,
-                    min(first + self.size, self.blocks),
-                )
-            except _Abandoned:
-                return
-            if report[0]:
-                (op, details), (_, warp_id, lane) = reported(), report[:HEADER_WORDS]
-                fault = KernelFault(op.attrs["message"].format(*details), op.where)
-                self.errors[first] = fault._at(warp_id, None if lane < 0 else lane)
-        _Scratch.idle.append(scratch)
-
-
-def _details(op: Op, words: Data) -> list[Any]:
-    return [words[i : i + 1].view(x.type.dtype)[0] for i, x in enumerate(op.operands[1:])]
+        with suppress(_Abandoned):
+            for first in self.batches:
+                check()
+                stop = min(first + self.size, self.blocks)
+                if fault := self.kernel.run_blocks(self.arguments, first, stop, check):
+                    self.errors[first] = fault
