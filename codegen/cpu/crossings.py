@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from warpsimd.codegen.cpu import tensor_cores, tiles
-from warpsimd.codegen.cpu.folds import Folder
+from warpsimd.codegen.cpu.folds import Folder, reader_of
 from warpsimd.codegen.cpu.frame import Frame, Slot
 from warpsimd.ir.dtypes import BOOL, I32, I64, U32, U64, Data
 from warpsimd.ir.function import Op
@@ -94,12 +94,14 @@ def _repeated(frame: Frame, totals: Slot, rows: int, columns: int, axis: int) ->
 def _reduce(frame: Frame, op: Op, *operands: Any) -> Results:
     x = op.bind(operands)
     (rows, columns, axis), folder = _lines(op), Folder(frame, op.attrs["fold"], x.identities)
-    totals = folder.reduce(x.sources, columns, 1) if axis else folder.reduce(x.sources, rows, columns)
-    if not op.results[0].type.width or (op.attrs.get("repeats") and totals[0].width == 1):
-        return [total.load(0) for total in totals]
-    if op.attrs.get("repeats"):
-        return [_repeated(frame, total, rows, columns, axis) for total in totals]
-    return totals
+    read = reader_of(x.sources)
+    totals = folder.reduce(read, rows, columns) if axis else folder.reduce(read, 1, rows, columns)
+    if not op.attrs.get("repeats"):
+        return totals
+    return [
+        total.load(0) if total.width == 1 else _repeated(frame, total, rows, columns, axis)
+        for total in totals
+    ]
 
 
 def _scan(frame: Frame, op: Op, *operands: Any) -> Results:
@@ -122,7 +124,8 @@ def _scan(frame: Frame, op: Op, *operands: Any) -> Results:
 
 
 def _any(frame: Frame, op: Op, mask: Slot) -> Results:
-    return [Folder(frame, "or", [frame.code.constant(False, BOOL)]).reduce([mask], mask.width, 1)[0].load(0)]
+    folder = Folder(frame, "or", [frame.code.constant(False, BOOL)])
+    return [folder.reduce(reader_of([mask]), 1, mask.width)[0].load(0)]
 
 
 def _bitmask(frame: Frame, op: Op, mask: Slot) -> Results:

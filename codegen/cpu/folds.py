@@ -1,6 +1,7 @@
 """Reductions and scans from slots to slots, in the order of `ir/semantics/folds.py`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from warpsimd.ir.semantics.values import next_power_of_two
 RADIX = 4  # One pass over memory folds this many parts of a line into one.
 
 Item = Sequence[Term]  # a strip of each field
+Reader = Callable[[Term, int], Item]  # It gives the strip at an index, with so many lanes.
 
 
 class Folder:
@@ -30,51 +32,54 @@ class Folder:
     def _shuffled(self, item: Item, indices: np.typing.NDArray[np.int_]) -> Item:
         return [self.code.shuffle(x, indices) for x in item]
 
-    def reduce(self, sources: Sequence[Slot], length: int, across: int) -> Sequence[Slot]:
-        """The sources have the axes (line, `length`, `across`), and the middle one is folded."""
-        lines = sources[0].width // (length * across)
+    def reduce(self, read: Reader, lines: int, length: int, across: int = 1) -> Sequence[Slot]:
+        """The fields have the axes (`lines`, `length`, `across`), and the middle one is folded.
+
+        Each strip is read once. Of a single line with no third axis, those are the strips of any other loop.
+        """
         results = self._slots(lines * across)
         with self.code.loop(lines) as line:
             start, count, size = line * (length * across), length * across, next_power_of_two(length)
-            while size > RADIX and size * across > RADIX * self.code.target.lanes:
-                size //= RADIX
-                sources = self._pass(sources, start, count, RADIX, self._slots(size * across))
+            while size > RADIX and (
+                (is_long := size * across > RADIX * self.code.target.lanes) or across > 1
+            ):
+                size //= (parts := RADIX if is_long else 2)
+                read = reader_of(self._pass(read, start, count, parts, self._slots(size * across)))
                 start, count = self.code.constant(0), size * across
             if across > 1:
-                while size > RADIX:
-                    size //= 2
-                    sources = self._pass(sources, start, count, 2, self._slots(size * across))
-                    start, count = self.code.constant(0), size * across
-                return self._pass(sources, start, count, size, results)
+                return self._pass(read, start, count, size, results)
             lanes = self.frame.lanes_for(size)
-            item = self._folded_parts(sources, start, count, range(0, size, lanes), 0, lanes)
+            item = self._folded_parts(read, start, count, range(0, size, lanes), 0, lanes)
             _store(results, line, self._across_lanes(item, lanes), None)
         return results
 
     def _pass(
-        self, sources: Sequence[Slot], start: Term, count: int, parts: int, into: Sequence[Slot]
+        self, read: Reader, start: Term, count: int, parts: int, into: Sequence[Slot]
     ) -> Sequence[Slot]:
         step = into[0].width
         with self.code.loop(step, lanes := self.frame.lanes_for(step)) as index:
-            item = self._folded_parts(sources, start, count, range(0, parts * step, step), index, lanes)
+            item = self._folded_parts(read, start, count, range(0, parts * step, step), index, lanes)
             _store(into, index, item, lanes)
         return into
 
     def _folded_parts(
-        self, sources: Sequence[Slot], start: Term, count: int, parts: range, index: Term | int, lanes: int
+        self, read: Reader, start: Term, count: int, parts: range, index: Term | int, lanes: int
     ) -> Item:
         """Folds a strip of each part in halves. From `count` elements after `start` on, all is padding."""
+        code = self.code
 
         def load(part: int) -> Item:
             if part >= count:
                 return self.identities
-            place = self.code.constant(part) + index
+            place = code.constant(part) + index
             if part + parts.step <= count:
-                return _load(sources, start + place, lanes)
-            is_inside = self.code.iota(lanes) < (count - place).cast(I32)
-            return [
-                *map(is_inside.select, _load(sources, start + place.minimum(count), lanes), self.identities)
-            ]
+                return read(start + place, lanes)
+            fields = [code.variable(x.dtype, lanes).set(x) for x in self.identities]
+            with code.when(place < count):
+                is_inside = code.iota(lanes) < (count - place).cast(I32)
+                for field, x in zip(fields, read(start + place, lanes), strict=True):
+                    field.set(is_inside.select(x, field.get()))
+            return [field.get() for field in fields]
 
         items = [*map(load, parts)]
         while half := len(items) // 2:
@@ -117,6 +122,10 @@ class Folder:
             joined = self._combine(self._shuffled(item, places & -2 * span | span - 1), item)
             item = [*map(self.code.vector(places & span != 0).select, joined, item)]
         return item
+
+
+def reader_of(slots: Sequence[Slot]) -> Reader:
+    return partial(_load, slots)
 
 
 def _load(slots: Sequence[Slot], index: Term, lanes: int | None) -> Item:

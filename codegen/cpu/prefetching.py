@@ -28,8 +28,7 @@ class _Stream(NamedTuple):
 class _Loop(NamedTuple):
     work: int
     ops: list[Op]
-    strip: Strip
-    gap: Lines
+    strips: list[tuple[Strip, Lines]]  # A fold takes several in each iteration.
 
 
 def _streams(op: Op) -> bool:
@@ -61,15 +60,18 @@ class Prefetcher:
         """Notes a loop over strips, which has just begun, as a place for prefetches."""
         work = work_of(Body(ops), strip.lanes or 1, iterations=1)
         if strip.width not in self._heaviest or work > self._heaviest[strip.width].work:
-            self._heaviest[strip.width] = _Loop(work, ops, strip, self.code.gap())
+            self._heaviest[strip.width] = _Loop(work, ops, [])
+        if (loop := self._heaviest[strip.width]).ops is ops:
+            loop.strips.append((strip, self.code.gap()))
 
     def finish(self) -> None:
         for access, stream in self._streams.items():
-            (_, ops, strip, gap), dtype = self._heaviest[access.payload.type.width], access.payload.type.dtype
-            if access in ops:  # The CPU's own prefetcher does better for those.
+            (_, ops, strips), dtype = self._heaviest[access.payload.type.width], access.payload.type.dtype
+            if access in ops and len(strips) == 1:  # The CPU's own prefetcher does better for those.
                 continue
-            with self.code.filling(gap):
-                for lane in range(0, strip.lanes or 1, CACHE_LINE // dtype.itemsize):
-                    index = stream.expected.get() + strip.start + lane
-                    address = self.code.address(text_of(stream.buffer), dtype, index)
-                    self.code.add(f"call void @llvm.prefetch(ptr {address}, i32 0, i32 3, i32 1)")
+            for strip, gap in strips:
+                with self.code.filling(gap):
+                    for lane in range(0, strip.lanes or 1, CACHE_LINE // dtype.itemsize):
+                        index = stream.expected.get() + strip.start + lane
+                        address = self.code.address(text_of(stream.buffer), dtype, index)
+                        self.code.add(f"call void @llvm.prefetch(ptr {address}, i32 0, i32 3, i32 1)")

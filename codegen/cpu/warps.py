@@ -1,6 +1,6 @@
 """The code of one warp. Neighbouring ops on vectors of one width are fused into a loop over their strips.
 
-A vector is kept in the frame only if something outside its loop uses it.
+A vector is kept in the frame only if something outside its loop uses it, and cannot just load it again.
 """
 
 from collections import Counter
@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from warpsimd.codegen.cpu.accesses import Strip
 from warpsimd.codegen.cpu.code import Code, Lines, Variable
 from warpsimd.codegen.cpu.crossings import CROSSINGS
+from warpsimd.codegen.cpu.folds import Folder, Reader
 from warpsimd.codegen.cpu.frame import Frame, Slot
 from warpsimd.codegen.cpu.host import Host
 from warpsimd.codegen.cpu.prefetching import Prefetcher
-from warpsimd.codegen.cpu.scheduling import WAITS, Scheduler, work_of
+from warpsimd.codegen.cpu.scheduling import COSTLY, WAITS, Scheduler, work_of
 from warpsimd.codegen.cpu.statements import STATEMENTS
 from warpsimd.codegen.cpu.strips import StripRun
 from warpsimd.codegen.cpu.tiles import phase_goes_on
@@ -22,12 +23,29 @@ from warpsimd.ir.function import Body, Op
 from warpsimd.ir.math.terms import Term
 from warpsimd.ir.nodes import ALWAYS, Constant, Label, Shared, Value
 
+# A reduction repeats the code of the ops that it takes in, so those may have one costly op at most.
+MOST_FUSED_WORK = COSTLY + 8
+
 Receiver = Variable | Slot  # where control flow leaves a scalar or a vector
 Moves = Sequence[tuple[Slot, Value]]
 
 
 def _statements_of(op: Op) -> list[Op]:
     return [x for x in Body([op]).walk() if x.name in STATEMENTS]
+
+
+def _reduces_to_scalars(op: Op) -> bool:
+    return op.name == "reduce" and not op.results[0].type.width
+
+
+def _reloadable(body: Body) -> set[Op]:
+    """Returns the loads from arrays that nothing writes, whose results need not be in slots."""
+    written, needed_in_slots = {op.target for op in body.walk()}, set[Value]()
+    for op in body.ops:
+        if op.is_control_flow or (op.name in CROSSINGS and not _reduces_to_scalars(op)):
+            needed_in_slots.update(used_by(op))
+    loads = (op for op in body.ops if op.name == "load" and op.buffer not in written)
+    return {op for op in loads if op.results[0] not in needed_in_slots}
 
 
 class Scalar:
@@ -55,7 +73,7 @@ class Warp:
     ) -> None:
         self.frame, self.host, self.scheduler, self.may_alias = frame, host, scheduler, may_alias
         self.code: Code = frame.code
-        # Where each value is. An op stands for an `iota`, which each loop computes for itself.
+        # Where each value is. An op stands for an `iota` or a load, which each loop runs for itself.
         self.places: dict[Value, Term | Scalar | Slot | Op] = {**inputs}
         self.pending: list[Op] = []  # the ops of the next loop
         self.statements: list[Op] = []  # the reads and effects among them, at any depth
@@ -67,6 +85,7 @@ class Warp:
         self.divergent = divergent_ops(body)
         self.uses = Counter(x for op in body.ops for x in used_by(op))
         self.prefetcher = Prefetcher(self.code, body)
+        self.reloadable = set() if self.may_alias else _reloadable(body) & self.prefetcher.accesses
         self._body(body)
         self._flush()
         self.prefetcher.finish()
@@ -82,6 +101,8 @@ class Warp:
                 self.epoch += self.scheduler.barrier()
             elif op.name in WAITS:
                 self._wait(op)
+            elif _reduces_to_scalars(op):
+                self._reduce(op)
             elif op.name in CROSSINGS:
                 self._cross(op)
             elif op.is_control_flow and op not in self.divergent:
@@ -165,27 +186,48 @@ class Warp:
 
     def _flush(self, moves: Moves = ()) -> None:
         """Emits the pending ops, and then copies vectors into slots, all at once."""
-        ops, self.pending, self.statements = self.pending, [], []
-        for width in dict.fromkeys([self.width] * bool(ops) + [slot.width for slot, _ in moves]):
-            self._loop_over_strips(ops, width, [move for move in moves if move[0].width == width])
-            ops = []
+        for width in dict.fromkeys([self.width] * bool(self.pending) + [slot.width for slot, _ in moves]):
+            own = [move for move in moves if move[0].width == width]
+            read = self._take_pending(width, [x for _, x in own])
+            with self.code.loop(width, lanes := self.frame.lanes_for(width)) as start:
+                for (slot, _), term in zip(own, read(start, lanes), strict=True):
+                    slot.store(start, term, lanes)
 
-    def _loop_over_strips(self, ops: list[Op], width: int, moves: Moves) -> None:
+    def _take_pending(self, width: int, wanted: Sequence[Value]) -> Reader:
+        """Returns what runs the pending ops on one strip, and gives that strip of the wanted vectors."""
+        ops, self.pending, self.statements = self.pending, [], []
         self.frame.clock += 1
-        inside = Counter([*(x for op in ops for x in used_by(op)), *(x for _, x in moves)])
-        kept = [x for op in ops for x in op.results if self.uses[x] > inside[x]]
-        slots = {x: self.frame.slot(x.type.dtype, width) for x in kept}
-        with self.code.loop(width, lanes := self.frame.lanes_for(width)) as start:
+        inside = Counter([*(x for op in ops for x in used_by(op)), *wanted])
+        reloads = [x for x in map(self.places.get, inside) if isinstance(x, Op) and x.name == "load"]
+        kept = {x: op for op in ops for x in op.results if self.uses[x] > inside[x]}
+        slots = {x: self.frame.slot(x.type.dtype, width) for x, op in kept.items() if not self._reloads(op)}
+        self.places.update(kept | slots)
+
+        def read(start: Term, lanes: int) -> list[Term]:
             strip = Strip(self.code, self.host, width, lanes, start)
             self.prefetcher.offer(strip, ops)
             run = StripRun(strip, self._fetcher(strip))
-            for op in ops:
+            for op in reloads + ops:
                 run.run(op)
                 for x in (x for x in op.results if x in slots):
                     slots[x].store(start, run.terms[x], lanes)
-            for (slot, _), term in zip(moves, run.read([x for _, x in moves]), strict=True):
-                slot.store(start, term, lanes)
-        self.places.update(slots)
+            return run.read(wanted)
+
+        return read
+
+    def _reloads(self, op: Op) -> bool:
+        return op in self.reloadable and all(map(self._is_uniform, op.operands))
+
+    def _reduce(self, op: Op) -> None:
+        """Its first pass runs the pending ops, if they are few and may take their strips in any order."""
+        width = op.sources[0].type.width
+        is_pure = all(x.definition.kind in (Kind.LANEWISE, Kind.READ) for x in self.pending)
+        if width != self.width or not is_pure or work_of(Body(self.pending), width, 1) > MOST_FUSED_WORK:
+            self._flush()
+        read = self._take_pending(width, op.sources)
+        folder = Folder(self.frame, op.attrs["fold"], [*map(self._scalar, op.identities)])
+        for result, total in zip(op.results, folder.reduce(read, 1, width), strict=True):
+            self._define(result, total.load(0))
 
     def _cross(self, op: Op) -> None:
         is_known = all(x in self.places or isinstance(x, Constant) for x in op.operands)

@@ -1,5 +1,7 @@
 """What the "cpu" backend compiles, for this CPU and for others. The `backend` fixture checks its results."""
 
+import ctypes
+import mmap
 import platform
 import re
 import subprocess
@@ -187,6 +189,59 @@ def test_a_vector_is_loaded_whole_before_an_overlapping_store(shift):
     copy[1](x[50:], x[50 + shift :])
     expected[50 + shift : 150 + shift] = expected[50:150] + 1
     assert_same_bits(x, expected)
+
+
+@pytest.mark.parametrize("width", [33, 300, 1025])
+@pytest.mark.parametrize("overwritten", ["the same view", "another view", "another array"])
+def test_a_vector_outlives_the_elements_that_it_was_loaded_from(width, overwritten):
+    V = Simd[i32, width]
+
+    @ws.kernel
+    def centre(x, other, out):
+        v = V.load(x)
+        total = v.reduce_sum()
+        V.splat(-1).store(x if overwritten == "the same view" else other)
+        (v - total).store(out)
+
+    x, out = np.arange(width - 2, dtype=np.int32), np.zeros(width, np.int32)
+    expected = np.pad(x, (0, 2)) - x.sum(dtype=np.int32)
+    centre[1](x, x[:] if overwritten == "another view" else x.copy(), out)
+    assert_same_bits(out, expected)
+
+
+def test_a_masked_load_is_the_same_before_and_after_a_reduction():
+    V = Simd[i32, 700]
+
+    @ws.kernel
+    def centre(x, out):
+        v = V.load(x, fill=V.iota() * 2, mask=V.iota() % 3 == 0)
+        (v - v.reduce_max()).store(out)
+
+    x, out, places = -np.arange(700, dtype=np.int32), np.zeros(700, np.int32), np.arange(700, dtype=np.int32)
+    centre[1](x, out)
+    assert_same_bits(out, np.where(places % 3 == 0, x, places * 2) - 2 * 698)
+
+
+def test_a_reduction_reports_the_first_bad_index_among_its_terms():
+    def total(indices, table: ws.View):
+        return table[indices].reduce_sum()
+
+    indices = np.zeros(1000, np.int32)
+    indices[[200, 260]] = 50, 60  # The order of the sum comes to the second one sooner.
+    with pytest.raises(ws.KernelFault, match="index 50 "):
+        ws.jit(total)(indices, np.ones(10, np.float32))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
+@pytest.mark.parametrize("width", [96, 129, 160, 1000, 1056, 4100])
+def test_a_row_is_not_read_past_its_end(width):
+    size = 8 * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.float32)
+    guard = ctypes.c_void_p(pages.ctypes.data + size)
+    assert ctypes.CDLL(None).mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    row = pages[size // 4 - width : size // 4]
+    row[:] = np.random.default_rng(0).standard_normal(width)
+    assert_same_bits(softmax(row), on_emulator(softmax, row))
 
 
 def test_the_disk_cache_is_keyed_by_the_cpu(monkeypatch, tmp_path, request):
