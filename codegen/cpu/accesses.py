@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from warpsimd.codegen.cpu.code import Code, Spill, lanes_of, text_of, type_text, typed
+from warpsimd.codegen.cpu.code import Code, Spill, lanes_of, step_of, text_of, type_text, typed, with_step
 from warpsimd.codegen.cpu.host import Host
+from warpsimd.codegen.cpu.ramps import RAMP_DTYPES
 from warpsimd.ir.definitions import Operands
 from warpsimd.ir.dtypes import I32, I64, U64
 from warpsimd.ir.function import Op
@@ -27,7 +28,9 @@ class Strip(NamedTuple):
 
     def indices(self, dtype: np.dtype[np.generic]) -> Term:
         assert self.lanes
-        return self.start.cast(dtype) + self.code.iota(self.lanes, dtype)
+        return with_step(
+            self.start.cast(dtype) + self.code.iota(self.lanes, dtype), int(dtype in RAMP_DTYPES)
+        )
 
     def within(self, mask: Term) -> Term:
         """Turns off the lanes past the end of the vectors."""
@@ -87,7 +90,9 @@ class Run(NamedTuple):
 
     def load(self) -> Term:
         whole = partial(self.code.load_strided, self.address, self.payload.dtype, self.stride, self.lanes)
-        return self.code.if_rarely(self._is_partial, self._load_partly, whole, self.lanes)
+        return self.code.if_rarely(
+            self._is_partial, lambda: [self._load_partly()], lambda: [whole()], self.lanes
+        )[0]
 
     def _load_partly(self) -> Term:
         code, dtype, fill = self.code, self.payload.dtype, self.code.spread(self.payload, self.lanes)
@@ -183,11 +188,49 @@ def store(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
     return ()
 
 
+def _has_gaps(code: Code, enabled: Term, ramp: Term, lanes: int) -> Term:
+    """Whether a lane is not enabled, or the ramp wraps."""
+    first, last = (code.element(ramp, code.constant(lane)) for lane in (0, lanes - 1))
+    return code.any(~enabled) | ~(last - first).equals((lanes - 1) * step_of(ramp))
+
+
 def gather(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
-    offset = x.offset >> (op.attrs.get("per_word", 1).bit_length() - 1)
-    return _read(strip.code, strip.within(x.enabled), x.buffer, offset, x.payloads)
+    code, enabled, count = strip.code, strip.within(x.enabled), len(x.payloads)
+    per_word, dtype = op.attrs.get("per_word", 1), x.payloads[0].dtype
+
+    def in_words(offset: Term) -> Term:
+        return offset >> (per_word.bit_length() - 1)
+
+    def by_lane() -> list[Term]:
+        return _read(code, enabled, x.buffer, in_words(x.offset), x.payloads)
+
+    if not (lanes := lanes_of(x.offset)) or step_of(x.offset) != count * per_word:
+        return by_lane()
+
+    def at_once() -> list[Term]:
+        first = in_words(code.element(x.offset, code.constant(0)))
+        runs = code.load(code.address(text_of(x.buffer), dtype, first), dtype, lanes * count)
+        return code.deinterleaved(runs, count)
+
+    return code.if_rarely(_has_gaps(code, enabled, x.offset, lanes), by_lane, at_once, lanes)
 
 
 def scatter(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
-    _write(strip.code, strip.within(x.enabled), x.buffer, x.offset, x.payloads)
-    return ()
+    code, enabled, count = strip.code, strip.within(x.enabled), len(x.payloads)
+
+    def by_lane() -> list[Term]:
+        _write(code, enabled, x.buffer, x.offset, x.payloads)
+        return []
+
+    if not (lanes := lanes_of(x.offset)) or step_of(x.offset) != count:
+        return by_lane()
+
+    def at_once() -> list[Term]:
+        fields = code.concatenate([code.spread(y, lanes) for y in x.payloads])
+        runs = code.shuffle(fields, np.arange(count * lanes).reshape(count, lanes).T.ravel())
+        code.store(
+            code.address(text_of(x.buffer), runs.dtype, code.element(x.offset, code.constant(0))), runs
+        )
+        return []
+
+    return code.if_rarely(_has_gaps(code, enabled, x.offset, lanes), by_lane, at_once, lanes)

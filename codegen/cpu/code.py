@@ -10,12 +10,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from warpsimd.codegen.cpu.ramps import step_after
 from warpsimd.codegen.cpu.target import Target
 from warpsimd.ir.dtypes import BOOL, F32, F64, I32, I64, U8, Data, DType, bit_width, unsigned
 from warpsimd.ir.math.terms import Emitter, Term
 from warpsimd.ir.nodes import Constant, Type, Value
 
 Lines: TypeAlias = "list[str | Lines]"  # An inner list is a gap that can be filled later.
+_Side: TypeAlias = Callable[[], Sequence[Term]]
 
 _NAMES: dict[DType, str] = {BOOL: "i1", F32: "float", F64: "double"}  # Narrower floats are kept as bits.
 _UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 2000}'
@@ -27,6 +29,7 @@ class Register(Value):
     def __init__(self, type: Type, text: str) -> None:
         super().__init__(type)
         self.text = text
+        self.step = 0  # It is positive for a ramp: see `ramps.py`.
 
 
 @cache
@@ -40,6 +43,17 @@ def vector_of(element: str, lanes: int | None) -> str:
 
 def lanes_of(*terms: Term) -> int | None:
     return next((x.value.type.width for x in terms if x.value.type.width), None)
+
+
+def step_of(x: Term) -> int:
+    return x.value.step if isinstance(x.value, Register) else 0
+
+
+def with_step(x: Term, step: int) -> Term:
+    """Notes that a vector is a ramp, unless the step is 0."""
+    if step and isinstance(x.value, Register):
+        x.value.step = step
+    return x
 
 
 def _literals(numbers: Data) -> list[str]:
@@ -71,7 +85,8 @@ class Code:
         self._numbers = count()
 
         def emit(name: str, /, *operands: Value, **attrs: Any) -> Value:
-            return spell(self, name, *map(self.term, operands), **attrs).value
+            result = spell(self, name, *(terms := [*map(self.term, operands)]), **attrs)
+            return with_step(result, step_after(name, operands, [*map(step_of, terms)], result.value)).value
 
         self.emitter = Emitter(emit, self._if_any)
 
@@ -126,6 +141,10 @@ class Code:
             both = np.arange(2 * (lanes_of(*parts) or 1))
             parts = [self.shuffle(x, both, y) for x, y in zip(parts[::2], parts[1::2], strict=True)]
         return parts[0]
+
+    def deinterleaved(self, runs: Term, count: int) -> list[Term]:
+        """Returns a vector for each place in a run of `count` elements."""
+        return [self.shuffle(runs, np.arange(place, lanes_of(runs), count)) for place in range(count)]
 
     def element(self, x: Term, lane: Term) -> Term:
         return self.compute(f"extractelement {typed(x)}, {typed(lane)}", x.dtype) if lanes_of(x) else x
@@ -197,8 +216,7 @@ class Code:
         places = [self.address(base, dtype, self.element(index, self.constant(i))) for i in range(lanes)]
         if count == 1:
             return [self._assembled([self.load(x, dtype) for x in places])]
-        runs = self.concatenate([self.load(x, dtype, count) for x in places])
-        return [self.shuffle(runs, np.arange(lanes) * count + step) for step in range(count)]
+        return self.deinterleaved(self.concatenate([self.load(x, dtype, count) for x in places]), count)
 
     def masked_gather(self, base: str, index: Term, mask: Term, fill: Term) -> Term:
         lanes = lanes_of(index)
@@ -247,25 +265,24 @@ class Code:
         yield
         self.start(after)
 
-    def if_rarely(
-        self, condition: Term, then: Callable[[], Term], otherwise: Callable[[], Term], lanes: int | None
-    ) -> Term:
-        """Computes only one of two values, and expects that to be the second."""
+    def if_rarely(self, condition: Term, then: _Side, otherwise: _Side, lanes: int | None) -> list[Term]:
+        """Computes only one of two lists of values, and expects that to be the second."""
         self.jump_if(condition, rare := self.label(), is_rare=True)
         self.jump(other := self.label())
         self.start(rare)
-        first, after = then(), self.label()
-        result = self.variable(first.dtype, lanes or lanes_of(first)).set(first)
+        results, after = [self.variable(x.dtype, lanes or lanes_of(x)).set(x) for x in then()], self.label()
         self.jump(after)
         self.start(other)
-        result.set(otherwise())
+        for result, x in zip(results, otherwise(), strict=True):
+            result.set(x)
         self.start(after)
-        return result.get()
+        return [result.get() for result in results]
 
     def _if_any(self, mask: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
         usual, condition = self.term(otherwise()), self.term(mask)
         lanes = lanes_of(condition, usual)
-        return self.if_rarely(self.any(condition), lambda: self.term(then()), lambda: usual, lanes).value
+        (result,) = self.if_rarely(self.any(condition), lambda: [self.term(then())], lambda: [usual], lanes)
+        return result.value
 
     @contextmanager
     def loop(self, stop: int | Term, step: int = 1, first: Term | None = None) -> Iterator[Term]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from warpsimd.codegen.cpu.accesses import Strip
-from warpsimd.codegen.cpu.code import Code, Lines, Variable
+from warpsimd.codegen.cpu.code import Code, Lines, Variable, step_of, with_step
 from warpsimd.codegen.cpu.crossings import CROSSINGS
 from warpsimd.codegen.cpu.folds import Folder, Reader
 from warpsimd.codegen.cpu.frame import Frame, Slot
@@ -75,6 +75,7 @@ class Warp:
         self.code: Code = frame.code
         # Where each value is. An op stands for an `iota` or a load, which each loop runs for itself.
         self.places: dict[Value, Term | Scalar | Slot | Op] = {**inputs}
+        self.steps: dict[Value, int] = {}  # those of the ramps in slots
         self.pending: list[Op] = []  # the ops of the next loop
         self.statements: list[Op] = []  # the reads and effects among them, at any depth
         self.width = 0  # that of their vectors
@@ -142,7 +143,7 @@ class Warp:
                 return self._scalar(value)
             if isinstance(self.places.get(value), Op):
                 return strip.indices(value.type.dtype)
-            return self._slot(value).load(strip.start, strip.lanes)
+            return with_step(self._slot(value).load(strip.start, strip.lanes), self.steps.get(value, 0))
 
         return fetch
 
@@ -211,6 +212,7 @@ class Warp:
                 run.run(op)
                 for x in (x for x in op.results if x in slots):
                     slots[x].store(start, run.terms[x], lanes)
+                    self.steps[x] = step_of(run.terms[x])
             return run.read(wanted)
 
         return read

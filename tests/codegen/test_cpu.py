@@ -181,6 +181,31 @@ def test_a_scan_in_reverse_keeps_the_order_of_its_sums(width, lines):
     assert_same_bits(scans(x), on_emulator(scans, x))
 
 
+@pytest.mark.parametrize(("step", "is_one_load"), [(4, True), (8, False)])
+def test_a_gather_of_adjacent_runs_is_one_load(step, is_one_load):
+    @ws.kernel
+    def totals(x, out):
+        index = ws.warp_id() * 64 * step + Simd[i32, 64].iota() * step
+        sum(Simd[f32, 64].gather(x, index, run=4)).store(out)
+
+    text = totals[1].compile(np.zeros(512, np.float32), np.zeros(64, np.float32), arch="cpu").llvm
+    assert (f"load <{4 * llvm.host().lanes} x float>" in text) == is_one_load
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a sparse file")
+def test_adjacent_indices_may_wrap_within_an_array(tmp_path):
+    @ws.kernel
+    def increment(x, first):
+        index = Simd[ws.u32, 32].iota() + first
+        (Simd[ws.u8, 32].gather(x, index) + 1).scatter(x, index)
+
+    x = np.asarray(np.memmap(tmp_path / "sparse", np.uint8, "w+", shape=2**32 + 64))
+    x[:32] = 7
+    increment[1](x, np.uint32(2**32 - 3))
+    assert x[:32].tolist() == [8] * 29 + [7] * 3
+    assert x[2**32 - 4 :].tolist() == [0, 1, 1, 1] + [0] * 64
+
+
 @pytest.mark.parametrize("shift", [-17, -1, 1, 17])
 def test_a_vector_is_loaded_whole_before_an_overlapping_store(shift):
     copy = ws.kernel(lambda source, target: (Simd[i32, 100].load(source) + 1).store(target))

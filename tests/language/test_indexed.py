@@ -60,6 +60,41 @@ def test_gather_and_scatter(backend, width, dtype, step):
     assert_same_bits(whole, expected)
 
 
+RAMPS = {
+    "rising": lambda lane, run: lane * run,
+    "shifted": lambda lane, run: (lane << (run.bit_length() - 1)) + 4 * run,
+    "from before the start": lambda lane, run: (lane - 21) * run,
+    "past the end": lambda lane, run: run * lane + 28 * run,
+    "misaligned": lambda lane, run: lane * run + 1,
+    "falling": lambda lane, run: (80 - lane) * run,
+    "with gaps": lambda lane, run: lane * (run + 1),
+}
+
+
+@pytest.mark.parametrize("ramp", RAMPS)
+@pytest.mark.parametrize(("dtype", "run"), [(f32, 1), (f32, 4), (ws.f16, 8), (ws.u8, 2)])
+def test_indices_that_are_computed_from_the_lane(backend, ramp, dtype, run):
+    @ws.kernel
+    def move(source, gathered, scattered):
+        lane = Simd[i32, 75].iota()
+        index = RAMPS[ramp](lane, run)
+        fields = Simd[dtype, 75].gather(source, index, mask=lane != 40, run=run)
+        for place, field in enumerate(fields):
+            field.store(gathered[place])
+        ws.scatter_run(fields, scattered, index, lane != 20)
+
+    source = np.arange(1, 96 * run + 1).astype(dtype)
+    gathered, scattered = placed(np.ones((run, 75), dtype)), placed(np.ones_like(source))
+    move[1](placed(source), gathered, scattered)
+    places, lane = RAMPS[ramp](np.arange(75), run) + np.arange(run)[:, None], np.arange(75)
+    is_inside = (places >= 0) & (places < len(source))
+    fields = np.where(is_inside & (lane != 40), source.take(places, mode="clip"), 0).astype(dtype)
+    expected = np.ones_like(source)
+    expected[places[is_inside & (lane != 20)]] = fields[is_inside & (lane != 20)]
+    assert_same_bits(gathered, fields)
+    assert_same_bits(scattered, expected)
+
+
 def test_an_index_for_each_axis(backend):
     @ws.kernel
     def move(x, first, last, middle, gathered, scattered):
