@@ -210,7 +210,7 @@ X = np.ones((2, 3), np.float32)
         (lambda: ws.vjp(scaled)("g", X, X, X), TypeError, "not str"),
         (lambda: ws.vjp(scaled)(X, X, X, X, out=X), TypeError, "no out="),
         (lambda: ws.vjp(scaled)(X, X, X.T, X), ValueError, "do not broadcast"),
-        (lambda: ws.vjp(ws.elementwise(lambda x: x > 0))(X, X), TypeError, "0 such results"),
+        (lambda: ws.vjp(ws.elementwise(lambda x: x > 0))(X, X), TypeError, "no floating-point result"),
         (lambda: ws.jit(lambda x: ws.vjp(scaled)(x, x, x, x))(X), CompileError, "inside"),
     ],
 )

@@ -97,7 +97,10 @@ class Derivative(FunctionWrapper):
             if (floats := sum(x.dtype in FLOATS for x in types)) == count <= len(args):
                 self._count = count
                 return forward, types, args[:count]
-            errors[count] = TypeError(f"{usage}: there are {floats} such results, but {count} gradients")
+            miscount = f"{usage}: there are {floats} such results, but {count} gradients"
+            errors[count] = TypeError(
+                miscount if floats else f"{self!r} has no floating-point result to differentiate"
+            )
         no_fit = TypeError(f"{usage}, which these {len(args)} arguments do not fit")
         raise errors.get(floats) or next(iter(errors.values()), no_fit)
 
