@@ -1,14 +1,15 @@
 """Loads, stores, gathers and scatters, for one strip of their vectors or for scalars."""
 
+import operator
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from warpsimd.codegen.cpu.code import Code, Spill, lanes_of, step_of, text_of, type_text, typed, with_step
+from warpsimd.codegen.cpu.code import Code, Spill, lanes_of, ramp_of, text_of, type_text, typed, with_ramp
 from warpsimd.codegen.cpu.host import Host
-from warpsimd.codegen.cpu.ramps import RAMP_DTYPES
+from warpsimd.codegen.cpu.ramps import RAMP_DTYPES, Ramp
 from warpsimd.ir.definitions import Operands
 from warpsimd.ir.dtypes import I32, I64, U64
 from warpsimd.ir.function import Op
@@ -28,9 +29,8 @@ class Strip(NamedTuple):
 
     def indices(self, dtype: np.dtype[np.generic]) -> Term:
         assert self.lanes
-        return with_step(
-            self.start.cast(dtype) + self.code.iota(self.lanes, dtype), int(dtype in RAMP_DTYPES)
-        )
+        indices = self.start.cast(dtype) + self.code.iota(self.lanes, dtype)
+        return with_ramp(indices, Ramp(1) if dtype in RAMP_DTYPES else None)
 
     def within(self, mask: Term) -> Term:
         """Turns off the lanes past the end of the vectors."""
@@ -188,15 +188,18 @@ def store(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
     return ()
 
 
-def _has_gaps(code: Code, enabled: Term, ramp: Term, lanes: int) -> Term:
-    """Whether a lane is not enabled, or the ramp wraps."""
-    first, last = (code.element(ramp, code.constant(lane)) for lane in (0, lanes - 1))
-    return code.any(~enabled) | ~(last - first).equals((lanes - 1) * step_of(ramp))
+def _gaps(code: Code, enabled: Term, offset: Term, run: int) -> Term | None:
+    """If the offsets are a ramp of adjacent runs, returns whether a lane is left out, or the ramp wraps."""
+    if not (ramp := ramp_of(offset)) or ramp.step != run or not (lanes := lanes_of(offset)):
+        return None
+    first, last = (code.element(offset, code.constant(lane)) for lane in (0, lanes - 1))
+    left_out = reduce(operator.or_, map(code.term, ramp.exceptions), ~enabled)
+    return code.any(left_out) | ~(last - first).equals((lanes - 1) * run)
 
 
 def gather(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
     code, enabled, count = strip.code, strip.within(x.enabled), len(x.payloads)
-    per_word, dtype = op.attrs.get("per_word", 1), x.payloads[0].dtype
+    per_word, dtype, lanes = op.attrs.get("per_word", 1), x.payloads[0].dtype, strip.lanes or 1
 
     def in_words(offset: Term) -> Term:
         return offset >> (per_word.bit_length() - 1)
@@ -204,7 +207,7 @@ def gather(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
     def by_lane() -> list[Term]:
         return _read(code, enabled, x.buffer, in_words(x.offset), x.payloads)
 
-    if not (lanes := lanes_of(x.offset)) or step_of(x.offset) != count * per_word:
+    if (gaps := _gaps(code, enabled, x.offset, count * per_word)) is None:
         return by_lane()
 
     def at_once() -> list[Term]:
@@ -212,17 +215,17 @@ def gather(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
         runs = code.load(code.address(text_of(x.buffer), dtype, first), dtype, lanes * count)
         return code.deinterleaved(runs, count)
 
-    return code.if_rarely(_has_gaps(code, enabled, x.offset, lanes), by_lane, at_once, lanes)
+    return code.if_rarely(gaps, by_lane, at_once, lanes)
 
 
 def scatter(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
-    code, enabled, count = strip.code, strip.within(x.enabled), len(x.payloads)
+    code, enabled, count, lanes = strip.code, strip.within(x.enabled), len(x.payloads), strip.lanes or 1
 
     def by_lane() -> list[Term]:
         _write(code, enabled, x.buffer, x.offset, x.payloads)
         return []
 
-    if not (lanes := lanes_of(x.offset)) or step_of(x.offset) != count:
+    if (gaps := _gaps(code, enabled, x.offset, count)) is None:
         return by_lane()
 
     def at_once() -> list[Term]:
@@ -233,4 +236,4 @@ def scatter(strip: Strip, op: Op, x: Operands) -> Sequence[Term]:
         )
         return []
 
-    return code.if_rarely(_has_gaps(code, enabled, x.offset, lanes), by_lane, at_once, lanes)
+    return code.if_rarely(gaps, by_lane, at_once, lanes)

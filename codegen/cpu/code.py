@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from warpsimd.codegen.cpu.ramps import step_after
+from warpsimd.codegen.cpu.ramps import Ramp, ramp_after
 from warpsimd.codegen.cpu.target import Target
 from warpsimd.ir.dtypes import BOOL, F32, F64, I32, I64, U8, Data, DType, bit_width, unsigned
 from warpsimd.ir.math.terms import Emitter, Term
@@ -29,7 +29,7 @@ class Register(Value):
     def __init__(self, type: Type, text: str) -> None:
         super().__init__(type)
         self.text = text
-        self.step = 0  # It is positive for a ramp: see `ramps.py`.
+        self.ramp: Ramp | None = None
 
 
 @cache
@@ -45,14 +45,14 @@ def lanes_of(*terms: Term) -> int | None:
     return next((x.value.type.width for x in terms if x.value.type.width), None)
 
 
-def step_of(x: Term) -> int:
-    return x.value.step if isinstance(x.value, Register) else 0
+def ramp_of(x: Term) -> Ramp | None:
+    return x.value.ramp if isinstance(x.value, Register) else None
 
 
-def with_step(x: Term, step: int) -> Term:
-    """Notes that a vector is a ramp, unless the step is 0."""
-    if step and isinstance(x.value, Register):
-        x.value.step = step
+def with_ramp(x: Term, ramp: Ramp | None) -> Term:
+    """Notes that a vector is this ramp, unless something is known of it already."""
+    if isinstance(x.value, Register) and lanes_of(x) and not x.value.ramp:
+        x.value.ramp = ramp
     return x
 
 
@@ -86,7 +86,7 @@ class Code:
 
         def emit(name: str, /, *operands: Value, **attrs: Any) -> Value:
             result = spell(self, name, *(terms := [*map(self.term, operands)]), **attrs)
-            return with_step(result, step_after(name, operands, [*map(step_of, terms)], result.value)).value
+            return with_ramp(result, ramp_after(name, operands, [*map(ramp_of, terms)], result.value)).value
 
         self.emitter = Emitter(emit, self._if_any)
 

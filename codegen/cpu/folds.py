@@ -1,4 +1,4 @@
-"""Reductions and scans from slots to slots, in the order of `ir/semantics/folds.py`."""
+"""Reductions and scans into slots, in the order of `ir/semantics/folds.py`."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -35,7 +35,8 @@ class Folder:
     def reduce(self, read: Reader, lines: int, length: int, across: int = 1) -> Sequence[Slot]:
         """The fields have the axes (`lines`, `length`, `across`), and the middle one is folded.
 
-        Each strip is read once. Of a single line with no third axis, those are the strips of any other loop.
+        With one line and no third axis, it reads the strips that a loop over the vector would, each once, but
+        in another order.
         """
         results = self._slots(lines * across)
         with self.code.loop(lines) as line:

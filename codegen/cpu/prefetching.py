@@ -57,7 +57,7 @@ class Prefetcher:
         self._streams[access] = _Stream(buffer, last.set(offset), expected)
 
     def offer(self, strip: Strip, ops: list[Op]) -> None:
-        """Notes a loop over strips, which has just begun, as a place for prefetches."""
+        """Notes the start of the code that runs these ops on a strip, as a place for prefetches."""
         work = work_of(Body(ops), strip.lanes or 1, iterations=1)
         if strip.width not in self._heaviest or work > self._heaviest[strip.width].work:
             self._heaviest[strip.width] = _Loop(work, ops, [])

@@ -5,6 +5,7 @@ so each wrap only lowers the later lanes. So a strip whose ends are the right di
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from warpsimd.ir.dtypes import I32, I64, U32, U64
 from warpsimd.ir.nodes import Constant, Value
@@ -13,14 +14,23 @@ RAMP_DTYPES = I32, U32, I64, U64
 MOST_STEP = 64  # No run is longer. Much larger steps could wrap in ways that cancel.
 
 
-def step_after(name: str, operands: Sequence[Value], steps: Sequence[int], result: Value) -> int:
-    """Returns the step of a lanewise op's result, given those of its operands. A step of 0 means no ramp."""
-    vectors = [step for x, step in zip(operands, steps, strict=True) if x.type.width]
-    if len(vectors) != 1 or result.type.dtype not in RAMP_DTYPES:
-        return 0
+class Ramp(NamedTuple):
+    step: int
+    exceptions: tuple[Value, ...] = ()  # masks of the lanes that hold something else
+
+
+def ramp_after(
+    name: str, operands: Sequence[Value], ramps: Sequence[Ramp | None], result: Value
+) -> Ramp | None:
+    """Returns the ramp that a lanewise op gives, if any, from those of its operands."""
+    if name == "select":  # A subscript replaces its negative indices in this way.
+        return ramps[2] and ramps[2]._replace(exceptions=(*ramps[2].exceptions, operands[0]))
+    vectors = [ramp for x, ramp in zip(operands, ramps, strict=True) if x.type.width]
+    if len(vectors) != 1 or not (ramp := vectors[0]) or result.type.dtype not in RAMP_DTYPES:
+        return None
     constant = next((x.bounds.low for x in operands if isinstance(x, Constant)), 0)
-    factors = {"cast": 1, "add": 1, "sub": int(steps[0] > 0), "mul": constant}
+    factors = {"cast": 1, "add": 1, "sub": int(ramps[0] is ramp), "mul": constant}
     if name == "shl" and isinstance(operands[1], Constant) and 0 <= constant < MOST_STEP.bit_length():
         factors[name] = 1 << constant
-    step = vectors[0] * factors.get(name, 0)
-    return step if 0 < step <= MOST_STEP else 0
+    step = ramp.step * factors.get(name, 0)
+    return ramp._replace(step=step) if 0 < step <= MOST_STEP else None

@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from warpsimd.codegen.cpu.accesses import Strip
-from warpsimd.codegen.cpu.code import Code, Lines, Variable, step_of, with_step
+from warpsimd.codegen.cpu.code import Code, Lines, Variable, ramp_of, with_ramp
 from warpsimd.codegen.cpu.crossings import CROSSINGS
 from warpsimd.codegen.cpu.folds import Folder, Reader
 from warpsimd.codegen.cpu.frame import Frame, Slot
 from warpsimd.codegen.cpu.host import Host
 from warpsimd.codegen.cpu.prefetching import Prefetcher
+from warpsimd.codegen.cpu.ramps import Ramp
 from warpsimd.codegen.cpu.scheduling import COSTLY, WAITS, Scheduler, work_of
 from warpsimd.codegen.cpu.statements import STATEMENTS
 from warpsimd.codegen.cpu.strips import StripRun
@@ -75,7 +76,7 @@ class Warp:
         self.code: Code = frame.code
         # Where each value is. An op stands for an `iota` or a load, which each loop runs for itself.
         self.places: dict[Value, Term | Scalar | Slot | Op] = {**inputs}
-        self.steps: dict[Value, int] = {}  # those of the ramps in slots
+        self.ramps: dict[Value, Ramp] = {}  # those in slots
         self.pending: list[Op] = []  # the ops of the next loop
         self.statements: list[Op] = []  # the reads and effects among them, at any depth
         self.width = 0  # that of their vectors
@@ -86,6 +87,7 @@ class Warp:
         self.divergent = divergent_ops(body)
         self.uses = Counter(x for op in body.ops for x in used_by(op))
         self.prefetcher = Prefetcher(self.code, body)
+        # What the prefetcher follows is contiguous, and short enough to stay in the cache.
         self.reloadable = set() if self.may_alias else _reloadable(body) & self.prefetcher.accesses
         self._body(body)
         self._flush()
@@ -143,7 +145,7 @@ class Warp:
                 return self._scalar(value)
             if isinstance(self.places.get(value), Op):
                 return strip.indices(value.type.dtype)
-            return with_step(self._slot(value).load(strip.start, strip.lanes), self.steps.get(value, 0))
+            return with_ramp(self._slot(value).load(strip.start, strip.lanes), self.ramps.get(value))
 
         return fetch
 
@@ -212,7 +214,8 @@ class Warp:
                 run.run(op)
                 for x in (x for x in op.results if x in slots):
                     slots[x].store(start, run.terms[x], lanes)
-                    self.steps[x] = step_of(run.terms[x])
+                    if (ramp := ramp_of(run.terms[x])) and not ramp.exceptions:  # Those end with the loop.
+                        self.ramps[x] = ramp
             return run.read(wanted)
 
         return read

@@ -95,6 +95,37 @@ def test_indices_that_are_computed_from_the_lane(backend, ramp, dtype, run):
     assert_same_bits(scattered, expected)
 
 
+@pytest.mark.parametrize("start", [0, -7, -40, 13])
+def test_subscripts_that_count_up_through_zero(backend, start):
+    @ws.kernel
+    def double(x, out, start):
+        index = start + Simd[i32, 40].iota()
+        out[index] = 2 * x[index]
+
+    x, out = placed(np.arange(1, 54, dtype=np.int32)), placed(np.zeros(53, np.int32))
+    expected, index = out.copy(), start + np.arange(40)
+    expected[index] = 2 * x[index]
+    double[1](x, out, start)
+    assert_same_bits(out, expected)
+
+
+def test_neighbouring_indices_with_a_stranger_among_them(backend):
+    @ws.kernel
+    def move(x, gathered, scattered):
+        lane = Simd[i32, 64].iota()
+        index = ((lane == 5) | (lane == 37)).select(lane + 64, lane) + 1
+        found = x[index]
+        found.store(gathered)
+        (found - found.reduce_min()).scatter(scattered, index)
+
+    x, gathered, scattered = (placed(np.arange(size, dtype=np.int32)) for size in (110, 64, 110))
+    index, expected = np.arange(1, 65) + 64 * np.isin(np.arange(64), [5, 37]), scattered.copy()
+    expected[index] -= 1
+    move[1](x, gathered, scattered)
+    assert gathered.tolist() == index.tolist()
+    assert_same_bits(scattered, expected)
+
+
 def test_an_index_for_each_axis(backend):
     @ws.kernel
     def move(x, first, last, middle, gathered, scattered):

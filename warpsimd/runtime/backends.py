@@ -68,7 +68,7 @@ _variables, _VARIABLE = _environment._data, _environment.encodekey("WARPSIMD_BAC
 
 
 def reader_of_variable(name: str) -> Callable[[], str | None]:
-    """Returns a quicker `os.environ.get(name)`, to which an empty variable is not set."""
+    """Returns a quicker `os.environ.get(name)`, which gives None for an empty variable too."""
     key, decode = _environment.encodekey(name), _environment.decodevalue
     return lambda: decode(text) if (text := _variables.get(key)) else None
 

@@ -105,7 +105,7 @@ class CpuKernel:
     def run_blocks(
         self, arguments: bytes, first: int, stop: int, check: Callable[[], None] | None = None
     ) -> KernelFault | None:
-        """Runs them on this thread, up to the first fault. `check` is called now and then, and may raise."""
+        """Runs blocks on this thread, up to the first fault. `check` is called at times, and may raise."""
         scratch = _Scratch.take(self._report_bytes + self.translation.scratch_bytes)
         report = scratch.words
 
