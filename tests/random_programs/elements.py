@@ -71,9 +71,10 @@ class OwnPathWriter(ElementwiseWriter):
     def look_up(self, context):
         """The elements on the other side have an index that is out of range."""
         index = self.random.choice(["{varying} * 3", "v0.cast(i8)", "v1.cast(u16)"])
-        self.write(f"index = {index}")
-        with self.under("if 0 <= index < 7:"):
-            self.write("digest = mix(digest, table[index])")
+        name = self.fresh("index")  # With one name, an int would have to fit another look-up's type.
+        self.write(f"{name} = {index}")
+        with self.under(f"if 0 <= {name} < 7:"):
+            self.write(f"digest = mix(digest, table[{name}])")
 
     def mix_forms(self, context):
         """On one path this is a Python float, which must not be rounded until it meets a typed value."""
