@@ -40,7 +40,8 @@ def truncated_square(offset: Data) -> Data:
 
 @cache
 def truncated_squares() -> Data:
-    return truncated_square(np.arange(1 << OFFSET_BITS)).astype(I64)
+    alike = 1 << (DROPPED_BITS - OFFSET_BITS)  # So many neighbours differ only in the unused bits.
+    return truncated_square(np.arange(0, 1 << OFFSET_BITS, alike)).astype(I64).repeat(alike)
 
 
 class Parabolas(NamedTuple):
