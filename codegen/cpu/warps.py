@@ -76,7 +76,7 @@ class Warp:
         self.code: Code = frame.code
         # Where each value is. An op stands for an `iota` or a load, which each loop runs for itself.
         self.places: dict[Value, Term | Scalar | Slot | Op] = {**inputs}
-        self.ramps: dict[Value, Ramp] = {}  # those in slots
+        self.ramps: dict[Value, Ramp] = {}  # the vectors in slots that are known to be ramps
         self.pending: list[Op] = []  # the ops of the next loop
         self.statements: list[Op] = []  # the reads and effects among them, at any depth
         self.width = 0  # that of their vectors
@@ -214,7 +214,8 @@ class Warp:
                 run.run(op)
                 for x in (x for x in op.results if x in slots):
                     slots[x].store(start, run.terms[x], lanes)
-                    if (ramp := ramp_of(run.terms[x])) and not ramp.exceptions:  # Those end with the loop.
+                    # The masks of a ramp's exceptions are registers, which a later loop cannot read.
+                    if (ramp := ramp_of(run.terms[x])) and not ramp.exceptions:
                         self.ramps[x] = ramp
             return run.read(wanted)
 
@@ -224,7 +225,7 @@ class Warp:
         return op in self.reloadable and all(map(self._is_uniform, op.operands))
 
     def _reduce(self, op: Op) -> None:
-        """Its first pass runs the pending ops, if they are few and may take their strips in any order."""
+        """Folds to scalars. The first pass also runs the pending ops, if they are few and have no effects."""
         width = op.sources[0].type.width
         is_pure = all(x.definition.kind in (Kind.LANEWISE, Kind.READ) for x in self.pending)
         if width != self.width or not is_pure or work_of(Body(self.pending), width, 1) > MOST_FUSED_WORK:

@@ -19,6 +19,7 @@ SIGN, ONE, INFINITY, NAN = 0x80000000, 0x3F800000, 0x7F800000, 0x7FFFFFFF
 
 OFFSET_BITS = 17  # These low bits of a position give the place within a segment, and the others the segment.
 DROPPED_BITS = 19  # The hardware's squarer has no partial products below this bit.
+UNUSED_BITS = DROPPED_BITS - OFFSET_BITS  # These low bits of an offset are in no product that is kept.
 POINT = 38  # The parabolas of most functions have this many bits after the binary point.
 
 TURNS_PER_RADIAN = 0xA2F983  # This is the significand of 1 / (2 * pi), whose exponent is -3.
@@ -28,19 +29,18 @@ TANH_SEGMENT_BITS = {-8: 0, -7: 0, -6: 0, -5: 1, -4: 1, -3: 2, -2: 2, -1: 2, 0: 
 
 def truncated_square(offset: Data) -> Data:
     """Returns what the hardware takes for `offset**2 >> DROPPED_BITS`."""
-    unused = DROPPED_BITS - OFFSET_BITS  # These low bits are in no product that is kept.
-    short = (offset >> unused).astype(I16)
+    short = (offset >> UNUSED_BITS).astype(I16)
     square = np.zeros_like(short)
-    for bit in range(DROPPED_BITS // 2 + 1 - unused, OFFSET_BITS - unused):
+    for bit in range(DROPPED_BITS // 2 + 1 - UNUSED_BITS, OFFSET_BITS - UNUSED_BITS):
         # The product of a bit with each lower one occurs twice, and that with itself once.
-        products = (short % (1 << bit) + (1 << bit - 1)) >> (DROPPED_BITS - 2 * unused - 1 - bit)
+        products = (short % (1 << bit) + (1 << bit - 1)) >> (DROPPED_BITS - 2 * UNUSED_BITS - 1 - bit)
         square = square + np.where(short & (1 << bit) != 0, products, 0)
     return square
 
 
 @cache
 def truncated_squares() -> Data:
-    alike = 1 << (DROPPED_BITS - OFFSET_BITS)  # So many neighbours differ only in the unused bits.
+    alike = 1 << UNUSED_BITS  # This many neighbouring offsets have the same square.
     return truncated_square(np.arange(0, 1 << OFFSET_BITS, alike)).astype(I64).repeat(alike)
 
 
