@@ -12,7 +12,7 @@ from warpsimd.codegen.cpu.crossings import CROSSINGS
 from warpsimd.codegen.cpu.scheduling import WAITS
 from warpsimd.codegen.cuda.printer import STATEMENTS
 from warpsimd.codegen.cuda.spelling import SPELLINGS
-from warpsimd.codegen.lowering.lower import RULES
+from warpsimd.codegen.lowering.rules import RULES
 from warpsimd.errors import Where
 from warpsimd.ir.definitions import Kind, Signature, Use
 from warpsimd.ir.dtypes import BOOL, F32, I32, I64

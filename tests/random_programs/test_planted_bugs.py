@@ -10,7 +10,7 @@ import pytest
 import warpsimd as ws
 from tests.random_programs.kinds import seeds_of_kind
 from tests.random_programs.runner import Batch
-from warpsimd.codegen.lowering import cross_lane, lower, memory
+from warpsimd.codegen.lowering import cross_lane, memory, rules
 from warpsimd.codegen.lowering.folds import Folding
 from warpsimd.codegen.lowering.lanes import Lanes
 from warpsimd.codegen.lowering.layout import Layout
@@ -62,7 +62,7 @@ def idle_lanes_take_part_in_atomics(patch):
                 inner.setattr(self.lanes, "is_live", lambda layout, register: Constant.scalar(True, BOOL))
             return original(self, op, **options)
 
-    wrap(patch, lower._Lowering, "_predicated", predicated)
+    wrap(patch, rules.Lowering, "_predicated", predicated)
 
 
 @bug("lowered", "vectors", first_seed=130)

@@ -15,7 +15,8 @@ from warpsimd.codegen.cpu.kernel import translate
 from warpsimd.codegen.cuda.launcher import Interface
 from warpsimd.codegen.cuda.nvrtc import Binary, capability_of, compile_cuda
 from warpsimd.codegen.cuda.printer import Source, to_cuda
-from warpsimd.codegen.lowering.lower import Lowered, LoweringOptions, lower
+from warpsimd.codegen.lowering.lower import Lowered, lower
+from warpsimd.codegen.lowering.options import LoweringOptions
 from warpsimd.codegen.lowering.packing import has_many_narrow_rows
 from warpsimd.codegen.outlining import outline
 from warpsimd.codegen.spreading.plan import Plan, plans
