@@ -71,6 +71,10 @@ class Team:
         piece, length = self.plan.piece, self.plan.cluster * self.plan.piece
         totals = self._mailboxes(pieces, length, "folded")
         self.fold_block(fold, pieces, identities, [(x, self._member * piece) for x in totals])
+        if self.plan.cluster > 1:
+            # Receiving the totals already shows that the pieces were read, but compute-sanitizer's racecheck
+            # cannot see that. The warps would be waiting anyway.
+            self.builder.emit_all("barrier", ALWAYS)
         return emit_all(
             "reduce", *self._receive(totals, identities, length, is_folded=True), *identities, fold=fold
         )
