@@ -1,7 +1,8 @@
 """Fits the timings of matmul's cost model, and writes them to `kernels/gemm/timings.py`.
 
-    python -m benchmarks.matmul_timings measure times.jsonl   # on an H100 or H200, in about five minutes
+    python -m benchmarks.matmul_timings measure times.jsonl   # on an H100 or H200, in about ten minutes
     python -m benchmarks.matmul_timings fit times.jsonl       # anywhere
+    python -m benchmarks.matmul_timings refine times.jsonl    # fits only the variants that the file has
     python -m benchmarks.matmul_timings validate times.jsonl  # cross-validates the model, and writes nothing
 
 A new variant needs a first guess in that file. The fit allows for the measuring card's DRAM speed.
@@ -12,6 +13,7 @@ import argparse
 import json
 import math
 import multiprocessing
+import random
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -23,24 +25,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from benchmarks.sweeps.harness import PROCESSES, Family, free_memory
+from benchmarks.sweeps.harness import PROCESSES, Family, free_memory, log_uniform
 from benchmarks.sweeps.matmul import DTYPES, HALVES, SINGLES, Product
 from benchmarks.sweeps.timing import MOST_CALLS_PER_BATCH, events_around, seconds_between
 from warpsimd.experimental import replayed_operation
 from warpsimd.kernels.arrays import as_dtype
-from warpsimd.kernels.gemm import cost_model, dispatch, timings
+from warpsimd.kernels.gemm import cost_model, dispatch, timings, tiny
 from warpsimd.kernels.gemm.cost_model import H100, H100_DRAM_SPEED, Layout, Problem, Work
 from warpsimd.kernels.gemm.operands import MIN_ELEMENTS_FOR_LINES, Alignment
 from warpsimd.kernels.gemm.variants import VARIANTS, Factors, Timing, Variant, variants_for
 
-SEEDS, SHAPES = range(4), 48
+SEEDS, MORE_F32_SEEDS, SHAPES = range(4), (4, 5, 7, 8), 48
+SHALLOW_PRODUCTS, SHALLOW_SIZES = 120, [(2, 128), (1, 32), (64, 16_384)]  # a short side, K, a long side
 LONGEST = 1200  # Products that are estimated to take more µs than this are left out.
 SLOWEST = 1.8  # So are the options that are estimated to take this many times as long as the best.
 SPLITS_PER_VARIANT, ROUNDS = 2, 3
 BATCH = 200  # A graph repeats a call for about this many µs.
 BY_NAME = {variant.name: variant for variant in VARIANTS}
 FAMILIES = list(dict.fromkeys(variant.family for variant in VARIANTS))
-WEAK_PULL, PULL = 0.05, 0.4
+WEAK_PULL, PULL, HOLD = 0.05, 0.4, 1000
 FOLDS = 5
 HEADER = '''"""The variants' timings on Hopper. `benchmarks/matmul_timings.py` writes this file."""
 
@@ -58,9 +61,9 @@ class Option(NamedTuple):
         problem, product = _problem(self.product), self.product
         a_row = product.m if "A" in product.transposed and product.m > 1 else product.k
         b_row = product.k if "B" in product.transposed else product.n
-        size = problem.dtype.itemsize
+        size, line_elements = problem.dtype.itemsize, product.batches * product.k
         a, b = (
-            Alignment.of_rows(size, row * size, is_small=lines * product.k < MIN_ELEMENTS_FOR_LINES)
+            Alignment.of_rows(size, row * size, is_small=lines * line_elements < MIN_ELEMENTS_FOR_LINES)
             for row, lines in ((a_row, product.m), (b_row, product.n))
         )
         layout = Layout((a, b), ("A" not in product.transposed, "B" in product.transposed))
@@ -101,6 +104,18 @@ def _products() -> Iterator[Product]:
                 )
 
 
+def _other_f32_products() -> Iterator[Product]:
+    """Yields more drawn products, with their batches and layouts, and batches with a short K and side."""
+    drawn: list[Any] = [x for seed in MORE_F32_SEEDS for x in SINGLES.drawn(seed, SHAPES)]
+    yield from (x for x in drawn if max(x.m, x.k, x.n) > tiny.MAX_SIZE)
+    generator = random.Random(0)
+    for index in range(SHALLOW_PRODUCTS):
+        short, k, long = (log_uniform(generator, *x, 1 if index % 4 else 4) for x in SHALLOW_SIZES)
+        m, n = generator.sample([short, long], 2)
+        batches = max(log_uniform(generator, 2**17, 2**24) // (m * n), 2)
+        yield Product("f32", m, k, n, generator.choice(["", "A", "B", "AB"]), batches)
+
+
 def _fp8_products() -> Iterator[Product]:
     """Yields K-major, aligned products, since any other is copied into that form."""
     for m, k, n in _unbatched(HALVES, SEEDS):
@@ -124,7 +139,7 @@ def _calls(options: list[Option]) -> Iterator[Callable[[], Any]]:
     for product, _, splits in options:
         a, b = product.operands()
         result = DTYPES["bf16" if product.dtype == "fp8" else product.dtype]
-        yield partial(launch, splits, a, b, a.new_empty(product.m, product.n, dtype=result))
+        yield partial(launch, splits, a, b, a.new_empty(*a.shape[:-1], product.n, dtype=result))
 
 
 @cache
@@ -176,9 +191,8 @@ def _card() -> str:
 def measure(path: Path) -> None:
     groups = defaultdict(list)  # The options of a group share most of their kernels.
     # Smaller products reuse the memory of larger ones.
-    for product in sorted(
-        [*_products(), *_fp8_products()], key=lambda x: -(x.m * x.k + x.k * x.n + x.m * x.n)
-    ):
+    products = [*_products(), *_other_f32_products(), *_fp8_products()]
+    for product in sorted(products, key=lambda x: -x.batches * (x.m * x.k + x.k * x.n + x.m * x.n)):
         for option in _options(product):
             groups[option.variant, product.dtype, product.transposed].append(option)
     ordered = sorted(groups.values(), key=lambda x: (x[0].variant.family, len(x)))
@@ -210,7 +224,7 @@ def _samples(path: Path) -> list[list[Sample]]:
     ]
 
 
-def _fit_family(family: str, samples: list[Sample]) -> None:
+def _fit_family(family: str, samples: list[Sample], is_partial: bool) -> None:
     """Minimises the relative error, above all of the options that are close to the best."""
     from scipy.optimize import least_squares
 
@@ -223,13 +237,17 @@ def _fit_family(family: str, samples: list[Sample]) -> None:
     # What few options depend on is settled by pulls: of a variant towards its family, and of all towards 1.
     pulls = Timing(PULL, PULL, WEAK_PULL, WEAK_PULL, PULL, PULL, PULL)
 
+    present = np.log([*timings.FACTORS[family], *(x for name in names for x in timings.TIMINGS[name])])
+
     def errors(x: Any) -> Any:
         own = x[shared:].reshape(len(names), -1)
         times = work.time(Timing(*np.exp(own)[positions].T), Factors(*np.exp(x[:shared])))
         priors = [x[:shared] * PULL, (own - own.mean(0)) * pulls, own.mean(0) * WEAK_PULL]
+        if is_partial:  # Other factors would also move the estimates of the variants that have no samples.
+            priors = [(x - present)[:shared] * HOLD, (x - present)[shared:] * PULL]
         return np.concatenate([np.log(times / measured) * weights, *priors], axis=None)
 
-    start = np.zeros(shared + len(names) * len(pulls))
+    start = present if is_partial else np.zeros_like(present)
     best = least_squares(errors, start, loss="soft_l1", f_scale=0.2, ftol=1e-5)
     values = np.array([float(f"{x:.3g}") for x in np.exp(best.x)])
     timings.FACTORS[family] = Factors(*values[:shared].tolist())
@@ -238,9 +256,10 @@ def _fit_family(family: str, samples: list[Sample]) -> None:
     )
 
 
-def _fit_all(products: list[list[Sample]]) -> None:
+def _fit_all(products: list[list[Sample]], is_partial: bool = False) -> None:
     for family in FAMILIES:
-        _fit_family(family, [x for samples in products for x in samples if x.option.variant.family == family])
+        if own := [x for samples in products for x in samples if x.option.variant.family == family]:
+            _fit_family(family, own, is_partial)
 
 
 def _losses(products: list[list[Sample]]) -> list[float]:
@@ -265,17 +284,21 @@ def validate(path: Path) -> None:
     _report("on products left out", losses)
 
 
-def fit(path: Path) -> None:
-    _fit_all(products := _samples(path))
+def fit(path: Path, is_partial: bool = False) -> None:
+    _fit_all(products := _samples(path), is_partial)
     factors = "".join(f'    "{x}": Factors{tuple(timings.FACTORS[x])},\n' for x in FAMILIES)
     table = "".join(f'    "{x}": Timing{tuple(timings.TIMINGS[x])},\n' for x in BY_NAME)
     Path(timings.__file__).write_text(f"{HEADER}FACTORS = {{\n{factors}}}\nTIMINGS = {{\n{table}}}\n")
     _report("on the fitted products", _losses(products))
 
 
+def refine(path: Path) -> None:
+    fit(path, is_partial=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    steps = {step.__name__: step for step in (measure, fit, validate)}
+    steps = {step.__name__: step for step in (measure, fit, refine, validate)}
     parser.add_argument("step", choices=steps)
     parser.add_argument("times", type=Path, help="the file of measurements")
     options = parser.parse_args()

@@ -17,7 +17,15 @@ from warpsimd.kernels.gemm.gemv import unrolling
 from warpsimd.kernels.gemm.operands import LINE_BYTES, Alignment
 from warpsimd.kernels.gemm.split_k import MAX_SPLITS, UNIT, units_per_slice
 from warpsimd.kernels.gemm.timings import FACTORS, TIMINGS
-from warpsimd.kernels.gemm.variants import NARROW_SIMT, SIMT, Factors, Timing, Variant, variants_for
+from warpsimd.kernels.gemm.variants import (
+    NARROW_SIMT,
+    SHALLOW_SIMT,
+    SIMT,
+    Factors,
+    Timing,
+    Variant,
+    variants_for,
+)
 
 H100 = Card(90, 132, 227 << 10)
 # These are in µs, and in bytes for each µs.
@@ -28,7 +36,7 @@ COPY_EFFICIENCY = 0.87  # and the copy of a misaligned operand this share of tha
 ALL_IN_L2, NONE_IN_L2 = 24 << 20, 64 << 20  # Between these sizes, ever less of the data stays in the cache.
 FEW_BLOCKS = 3  # See `_tail`.
 MAX_GEMV_WORK, MAX_PARTIAL_SUMS, MAX_NARROW_TILES = 2**24, 2**26, 16
-SHORT_GEMV_SLICE = 512
+SHORT_GEMV_SLICE, MAX_SHALLOW_DEPTH, MAX_SHALLOW_SIDE = 512, 32, 64
 _row_alignment = cache(Alignment.of_rows)
 
 
@@ -86,6 +94,7 @@ class Work(NamedTuple):
     larger_is_k_major: bool  # These describe the operands.
     smaller_is_k_major: bool
     misaligned_stores: bool
+    transposed_stores: bool  # The kernel computes the transpose of the result.
     store_time: float
     l2_time: float
     dram_time: float
@@ -101,7 +110,8 @@ class Work(NamedTuple):
         step *= factors.padding**self.padding * factors.tail**self.tail
         tile = timing.tile_load + self.mean_steps * step * timing.step_load
         load = self.tiles_per_sm * tile * factors.unevenness**self.unevenness
-        load += self.store_time * factors.stores * factors.misaligned_stores**self.misaligned_stores
+        stores = factors.stores * factors.misaligned_stores**self.misaligned_stores
+        load += self.store_time * stores * factors.transposed_stores**self.transposed_stores
         memory = self.l2_time + self.dram_time * factors.misaligned_dram**self.single_loads
         norm = 1 + factors.overlap
         joined: float = (latency**norm + load**norm + memory**norm) ** (1 / norm)
@@ -114,11 +124,16 @@ def _transfer_times(size: float, dram_speed: float) -> tuple[float, float]:
     return size * (1 - missed) / L2_SPEED, size * missed / (dram_speed * DRAM_EFFICIENCY)
 
 
+def _gemv_turn(variant: Variant, depth: int, itemsize: int) -> int:
+    """Counts the terms that one turn of a GEMV's unrolled loop takes."""
+    return variant.tile.depth * unrolling(variant.tile.columns, depth, itemsize)
+
+
 def _steps(variant: Variant, depth: int, itemsize: int) -> tuple[int, float]:
     """Returns the most steps that a warp takes for so many terms, and the mean over a block's warps."""
     tile = variant.tile
     if variant.family == "gemv":
-        turn, slices = tile.depth * unrolling(tile.columns, depth, itemsize), 1
+        turn, slices = _gemv_turn(variant, depth, itemsize), 1
     else:
         turn, slices = (variant.turn, tile.stages) if variant.turn else (tile.depth, 1)
     turns, steps_per_turn = -(-depth // turn), turn // tile.depth
@@ -179,6 +194,7 @@ def work(
         layout.are_k_major[m < n],
         layout.are_k_major[m >= n],
         splits == 1 and problem.row_major_alignments[1] < Alignment.FOR_TMA,
+        variant.swaps(m, n) and m > 1 and variant.family != "sliced",
         result_bytes / L2_SPEED,
         *_transfer_times((m + n) * line_bytes + result_bytes, dram_speed),
         others,
@@ -197,11 +213,15 @@ def splits_to_try(variant: Variant, problem: Problem) -> set[int]:
         MAX_PARTIAL_SUMS // (problem.batches * problem.m * problem.n),
         MAX_SPLITS,
     )
-    waves = (1, 2, 3, 5) if variant.family == "wgmma" else (1, 2, 4, 8, 16)
+    waves = (1, 2, 3, 5) if variant.family == "wgmma" else (0.5, 1, 2, 4, 8, 16)
+    counts = {max(int(count * H100.multiprocessors) // tiles, 1) for count in waves}
     if variant.family == "gemv":
         # Once the SMs are full, short slices only add to its warps' index arithmetic.
-        most = min(most, max(2 * H100.multiprocessors // tiles, problem.k // SHORT_GEMV_SLICE))
-    return {1} | {max(min(count * H100.multiprocessors // tiles, most), 1) for count in waves}
+        most = min(most, max(2 * H100.multiprocessors // tiles, -(-problem.k // SHORT_GEMV_SLICE)))
+        # A warp pays for whole turns of its loop, so each count becomes the least that needs about as many.
+        turns = -(-problem.k // _gemv_turn(variant, problem.k, problem.dtype.itemsize))
+        counts = {-(-turns // round(turns / count)) if count < turns else count for count in counts}
+    return {1} | {max(min(count, most), 1) for count in counts}
 
 
 def _is_too_narrow(variant: Variant, problem: Problem) -> bool:
@@ -215,6 +235,14 @@ def _is_too_narrow(variant: Variant, problem: Problem) -> bool:
     return (has_wider and is_busy) or short_side > MAX_NARROW_TILES * columns
 
 
+def _suits_shallow_tile(variant: Variant, problem: Problem) -> bool:
+    """These tiles were timed only with a short K, and within a factor of 2 of a short side."""
+    short_side = min(problem.m, problem.n)
+    extent = variant.tile.rows if problem.m < problem.n else variant.tile.columns
+    is_close = short_side <= 2 * extent and extent < 2 * max(short_side, 8)
+    return is_close and short_side <= MAX_SHALLOW_SIDE and problem.k <= MAX_SHALLOW_DEPTH
+
+
 def plausible(variants: Sequence[Variant], problem: Problem) -> Iterator[Variant]:
     """Leaves out the variants that would be much slower than the model says."""
     short_side, long_side = sorted((problem.m, problem.n))
@@ -222,6 +250,7 @@ def plausible(variants: Sequence[Variant], problem: Problem) -> Iterator[Variant
         extent = min(variant.tile[:2])
         if variant.family != "gemv":  # Its tiles must not be mostly padding.
             fits = variant.family == "mma" or extent <= 2 * max(short_side, 16)
+            fits = _suits_shallow_tile(variant, problem) if variant in SHALLOW_SIMT else fits
             is_plausible = fits and (long_side > 1 or problem.dtype in FP8)  # fp8 has no other kernel.
         elif extent == 1:
             is_plausible = short_side == 1

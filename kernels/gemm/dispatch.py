@@ -17,7 +17,7 @@ from warpsimd.kernels.gemm.operands import (
     repacked,
     with_dense_stride,
 )
-from warpsimd.kernels.gemm.overlap import are_small
+from warpsimd.kernels.gemm.overlap import are_small, is_brief
 from warpsimd.kernels.gemm.variants import HOPPER, VARIANTS, Variant
 
 TMA_MAX_AXES = 5
@@ -108,7 +108,8 @@ def _launch_once(variant: Variant, units: int | None, a: Array, b: Array, out: A
         has_tma = gpu.capability >= HOPPER and a.ndim <= TMA_MAX_AXES
         # One warp starts a step's copies by TMA. If the lanes themselves do the copying, every warp helps.
         producers = 1 if has_tma and min(alignment(a), alignment(b)) >= Alignment.FOR_TMA else warps
-        tiled.gemm[grid, warps](tile, warp_tile, producers, *arguments)
+        gemm = tiled.dependent_gemm if (is_dependent := is_brief(a, b)) else tiled.plain_gemm
+        gemm[grid, warps](tile, warp_tile, producers, is_dependent, *arguments)
     else:
         (sliced.small_gemm if are_small(a, b) else sliced.gemm)[grid, tile.stages](
             tile, variant.turn, *arguments

@@ -16,6 +16,7 @@ import warpsimd as ws
 from warpsimd import Const, Simd, View, i32
 from warpsimd.kernels.arrays import Array, compute_dtype, next_power_of_two
 from warpsimd.kernels.gemm.epilogues import Corner, Epilogue, Extras, multiply_add, store_tile
+from warpsimd.kernels.gemm.overlap import await_previous_kernel, is_brief
 from warpsimd.kernels.gemm.split_k import UNIT, own_slice
 from warpsimd.kernels.movement import unravel
 
@@ -28,9 +29,9 @@ MAX_COLUMN_BYTES = 512
 MIN_COLUMN_BYTES = 64  # A block reads at least so much of each column, even if that leaves SMs idle.
 
 
-@ws.kernel
 def _row_major(
     tile: Const[tuple[int, int, int]],
+    is_dependent: Const[bool],
     units: int | None,
     a: View,
     x: View,
@@ -45,6 +46,8 @@ def _row_major(
     a, x = _own_operands(a, x, units, batch, top, left)
     row, own_k = lane // partials, lane % partials * (run := _run_length(a))
     accs = [Simd[compute_dtype(out.dtype), LANES].splat(0)] * vectors
+    if is_dependent:
+        await_previous_kernel(x.shape[1])
     for first in range(0, x.shape[1], unroll * partials * CHUNK):
         starts = [first + step * partials * run for step in range(unroll * CHUNK // run)]
         a_terms = [term for k in starts for term in V.gather(a[:, k:], (row, own_k), run=run)]
@@ -57,9 +60,9 @@ def _row_major(
         _store_column(acc.reduce_sum(group=partials)[::partials], corner, out, epilogue, extras)
 
 
-@ws.kernel
 def _column_major(
     tile: Const[tuple[int, int, int]],
+    is_dependent: Const[bool],
     units: int | None,
     a: View,
     x: View,
@@ -73,6 +76,8 @@ def _column_major(
     a, x = _own_operands(a, x, units, batch, top, left)
     a, T, run = a.T, compute_dtype(out.dtype), _run_length(a)
     accs, partials = [Simd[T, rows].splat(0)] * vectors, ws.shared(T, (warps, vectors * rows))
+    if is_dependent:
+        await_previous_kernel(x.shape[1])
     for first in range(warp * run, x.shape[1], unroll * warps * CHUNK):
         starts = [first + step * warps * run for step in range(unroll * CHUNK // run)]
         x_chunks = [Simd[x.dtype, (vectors, run)].load(x[:, k:]) for k in starts]
@@ -93,6 +98,10 @@ def _column_major(
         column, row = divmod(first, rows)
         corner = (*batch, slice(top + row, None), slice(left + column, None))
         _store_column(totals[0], corner, out, epilogue, extras)
+
+
+by_rows, dependent_by_rows = ws.kernel(_row_major), ws.kernel(dependent=True)(_row_major)
+by_columns, dependent_by_columns = ws.kernel(_column_major), ws.kernel(dependent=True)(_column_major)
 
 
 def _run_length(a: View) -> int:
@@ -144,18 +153,19 @@ def launch(
     height, depth = a.shape[-2], a.shape[-1] if units is None else units * UNIT
     vectors = next_power_of_two(x.shape[-1], most=MAX_VECTORS)
     partials = next_power_of_two(ws.cdiv(depth, CHUNK), most=PARTIAL_SUMS)
-    unroll = unrolling(vectors, depth, a.itemsize)
+    unroll, is_dependent = unrolling(vectors, depth, a.itemsize), is_brief(a, x)
 
     def tiles(rows: int) -> int:
         return math.prod(_grid_shape(out.shape, rows, vectors))
 
     if height < 8 or abs(a.strides[-2]) >= abs(a.strides[-1]):
-        rows = LANES // partials
-        return _row_major[tiles(rows)]((rows, vectors, unroll), units, a, x, out, *rest)
+        rows, gemv = LANES // partials, dependent_by_rows if is_dependent else by_rows
+        return gemv[tiles(rows)]((rows, vectors, unroll), is_dependent, units, a, x, out, *rest)
     # Two 16-bit elements share a register only if they are loaded together, which needs alignment. The
     # sums, which may be much wider, must fit in shared memory.
     max_rows = MAX_COLUMN_BYTES // max(a.itemsize, 2 if is_aligned else 4, out.itemsize // 2)
     rows_per_sm = min(ws.cdiv(tiles(1), multiprocessors), height)
     rows = next_power_of_two(rows_per_sm, least=MIN_COLUMN_BYTES // a.itemsize, most=max_rows)
     tile = rows, vectors, min(max_rows // rows, unroll)
-    _column_major[tiles(rows), partials](tile, units, a, x, out, *rest)
+    gemv = dependent_by_columns if is_dependent else by_columns
+    gemv[tiles(rows), partials](tile, is_dependent, units, a, x, out, *rest)

@@ -13,6 +13,7 @@ from warpsimd import Const, Simd, View
 from warpsimd.experimental import mma
 from warpsimd.kernels.arrays import compute_dtype
 from warpsimd.kernels.gemm.epilogues import Epilogue, Extras, from_corner, store_tile, subtiles
+from warpsimd.kernels.gemm.overlap import await_previous_kernel
 from warpsimd.kernels.gemm.pipeline import Pipeline
 from warpsimd.kernels.gemm.simt import SimtAccumulator
 from warpsimd.kernels.gemm.split_k import own_slice
@@ -35,11 +36,11 @@ class MmaAccumulator:
             store_tile(subtile, np.s_[row:, column:], out, epilogue, extras)
 
 
-@ws.kernel
 def gemm(
     tile: Const[BlockTile],
     warp_tile: Const[WarpTile],
     producers: Const[int],
+    is_dependent: Const[bool],
     units: int | None,
     a: View,
     b: View,
@@ -65,6 +66,8 @@ def gemm(
     steps = ws.cdiv(depth, tile.depth)
     # The loads run this many steps ahead. With a stage to spare, a producer seldom waits for a slow consumer.
     prefetch = tile.stages - (2 if tile.stages > 3 else 1)
+    if is_dependent:
+        await_previous_kernel(a.shape[-1])
 
     for load_step in range(steps + prefetch):
         if load_step < steps and load_step % (warps // producers) == warp // producers:
@@ -79,3 +82,6 @@ def gemm(
             pipeline.release(step)
     corner = (*out_batch, slice(row + top, None), slice(column + left, None))
     accumulator.store(epilogue, *from_corner(corner, out, extras))
+
+
+plain_gemm, dependent_gemm = ws.kernel(gemm), ws.kernel(dependent=True)(gemm)

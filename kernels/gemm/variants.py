@@ -45,6 +45,7 @@ class Factors(NamedTuple):
     tail: float
     stores: float
     misaligned_stores: float
+    transposed_stores: float
     misaligned_dram: float
     overlap: float  # At 0 the bounds on a time add up, and at infinity only the largest counts.
 
@@ -152,13 +153,23 @@ SIMT = [
     Variant("simt", BlockTile(32, 32, 32, 4), WarpTile(8, 32, lane_rows=4)),
     Variant("simt", BlockTile(32, 128, 8, 2), WarpTile(8, 128, lane_rows=1)),
 ]
+# With a short K the stores take most of the time. Swapping would scatter them, so each way has its own tiles.
+SHALLOW_SIMT = [
+    Variant("simt", BlockTile(256, 4, 8, 2), WarpTile(64, 4, lane_rows=8)),
+    Variant("simt", BlockTile(256, 8, 8, 2), WarpTile(64, 8, lane_rows=4)),
+    Variant("simt", BlockTile(128, 32, 8, 2), WarpTile(32, 32, lane_rows=1)),
+    Variant("simt", BlockTile(64, 64, 8, 2), WarpTile(16, 64, lane_rows=1)),
+    Variant("simt", BlockTile(16, 256, 8, 2), WarpTile(8, 128, lane_rows=1)),
+    Variant("simt", BlockTile(8, 256, 8, 2), WarpTile(8, 64, lane_rows=1)),
+]
 NARROW_SIMT = [
     Variant("simt", BlockTile(128, 32, 32, 3), WarpTile(32, 32, lane_rows=4), may_swap=True),
     Variant("simt", BlockTile(128, 16, 32, 3), WarpTile(32, 16, lane_rows=8), may_swap=True),
     Variant("simt", BlockTile(128, 8, 32, 3), WarpTile(32, 8, lane_rows=16), may_swap=True),
     Variant("simt", BlockTile(128, 4, 32, 3), WarpTile(32, 4, lane_rows=32), may_swap=True),
 ]
-VARIANTS = [*GEMV, *WGMMA, *SLICED, *MMA, *MMA_F64, *LARGE_SIMT, *SIMT, *NARROW_SIMT, *WGMMA_FP8]
+ANY_DTYPE_SIMT = [*SIMT, *SHALLOW_SIMT, *NARROW_SIMT]
+VARIANTS = [*GEMV, *WGMMA, *SLICED, *MMA, *MMA_F64, *LARGE_SIMT, *ANY_DTYPE_SIMT, *WGMMA_FP8]
 
 
 def variants_for(dtype: DType) -> list[Variant]:
@@ -167,4 +178,4 @@ def variants_for(dtype: DType) -> list[Variant]:
     if dtype in HALVES:
         return [GEMV[0], *WGMMA, *SLICED, *MMA]
     special = {np.dtype(np.float32): LARGE_SIMT, np.dtype(np.float64): MMA_F64}.get(dtype, [])
-    return [*GEMV, *special, *SIMT, *NARROW_SIMT]
+    return [*GEMV, *special, *ANY_DTYPE_SIMT]

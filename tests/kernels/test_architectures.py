@@ -124,7 +124,8 @@ def products(call):
     call("matmul", zeros(np.int8, 512, 512), zeros(np.int8, 512, 512), dtype=np.int64)
     call("matmul", zeros(F32, 7, 8, 8), zeros(F32, 7, 8, 8))
     call("matmul", zeros(F16, 64, 1024), zeros(F16, 1024))
-    call("matmul", zeros(F32, 1024), zeros(F32, 1024, 32768))
+    for columns in 256, 32768:
+        call("matmul", zeros(F32, 1024), zeros(F32, 1024, columns))
     call("matmul", zeros(F64, 4, 1024), zeros(F64, 1024, 16384))
     call("matmul", zeros(F32, 64, 1024), zeros(F32, 128, 1024).T)
     call("matmul", zeros(F32, 1, 2**15), zeros(F32, 2**15, 1))

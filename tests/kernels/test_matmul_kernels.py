@@ -21,7 +21,7 @@ from warpsimd.kernels import (
     matmul,
     rings,
 )
-from warpsimd.kernels.gemm import cost_model, dispatch, tiny, variants
+from warpsimd.kernels.gemm import cost_model, dispatch, gemv, split_k, tiny, variants
 from warpsimd.kernels.gemm.operands import Alignment, alignment, repacked
 from warpsimd.launch.program import Program
 
@@ -73,6 +73,18 @@ def test_sizes_around_the_edges_of_each_tile(backend, variant):
             with ws.backend("emulator"):
                 dispatch.launch(twin, 1, *plain, wanted, None)
             assert_same_bits(out, wanted)
+
+
+@fast_backends
+@each_dtype([F64, np.int8, np.int16, np.int64])
+@pytest.mark.parametrize("variant", variants.SHALLOW_SIMT, ids=lambda x: x.name)
+def test_shallow_tiles_serve_every_size_of_element(backend, variant, dtype):
+    rng = np.random.default_rng([*variant.tile[:2], dtype.num])
+    m, n = variant.tile.rows + 1, variant.tile.columns + 3
+    plain = [rng.integers(-3, 4, shape).astype(dtype) for shape in [(2, m, 11), (2, 11, n)]]
+    for a, b in map(placed, plain), map(as_stored, plain, rng.integers(2, size=2)):
+        dispatch.launch(variant, 1, a, b, out := placed(np.zeros((2, m, n), dtype)), None)
+        assert_same_bits(out, plain[0] @ plain[1] + 0)
 
 
 @fast_backends
@@ -176,6 +188,39 @@ def test_a_long_product_gets_no_tile_that_tma_must_pad(n):
         assert n % planned(BF16, m, 16384, n)[0].tile.columns == 0
 
 
+@pytest.mark.parametrize("depth", [1, 3, 8])
+@pytest.mark.parametrize(
+    ("m", "n"), [(600_000, 3), (600_000, 19), (100_000, 57), (7, 900_000), (12, 300_001)]
+)
+def test_a_short_k_and_a_short_side_get_a_tile_with_little_padding(m, depth, n):
+    tile = planned(F32, m, depth, n)[0].tile
+    assert tile.depth == 8 and min(tile.rows, tile.columns) < 3 * min(m, n)
+
+
+@pytest.mark.parametrize(("m", "depth"), [(680, 3750), (1312, 3624), (3000, 1500), (800, 9001)])
+def test_slices_of_a_matrix_times_a_vector_nearly_fill_the_turns_of_its_loop(m, depth):
+    variant, splits = planned(F32, m, depth, 1)
+    terms = split_k.units_per_slice(F32, depth, splits) * split_k.UNIT
+    turn = variant.tile.depth * gemv.unrolling(1, terms, F32.itemsize)
+    assert variant.family == "gemv" and terms > 0.8 * ws.cdiv(terms, turn) * turn
+
+
+@pytest.mark.parametrize(("m", "n"), [(128, 128), (2048, 1), (1, 2048)])
+@pytest.mark.parametrize("depth", [64, 8192])
+def test_a_brief_product_starts_early_and_waits_before_it_loads(monkeypatch, m, depth, n):
+    functions = []
+    monkeypatch.setattr(Program, "run", lambda program, *_: functions.append(program.function))
+    matmul(np.zeros((m, depth), F32), np.zeros((depth, n), F32))
+    product, is_brief = functions[0], depth == 64
+    events = [
+        "wait" if op.name == "wait_for_previous_kernel" else "access"
+        for op in product.body.walk()
+        if op.name == "wait_for_previous_kernel"
+        or any(x in product.params and x.type.is_buffer for x in op.operands)
+    ]
+    assert (product.dependent, events[0]) == (is_brief, "wait" if is_brief else "access")
+
+
 @pytest.mark.parametrize(("depth", "copies"), [(136, 0), (131, 1)])
 @pytest.mark.parametrize("is_row", [False, True])
 def test_tma_loads_a_vector_whatever_its_unused_stride(launched, depth, copies, is_row):
@@ -261,6 +306,7 @@ def test_an_aligned_copy_is_hardly_larger(shape):
         ((70_000, 33, 8), (70_000, 8, 8)),
         ((130, 70_001), (70_001, 72)),
         ((5000,), (5000, 9001)),
+        ((9001, 5000), (5000,)),
     ],
 )
 def test_large_products_repeat_and_have_the_emulators_bits(cupy, as_if_large, dtype, a_shape, b_shape):

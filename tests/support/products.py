@@ -54,8 +54,9 @@ def choosing_from(kernels, splits=None):
 
 
 def padded(x):
-    """Copies `x` into rows that are aligned for TMA, with NaN in the padding after each."""
-    whole = placed(np.full((*x.shape[:-1], x.shape[-1] // 8 * 8 + 8), np.nan, x.dtype))
+    """Copies `x` into rows that are aligned for TMA, with NaN, or for integers 77, in the padding."""
+    filler = 77 if x.dtype.kind in "iu" else np.nan
+    whole = placed(np.full((*x.shape[:-1], x.shape[-1] // 8 * 8 + 8), filler, x.dtype))
     whole[..., : x.shape[-1]] = x
     return whole[..., : x.shape[-1]]
 
