@@ -91,10 +91,11 @@ def test_every_kernel_of_a_dependent_graph_waits_first(monkeypatch):
     monkeypatch.setattr(LoweredProgram, "emulate", lambda x, *args: sources.append(x) or emulate(x, *args))
     with ws.backend("lowered"):
         assert_same_bits(ws.graph(chain, dependent=True)(X, WEIGHT), chain(X, WEIGHT))
-    touching = [name for name, op in OPS.items() if op.kind in (Kind.READ, Kind.EFFECT)]
+    # The check of an index reads no array, so it may come first.
+    touching = {name for name, op in OPS.items() if op.kind in (Kind.READ, Kind.EFFECT)} - {"fault"}
     effects = [[op.name for op in x.lowered.function.body.walk() if op.name in touching] for x in sources]
     waits = [names[0] == "wait_for_previous_kernel" for names in effects]
-    outside_the_graph = [False, False, False, True]  # The kernel of `cumsum` is always dependent.
+    outside_the_graph = [False, True, False, True]  # A small product and `cumsum` are always dependent.
     assert waits == [True] * len(outside_the_graph) + outside_the_graph
     assert all(x.lowered.function.dependent == wait for x, wait in zip(sources, waits, strict=True))
 
