@@ -7,7 +7,7 @@ import pytest
 
 import warpsimd as ws
 from tests.support import assert_same_bits
-from warpsimd import Simd, f32
+from warpsimd import Simd, f32, kernels
 
 N = 1001
 X = np.arange(N, dtype=np.float32)
@@ -75,3 +75,13 @@ def test_a_dependent_kernel_waits_for_a_slow_one(cupy):
         late_fill[8](delay, x)
         scale[8](weights, x, out)
         assert_same_bits(increment(out).get(), np.float32(delay) * X + 1)
+
+
+@pytest.mark.real_gpu
+@pytest.mark.parametrize(("m", "depth", "n"), [(25, 40, 1), (1, 1000, 40), (25, 40, 3000), (250, 4, 3000)])
+def test_a_small_product_waits_for_a_slow_kernel(cupy, m, depth, n):
+    x, ones = cupy.zeros(N, np.float32), cupy.ones((depth, n), np.float32)
+    a = x[: m * depth].reshape(m, depth)
+    for delay in range(16_000, 16_005):  # The sums stay below 2^24, and so are exact.
+        late_fill[8](delay, x)
+        assert_same_bits(kernels.matmul(a, ones).get(), np.full((m, n), delay * depth, np.float32))
