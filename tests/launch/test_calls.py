@@ -1,7 +1,9 @@
 """Grids, arguments, results, and when a function is traced again."""
 
 import functools
+import gc
 import threading
+import weakref
 from typing import Annotated
 
 import numpy as np
@@ -247,3 +249,24 @@ def test_an_input_of_any_layout_may_overlap_out(backend, view):
         view(expected[1:])[...] = view(expected[:12]) + 1
         function(view(memory[:12]), out=view(memory[1:]))
         assert_same_bits(memory, expected)
+
+
+FIRST_CALLS = {
+    "elementwise": lambda x: ws.elementwise(lambda a: a + 1)(x),
+    "jit": lambda x: ws.jit(lambda row: row.reduce_sum())(x),
+    "kernel": lambda x: ws.kernel(lambda view: (Simd[f32, 32].load(view[0]) + 1).store(view[0]))[1](x),
+    "vjp": lambda x: ws.vjp(ws.jit(lambda row: row * row))(1, x),
+}
+
+
+@pytest.mark.parametrize("kind", FIRST_CALLS)
+def test_a_call_that_traces_lets_go_of_its_arrays_at_once(backend, kind):
+    """Otherwise a large array would stay in memory until the garbage collector next ran."""
+    x = np.ones((2, 32), np.float32)
+    gc.disable()
+    try:
+        FIRST_CALLS[kind](x)
+        argument, x = weakref.ref(x), None
+        assert argument() is None
+    finally:
+        gc.enable()

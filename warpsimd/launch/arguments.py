@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import partial
+from functools import cache, partial
 from types import FunctionType, MethodType, NoneType
 from typing import Any, NamedTuple
 
@@ -107,7 +107,7 @@ class BoundCall:
     declared: Sequence[Declared]
     positional: int  # how many are passed by position; the rest go by keyword
     arrays: list[Array]  # those that the user passed as arrays, not as vectors
-    _reaches_math: bool | None = None
+    _may_call_math: Callable[[], bool] | None = None
 
     def invoke(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
         keywords = zip(self.names[self.positional :], values[self.positional :], strict=True)
@@ -119,13 +119,10 @@ class BoundCall:
         def call(f: Callable[..., Any]) -> Any:
             return f(*values[: self.positional], **dict(keywords))
 
-        return trace(function, self.constants, call, partial(self._may_call_math, function))
-
-    def _may_call_math(self, function: Callable[..., Any]) -> bool:
-        """The answer is kept, since the "python" backend asks for each warp."""
-        if self._reaches_math is None:
-            self._reaches_math = reaches_math([function, *self.constants])
-        return self._reaches_math
+        # The answer is kept, since the "python" backend asks for each warp. A trace's context outlives the
+        # call until the garbage collector runs, so this must not refer to the arrays.
+        self._may_call_math = self._may_call_math or cache(partial(reaches_math, [function, *self.constants]))
+        return trace(function, self.constants, call, self._may_call_math)
 
     @property
     def constants(self) -> list[Any]:
