@@ -11,6 +11,7 @@ import torch
 SECONDS_PER_BATCH, MOST_CALLS_PER_BATCH = 0.002, 32
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 100
 SPIN_CYCLES_PER_CALL = 200_000  # This is about 100 µs, in which the host can queue one call.
+SLOWEST_CALL_CYCLES = 10_000_000  # A pass through autograd can take the host a few ms.
 
 Call = Callable[[], Any]
 Batch = Callable[[], list[Any]]  # It queues some calls, and returns the events before and after them.
@@ -32,7 +33,8 @@ def seconds_between(event_pairs: Sequence[Sequence[Any]]) -> list[float]:
 
 def _repeats(call: Call) -> int:
     """Says how many calls make a batch. The calls here also load the kernels, which a capture cannot do."""
-    seconds = min(seconds_between([events_around(call) for _ in range(3)]))
+    # Without the spin, a call that is slow on the host would get too few repeats to hide a graph's launch.
+    seconds = min(seconds_between([_behind_spin(call, 1, SLOWEST_CALL_CYCLES)() for _ in range(3)]))
     return min(math.ceil(SECONDS_PER_BATCH / seconds), MOST_CALLS_PER_BATCH)
 
 
@@ -43,9 +45,9 @@ def _in_graph(call: Call, repeats: int) -> Batch:
     return lambda: events_around(graph.replay)
 
 
-def _behind_spin(call: Call, repeats: int) -> Batch:
+def _behind_spin(call: Call, repeats: int, cycles_per_call: int = SPIN_CYCLES_PER_CALL) -> Batch:
     def batch() -> list[Any]:
-        torch.cuda._sleep(SPIN_CYCLES_PER_CALL * repeats)
+        torch.cuda._sleep(cycles_per_call * repeats)
         return events_around(*[call] * repeats)
 
     return batch
