@@ -17,6 +17,7 @@ MOST_ELEMENTS_PER_LANE = 16
 MOST_REPEATED_OPS = 1024  # A longer function is bound by its arithmetic, and would only compile slower.
 MOST_OPS_OF_LIGHT_ROW = 16  # With no more, and none that is costly, a function only waits for memory.
 ELEMENTS_TO_FILL = 8192  # Until a multiprocessor gets this many, a launch is better off with more warps.
+TINY_ROW, TINY_ROW_WEIGHT = 2, 4  # Starting a lane costs more than such a row, so it counts as more elements.
 
 
 def _all_ops(function: Function) -> list[Op]:
@@ -41,7 +42,8 @@ def has_many_narrow_rows(function: Function, rows: int, multiprocessors: int) ->
     # The count is tested last, so that one replay serves all counts if it makes no difference.
     is_narrow = function.maps_rows and function.widest <= NARROW
     gains = is_narrow and any(op.definition.combines_lanes for op in function.body.walk())
-    return gains and multiprocessors * ELEMENTS_TO_FILL <= rows * function.widest
+    weight = TINY_ROW_WEIGHT if function.widest <= TINY_ROW else function.widest
+    return gains and multiprocessors * ELEMENTS_TO_FILL <= rows * weight
 
 
 def lanes_per_row(function: Function, accesses: Accesses, has_many_rows: bool) -> int:
