@@ -91,9 +91,10 @@ def test_every_kernel_of_a_dependent_graph_waits_first(monkeypatch):
     monkeypatch.setattr(LoweredProgram, "emulate", lambda x, *args: sources.append(x) or emulate(x, *args))
     with ws.backend("lowered"):
         assert_same_bits(ws.graph(chain, dependent=True)(X, WEIGHT), chain(X, WEIGHT))
-    # The check of an index reads no array, so it may come first.
-    touching = {name for name, op in OPS.items() if op.kind in (Kind.READ, Kind.EFFECT)} - {"fault"}
+    touching = [name for name, op in OPS.items() if op.kind in (Kind.READ, Kind.EFFECT)]
     effects = [[op.name for op in x.lowered.function.body.walk() if op.name in touching] for x in sources]
+    for product in effects[1::4]:  # It places its own wait, after index checks that read no array.
+        product[:] = [name for name in product if name != "fault"]
     waits = [names[0] == "wait_for_previous_kernel" for names in effects]
     outside_the_graph = [False, True, False, True]  # A small product and `cumsum` are always dependent.
     assert waits == [True] * len(outside_the_graph) + outside_the_graph
