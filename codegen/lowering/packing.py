@@ -17,7 +17,8 @@ MOST_ELEMENTS_PER_LANE = 16
 MOST_REPEATED_OPS = 1024  # A longer function is bound by its arithmetic, and would only compile slower.
 MOST_OPS_OF_LIGHT_ROW = 16  # With no more, and none that is costly, a function only waits for memory.
 ELEMENTS_TO_FILL = 8192  # Until a multiprocessor gets this many, a launch is better off with more warps.
-TINY_ROW, TINY_ROW_WEIGHT = 2, 4  # Starting a lane costs more than such a row, so it counts as more elements.
+# A row of up to TINY_ROW elements takes less time than starting its lane, so it counts as a longer one.
+TINY_ROW, TINY_ROW_WEIGHT = 2, 4
 
 
 def _all_ops(function: Function) -> list[Op]:

@@ -218,7 +218,8 @@ def splits_to_try(variant: Variant, problem: Problem) -> set[int]:
     if variant.family == "gemv":
         # Once the SMs are full, short slices only add to its warps' index arithmetic.
         most = min(most, max(2 * H100.multiprocessors // tiles, -(-problem.k // SHORT_GEMV_SLICE)))
-        # A warp pays for whole turns of its loop, so each count becomes the least that needs about as many.
+        # A partly filled turn of the loop takes as long as a full one. So the turns per slice are rounded to
+        # a whole number, and each count becomes the fewest slices that cover K with that many.
         turns = -(-problem.k // _gemv_turn(variant, problem.k, problem.dtype.itemsize))
         counts = {-(-turns // round(turns / count)) if count < turns else count for count in counts}
     return {1} | {max(min(count, most), 1) for count in counts}
@@ -236,7 +237,7 @@ def _is_too_narrow(variant: Variant, problem: Problem) -> bool:
 
 
 def _suits_shallow_tile(variant: Variant, problem: Problem) -> bool:
-    """These tiles were timed only with a short K, and within a factor of 2 of a short side."""
+    """Tells whether K is short and the tile fits the result's short side. Nothing else was timed."""
     short_side = min(problem.m, problem.n)
     extent = variant.tile.rows if problem.m < problem.n else variant.tile.columns
     is_close = short_side <= 2 * extent and extent < 2 * max(short_side, 8)

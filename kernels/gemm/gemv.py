@@ -100,6 +100,7 @@ def _column_major(
         _store_column(totals[0], corner, out, epilogue, extras)
 
 
+# Pass the matching `is_dependent`, as in `tiled.py`.
 by_rows, dependent_by_rows = ws.kernel(_row_major), ws.kernel(dependent=True)(_row_major)
 by_columns, dependent_by_columns = ws.kernel(_column_major), ws.kernel(dependent=True)(_column_major)
 

@@ -84,4 +84,5 @@ def gemm(
     accumulator.store(epilogue, *from_corner(corner, out, extras))
 
 
+# Pass the matching `is_dependent`. A plain launch leaves out the wait, and starts no kernel early.
 plain_gemm, dependent_gemm = ws.kernel(gemm), ws.kernel(dependent=True)(gemm)
